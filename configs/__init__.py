@@ -1,0 +1,1 @@
+"""The shipped YAML configs, installed as `mcae_jax.configs`."""

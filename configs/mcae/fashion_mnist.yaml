@@ -1,0 +1,12 @@
+# Noisy Fashion-MNIST with the MCAE paper's networks. For a local copy, set
+# data.source=train-images-idx3-ubyte.gz data.test_source=t10k-images-idx3-ubyte.gz
+data:
+  source: tfds:fashion_mnist
+  noise: 0.3
+  train_rows: 2000
+  validation_rows: 500
+  test_rows: 2000
+model: {latent_dim: 32, hidden: [512, 512], output: sigmoid}
+curvature: {alpha: 0.1, points: 8}
+train: {epochs: 200}
+compare: true

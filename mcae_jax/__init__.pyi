@@ -1,0 +1,14 @@
+from .core.objective import compose as compose
+from .core.objective import reconstruction_loss as reconstruction_loss
+from .core.training.checkpoints import restore_state as restore_state
+from .core.training.checkpoints import save_state as save_state
+from .core.training.loop import train as train
+from .core.training.state import TrainState as TrainState
+from .core.training.state import init_state as init_state
+from .core.training.step import make_train_step as make_train_step
+from .geometry.diagnosis import check_decoder as check_decoder
+from .geometry.estimate import estimate_curvature as estimate_curvature
+from .geometry.exact import extrinsic_curvature as extrinsic_curvature
+from .geometry.exact import intrinsic_curvature as intrinsic_curvature
+from .losses.curvature import curvature_loss as curvature_loss
+from .runs.model import load_run as load_run

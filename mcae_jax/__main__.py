@@ -1,0 +1,3 @@
+from mcae_jax.cli import app
+
+app(prog_name="mcae")

@@ -1,0 +1,1 @@
+"""What every method stands on. It imports nothing else of ours."""

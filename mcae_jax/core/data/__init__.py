@@ -1,0 +1,1 @@
+"""Files, data sets, synthetic manifolds and noise."""

@@ -1,0 +1,46 @@
+"""From the name or path in a config to checked arrays of samples."""
+
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.data.rows import check_rows
+from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.data.tfds import read_tfds
+from mcae_jax.core.errors import InputError
+
+
+def read_source(settings: DataSettings) -> tuple[np.ndarray, np.ndarray | None]:
+    """The samples, and the test samples where the source sets some apart."""
+    arrays = _read(settings.source, settings)
+    samples, test = arrays["train"], arrays.get("test")
+    if settings.test_source:
+        others = _read(settings.test_source, settings)
+        test = others.get("test", others["train"])
+    check_rows(samples, settings.source)
+    if test is not None:
+        name = settings.test_source or f"the test part of {settings.source}"
+        check_rows(test, name)
+        if test.shape[1:] != samples.shape[1:]:
+            raise InputError(
+                f"{name} has samples of shape {test.shape[1:]}, "
+                f"but the training samples have shape {samples.shape[1:]}"
+            )
+    return samples, test
+
+
+def _read(source: str, settings: DataSettings) -> dict[str, np.ndarray]:
+    if source == "digits":
+        return {"train": load_digits().images / 16}
+    if source.startswith("tfds:"):
+        return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, settings.array)
+    arrays = read_arrays(Path(source).expanduser())
+    if settings.array in arrays:
+        return {"train": arrays[settings.array]}
+    if settings.array is None and "train" in arrays:
+        return arrays
+    if settings.array is None and len(arrays) == 1:
+        return {"train": arrays.popitem()[1]}
+    raise InputError(f"{source} holds the arrays {list(arrays)}; set data.array to one of them")

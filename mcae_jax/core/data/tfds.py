@@ -1,0 +1,39 @@
+"""Data sets that tensorflow-datasets has prepared on disk."""
+
+import numpy as np
+
+from mcae_jax.core.errors import InputError
+
+
+def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str, np.ndarray]:
+    """One feature of the "train" and "test" splits. Nothing is downloaded."""
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError:
+        raise InputError(
+            f"tfds:{name} needs tensorflow-datasets; run pip install '.[tfds]' in the checkout, "
+            "or set data.source to a file"
+        ) from None
+    try:
+        builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir)
+        sources = builder.as_data_source()
+    except (tfds.core.DatasetNotFoundError, NotImplementedError, ValueError):
+        raise InputError(
+            f"tfds:{name} is not prepared as ArrayRecord in {data_dir or 'the TFDS folder'}; run "
+            f"tfds build {name} --file_format=array_record (it needs TensorFlow and the "
+            "internet), or set data.source to a file"
+        ) from None
+    feature, features = feature or "image", list(builder.info.features.keys())
+    if feature not in features:
+        raise InputError(
+            f"tfds:{name} has no feature {feature!r}; set data.array to one of {features}"
+        )
+    if "train" not in sources:
+        raise InputError(f"tfds:{name} has no train split, only {list(sources)}")
+    if None in (builder.info.features[feature].shape or ()):
+        raise InputError(f"the {feature!r} samples of tfds:{name} differ in shape")
+    return {
+        split: np.stack([record[feature] for record in sources[split]])
+        for split in ("train", "test")
+        if split in sources
+    }

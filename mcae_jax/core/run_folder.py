@@ -1,0 +1,68 @@
+"""`run.json`: what a folder holds, so that a command never overwrites another's work."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mcae_jax.core.atomic import DRAFT_PREFIX, write_text
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.formats import FORMAT, check_format
+
+FILE_NAME = "run.json"
+
+
+def fingerprint(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
+
+
+def check_folder(folder: Path, kind: str, description: dict[str, Any]) -> None:
+    """Raises unless the folder is free or holds the very run described."""
+    if (folder / FILE_NAME).exists():
+        saved = read_description(folder, kind)
+        for key, there, here in _differences(saved, json.loads(json.dumps(description))):
+            raise InputError(
+                f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
+                f"and {here} here; choose another folder"
+            )
+    elif folder.is_file():
+        raise InputError(f"{folder} is a file, not a folder")
+    elif any(not path.name.startswith(DRAFT_PREFIX) for path in folder.glob("*")):
+        raise InputError(f"{folder} is not empty and holds no run; choose another folder")
+
+
+def claim_folder(folder: Path, kind: str, description: dict[str, Any]) -> None:
+    check_folder(folder, kind, description)
+    if not (folder / FILE_NAME).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        content = {"format": FORMAT, "kind": kind, **description}
+        write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
+
+
+def read_description(folder: Path, kind: str) -> dict[str, Any]:
+    path = folder / FILE_NAME
+    if not path.exists():
+        raise FileNotFoundError(f"{folder} holds no {FILE_NAME}, so no {kind}")
+    try:
+        content = json.loads(path.read_bytes())
+        version, found = int(content.pop("format")), content.pop("kind")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged, or was written by another program") from None
+    check_format(version, folder)
+    if found != kind:
+        raise InputError(f"{folder} holds an {found}, not an {kind}")
+    return content
+
+
+def _differences(saved: Any, wanted: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(saved, dict) and isinstance(wanted, dict):
+        for name in {**wanted, **saved}:
+            yield from _differences(saved.get(name), wanted.get(name), f"{key}.{name}".lstrip("."))
+    elif saved != wanted:
+        yield key, saved, wanted

@@ -1,0 +1,1 @@
+"""The trainer, which knows only `loss(params, batch, key) -> (scalar, metrics)`."""

@@ -1,0 +1,1 @@
+"""The maths of any callable decoder: derivatives, curvature and its estimators."""

@@ -1,0 +1,62 @@
+"""Exact curvature, from the second fundamental form."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from mcae_jax.geometry.derivatives import (
+    Decoder,
+    flattened,
+    latent_point,
+    second_derivative,
+    tangents,
+)
+
+
+def extrinsic_curvature(decode: Decoder, z: ArrayLike) -> Float[Array, ""]:
+    """The integrand of the MCAE paper's Eq. 5 at one latent point.
+
+    c(z) = 2 Σ_ab ‖N f''[e_a, e_b]‖², where f is `decode`, e is an orthonormal tangent frame
+    and N projects onto the normal space. It costs m² second derivatives, so train with
+    `curvature_loss`. Where the Jacobian loses rank, curvature is undefined and the result is
+    meaningless.
+
+    >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
+    >>> round(float(extrinsic_curvature(circle, jnp.array([0.3]))), 4)
+    0.5
+    """
+    squared_norm, _ = _second_fundamental_form(flattened(decode), latent_point(z))
+    return 2 * squared_norm
+
+
+def intrinsic_curvature(decode: Decoder, z: ArrayLike) -> Float[Array, ""]:
+    """The scalar curvature at one latent point, by the Gauss equation.
+
+    ‖Σ_a N f''[e_a, e_a]‖² − c(z) / 2, with the symbols of `extrinsic_curvature`. For a surface
+    this is twice the Gaussian curvature.
+
+    >>> bowl = lambda z: jnp.append(z, z @ z / 2)
+    >>> round(float(intrinsic_curvature(bowl, jnp.zeros(2))), 4)
+    2.0
+    """
+    squared_norm, trace = _second_fundamental_form(flattened(decode), latent_point(z))
+    return jnp.sum(trace**2) - squared_norm
+
+
+def _second_fundamental_form(decode: Decoder, z: Array) -> tuple[Array, Float[Array, " D"]]:
+    """Its squared norm and its trace, a row at a time so that memory is linear in m."""
+    with jax.default_matmul_precision("highest"):
+        basis, triangle = jnp.linalg.qr(tangents(decode, z).T)
+        frame = solve_triangular(triangle, jnp.eye(z.size, dtype=triangle.dtype)).T
+
+        def row(index: Array) -> tuple[Array, Array]:
+            # Differentiating along the frame keeps the digits that contracting f'' would lose.
+            bends = jax.vmap(lambda e: second_derivative(decode, z, frame[index], e))(frame)
+            normal = bends - bends @ basis @ basis.T
+            return jnp.sum(normal**2), normal[index]
+
+        squares, diagonal = jax.lax.map(row, jnp.arange(z.size))
+    return squares.sum(), diagonal.sum(axis=0)

@@ -1,0 +1,54 @@
+"""The minimum-curvature penalty."""
+
+from functools import partial
+
+import jax
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from mcae_jax.geometry.derivatives import Decoder, latent_batch
+from mcae_jax.geometry.estimate import (
+    NEWTON_SCHULZ_ITERATIONS,
+    Inverse,
+    Method,
+    estimate_curvature,
+)
+from mcae_jax.losses.mixup import MIXUP_ETA, mixup
+
+
+def curvature_loss(
+    decode: Decoder,
+    zs: ArrayLike,
+    key: Array,
+    *,
+    points: int | None = None,
+    eta: float = MIXUP_ETA,
+    method: Method = "fast",
+    inverse: Inverse = "direct",
+    iterations: int = NEWTON_SCHULZ_ITERATIONS,
+) -> Float[Array, ""]:
+    """The mean estimated curvature over mix-up points: C in the MCAE paper's Eq. 6.
+
+    Gradients reach the decoder's parameters and, through `zs`, the encoder's.
+
+    Args:
+        decode: maps one latent point of shape (m,) to an array of any shape.
+        zs: the encoded batch, shape (batch, m).
+        key: the source of the pairs, the mixing and the probes. Use a new one at every step.
+        points: look at this many random points at most, instead of one per row. The mean stays
+            the same and the cost falls in proportion.
+        eta: how far beyond the two ends of a pair a mix-up point may lie.
+        method, inverse, iterations: as in `estimate_curvature`.
+
+    >>> import jax.numpy as jnp
+    >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
+    >>> round(float(curvature_loss(circle, jnp.array([[0.0], [1.0]]), jax.random.key(0))), 4)
+    0.5
+    """
+    mixup_key, probe_key = jax.random.split(key)
+    mixed = mixup(latent_batch(zs), mixup_key, eta, points)
+    estimate = partial(
+        estimate_curvature, decode, method=method, inverse=inverse, iterations=iterations
+    )
+    return jax.vmap(estimate)(mixed, jax.random.split(probe_key, len(mixed))).mean()

@@ -1,0 +1,39 @@
+"""The trained model in a run's folder."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+from jax import Array
+
+from mcae_jax.core.config import validated
+from mcae_jax.core.networks import Autoencoder
+from mcae_jax.core.run_folder import read_description
+from mcae_jax.core.training.checkpoints import Folder, restore_state
+from mcae_jax.core.training.state import TrainState, init_state
+from mcae_jax.runs.settings import RunSettings
+
+KIND = "MCAE run"
+
+
+class Model(NamedTuple):
+    """Pure functions of one sample and of one latent point."""
+
+    encode: Callable[[Array], Array]
+    decode: Callable[[Array], Array]
+
+
+def initial_state(settings: RunSettings, network: Autoencoder) -> TrainState:
+    init_key, train_key = jax.random.split(jax.random.key(settings.seed))
+    return init_state(jax.jit(network.init)(init_key), settings.train.optimizer(), train_key)
+
+
+def load_run(folder: Folder) -> Model:
+    """The `encode` and `decode` that `mcae train` left in `folder`. Use `jax.vmap` for batches."""
+    description = read_description(Path(folder), KIND)
+    settings = validated(RunSettings, description["config"])
+    network = settings.model.build(tuple(description["sample_shape"]))
+    params = restore_state(folder, jax.eval_shape(lambda: initial_state(settings, network))).params
+    return Model(partial(network.encode, params), partial(network.decode, params))

@@ -1,0 +1,95 @@
+"""`mcae train`: fits a config in its folder and reports the result beside its peers."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import FigureBase
+
+from mcae_jax.core.atomic import write_text
+from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.data.splits import Splits, load_splits
+from mcae_jax.core.linear import fit_pca
+from mcae_jax.core.measures import mse, psnr
+from mcae_jax.core.report.pictures import draw_reconstructions, new_figure, save_figure
+from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.core.run_folder import claim_folder, fingerprint
+from mcae_jax.runs.fit import check_setup, fit
+from mcae_jax.runs.model import KIND
+from mcae_jax.runs.settings import RunSettings
+
+Reconstruct = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    splits: Splits
+    models: dict[str, Reconstruct]
+
+    def draw(self, figure: FigureBase) -> None:
+        draw_reconstructions(figure, self.splits.train.noisy, *self.splits.test, self.models)
+
+
+def run(settings: RunSettings, folder: Path) -> Outcome:
+    splits = load_splits(settings.data, settings.seed)
+    warnings = check_setup(settings, splits)
+    claim_folder(folder, KIND, _describe(settings, splits))
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+    name = "MCAE" if settings.curvature.alpha else "AE"
+    models = {name: _trained(name, settings, splits, folder)}
+    if settings.compare and settings.curvature.alpha:
+        flat = settings.curvature.model_copy(update={"alpha": 0.0})
+        plain = settings.model_copy(update={"curvature": flat})
+        claim_folder(folder / "ae", KIND, _describe(plain, splits))
+        models["AE"] = _trained("AE", plain, splits, folder / "ae")
+    project = fit_pca(splits.train.noisy, settings.model.latent_dim)
+    bounded = settings.model.output == "sigmoid"
+    models["PCA"] = (lambda rows: project(rows).clip(0, 1)) if bounded else project
+
+    outcome = Outcome(splits, models)
+    _report(outcome, settings.data.noise > 0, folder)
+    return outcome
+
+
+def _describe(settings: RunSettings, splits: Splits) -> dict[str, Any]:
+    return {
+        "config": settings.model_dump(mode="json"),
+        "sample_shape": splits.train.clean.shape[1:],
+        "data_checksum": fingerprint(splits.train.noisy, splits.validation.noisy),
+    }
+
+
+def _trained(name: str, settings: RunSettings, splits: Splits, folder: Path) -> Reconstruct:
+    print(f"Training {name} on {len(splits.train.noisy):,} rows", file=sys.stderr)
+    network = settings.model.build(splits.train.clean.shape[1:])
+    params = fit(settings, splits, folder)
+    return partial(in_blocks, partial(jax.jit(network.reconstruct_rows), params))
+
+
+def _report(outcome: Outcome, denoising: bool, folder: Path) -> None:
+    clean, noisy = outcome.splits.test
+    scores, table = {}, []
+    for name, model in outcome.models.items():
+        scores[name] = {"mse": mse(model(clean), clean)}
+        table.append([name, f"{scores[name]['mse']:.3g}"])
+        if denoising:
+            error = mse(model(noisy), clean)
+            scores[name] |= {"denoising_mse": error, "denoising_psnr": psnr(error)}
+            table[-1] += [f"{error:.3g}", f"{psnr(error):.2f} dB"]
+    write_text(folder / "result.json", json.dumps(scores, indent=2) + "\n")
+    figure = new_figure(10, 4.5)
+    outcome.draw(figure)
+    save_figure(figure, folder / "result.png")
+
+    header = ["MSE, clean rows in", "MSE, noisy rows in", "PSNR, noisy rows in"]
+    print(f"Errors on {len(clean):,} held-out rows:")
+    print(markdown_table(["Method", *(header if denoising else ["Reconstruction MSE"])], table))
+    print(f"Picture: {folder / 'result.png'}")
