@@ -1,0 +1,1 @@
+"""One script per published figure. Run them from the checkout: `python -m benchmarks.NAME`."""

@@ -1,0 +1,188 @@
+"""What the curvature penalty costs, against a plain step and against the paper's Eq. 7.
+
+python -m benchmarks.curvature_cost --out out/curvature data.source=FILE data.test_source=FILE
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+
+from benchmarks.curvature_points import points_table
+from benchmarks.timing import machine, median_seconds
+from mcae_jax import curvature_loss, estimate_curvature, init_state, make_train_step
+from mcae_jax.core.networks import Autoencoder, fully_connected
+from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.geometry.estimate import Method
+from mcae_jax.runs.fit import mcae_loss
+from mcae_jax.runs.settings import CurvatureSettings
+
+COLUMNS, HIDDEN, BATCH = 784, (512, 512), 100
+STEPS_PER_CALL = 4
+VARIANCE_DRAWS = 200
+PLAIN, FAST, PAPER, TORCH = "plain", "fast", "Eq. 7, JAX", "Eq. 7, torch.func"
+PENALTIES = {
+    PLAIN: CurvatureSettings(alpha=0),
+    FAST: CurvatureSettings(alpha=1e-3),
+    PAPER: CurvatureSettings(alpha=1e-3, method="paper"),
+}
+
+
+def problem(latent: int) -> tuple[Autoencoder, Any, jax.Array]:
+    network = fully_connected((COLUMNS,), latent, HIDDEN, output="sigmoid")
+    rows = jax.random.uniform(jax.random.key(0), (BATCH, COLUMNS))
+    return network, jax.jit(network.init)(jax.random.key(1)), rows
+
+
+def compile_steps(
+    network: Autoencoder, params: Any, rows: jax.Array, penalty: CurvatureSettings, steps: int
+) -> tuple[Callable[[], object], dict[str, float]]:
+    """Whole Adam steps under `scan`, as the trainer runs them, and what the compiler counts."""
+    optimizer = optax.adam(1e-3)
+    step = make_train_step(mcae_loss(network, penalty, len(rows)), optimizer)
+    state = init_state(jax.tree.map(jnp.copy, params), optimizer, jax.random.key(2))
+    batches = jnp.stack([rows] * steps)
+    start = time.perf_counter()
+    compiled = (
+        jax.jit(partial(jax.lax.scan, step), donate_argnums=0).lower(state, batches).compile()
+    )
+    seconds = time.perf_counter() - start
+    cost: Any = compiled.cost_analysis()  # It counts a loop's body once.
+    memory: Any = compiled.memory_analysis()
+
+    def advance() -> object:
+        nonlocal state
+        state, _ = compiled(state, batches)
+        return state
+
+    return advance, {"compile": seconds, "flops": cost["flops"], "bytes": memory.temp_size_in_bytes}
+
+
+def step_table(latents: Sequence[int], rounds: int, with_torch: bool) -> str:
+    table = []
+    for latent in latents:
+        tasks, counts = {}, {}
+        for name, penalty in PENALTIES.items():
+            tasks[name], counts[name] = compile_steps(*problem(latent), penalty, STEPS_PER_CALL)
+        if with_torch:
+            from benchmarks.torch_peer import TorchStep
+
+            peer = TorchStep(COLUMNS, HIDDEN, latent, BATCH, jax.default_backend() == "gpu")
+            tasks[TORCH] = partial(peer, STEPS_PER_CALL)
+            counts[TORCH] = {"flops": peer.flops(), "bytes": peer.working_bytes()}
+        seconds = median_seconds(tasks, rounds)
+        table += [
+            [
+                latent,
+                name,
+                f"{1e3 * seconds[name] / STEPS_PER_CALL:.1f}",
+                f"{seconds[name] / seconds[PLAIN]:.1f}",
+                f"{seconds[name] / seconds[FAST]:.1f}",
+                f"{count['compile']:.1f}" if "compile" in count else "",
+                f"{count['flops'] / 1e9:.1f}",
+                f"{count['bytes'] / 1e6:.0f}",
+            ]
+            for name, count in counts.items()
+        ]
+    header = ["m", "Step", "ms", "Plain steps", "Fast steps", "Compile, s", "GFLOP", "Memory, MB"]
+    return markdown_table(header, table)
+
+
+def pass_table(rounds: int, latent: int = 16) -> str:
+    """The paper's Table 5. Backward is the value with its gradient, less the value alone."""
+    network, params, rows = problem(latent)
+
+    def reconstruction(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+        return mcae_loss(network, PENALTIES[PLAIN], BATCH)(params, rows, key)[0]
+
+    def curvature(method: Method, params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+        zs = network.encode_rows(params, rows)
+        return curvature_loss(partial(network.decode, params), zs, key, method=method)
+
+    terms: dict[str, Callable[..., jax.Array]] = {
+        "reconstruction": reconstruction,
+        "curvature, fast": partial(curvature, "fast"),
+        "curvature, Eq. 7": partial(curvature, "paper"),
+    }
+    tasks = {
+        (name, kind): partial(jax.jit(function), params, rows, jax.random.key(2))
+        for name, term in terms.items()
+        for kind, function in (("value", term), ("both", jax.value_and_grad(term)))
+    }
+    ms = {task: 1e3 * seconds for task, seconds in median_seconds(tasks, 3 * rounds).items()}
+    table = [
+        [
+            name,
+            f"{ms[name, 'value']:.1f}",
+            f"{ms[name, 'both'] - ms[name, 'value']:.1f}",
+            f"{ms[name, 'both'] / ms['reconstruction', 'both']:.1f}",
+        ]
+        for name in terms
+    ]
+    return markdown_table(["Term", "Forward, ms", "Backward, ms", "Reconstructions"], table)
+
+
+def gradient_variance(latent: int, method: Method) -> float:
+    """Of one draw's gradient at one point: the summed variance over the mean's squared norm."""
+    network, params, rows = problem(latent)
+    z = network.encode(params, rows[0])
+
+    @jax.jit
+    def gradient(params: Any, key: jax.Array) -> jax.Array:
+        def estimate(params: Any) -> jax.Array:
+            return estimate_curvature(partial(network.decode, params), z, key, method=method)
+
+        return ravel_pytree(jax.grad(estimate)(params)["decoder"])[0]
+
+    total, squares = np.zeros(1), 0.0
+    for key in jax.random.split(jax.random.key(3), VARIANCE_DRAWS):
+        draw = np.asarray(gradient(params, key), np.float64)
+        total, squares = total + draw, squares + np.sum(draw**2)
+    squared_mean = np.sum(total**2) / VARIANCE_DRAWS**2
+    variance = (squares - VARIANCE_DRAWS * squared_mean) / (VARIANCE_DRAWS - 1)
+    return variance / (squared_mean - variance / VARIANCE_DRAWS)
+
+
+def variance_table(latents: Sequence[int]) -> str:
+    methods: dict[str, Method] = {FAST: "fast", "Eq. 7": "paper"}
+    table = [
+        [name, *(f"{gradient_variance(latent, method):.1f}" for latent in latents)]
+        for name, method in methods.items()
+    ]
+    return markdown_table(["Gradient variance at m =", *map(str, latents)], table)
+
+
+def main() -> None:
+    parts = ["steps", "passes", "variance", "points"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", help="changes to the fashion_mnist config")
+    parser.add_argument("--out", type=Path, default=Path("out/curvature"))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--latents", nargs="+", type=int, default=[2, 4, 8, 16, 32, 64, 128])
+    parser.add_argument("--points", nargs="+", type=int, default=[4, 8, 16, 100])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-torch", action="store_true")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    tables: dict[str, Callable[[], str]] = {
+        "steps": lambda: step_table(options.latents, options.rounds, not options.no_torch),
+        "passes": lambda: pass_table(options.rounds),
+        "variance": lambda: variance_table(options.latents),
+        "points": lambda: points_table(options.overrides, options.points, options.out),
+    }
+    for part in options.parts:
+        text = f"{machine()}\n\n{tables[part]()}\n"
+        print(text, flush=True)
+        (options.out / f"{part}.md").write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

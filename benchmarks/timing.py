@@ -1,0 +1,31 @@
+"""Timing that is fair on a machine whose speed drifts."""
+
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import jax
+
+Name = TypeVar("Name")
+
+
+def median_seconds(tasks: Mapping[Name, Callable[[], object]], rounds: int) -> dict[Name, float]:
+    """The tasks take turns, after one round of warming up."""
+    times: dict[Name, list[float]] = {name: [] for name in tasks}
+    for _ in range(rounds + 1):
+        for name, task in tasks.items():
+            time.sleep(0.1)  # Lets the last task's thread pool stop spinning.
+            start = time.perf_counter()
+            jax.block_until_ready(task())
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def machine() -> str:
+    return (
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores, "
+        f"Python {platform.python_version()}, JAX {jax.__version__}"
+    )

@@ -1,0 +1,62 @@
+import pytest
+
+from mcae_jax.core.config import load_config, shipped_names
+from mcae_jax.core.errors import InputError
+from mcae_jax.runs.settings import RunSettings
+
+MINIMAL = "data: {source: sine}\r\nmodel: {latent_dim: 1}\r\ncurvature: {alpha: 1e-2}\r\n"
+
+
+def load(name, *overrides):
+    return load_config(RunSettings, "mcae", str(name), overrides)
+
+
+@pytest.mark.parametrize("name", shipped_names("mcae"))
+def test_shipped_configs_use_curvature(name):
+    assert load(name).curvature.alpha > 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_and_its_overrides(tmp_path, encoding):
+    (tmp_path / "own.yaml").write_bytes(MINIMAL.encode(encoding))
+    settings = load(tmp_path / "own.yaml", "model.hidden=[3,4]", "train.learning_rate=1e-4")
+    assert settings.model.hidden == (3, 4)
+    assert (settings.curvature.alpha, settings.train.learning_rate) == (0.01, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("curvature.alhpa=1", r"did you mean curvature.alpha\?"),
+        ("alpha=1", r"did you mean curvature.alpha\?"),
+        ("model.epochs=1", r"did you mean train.epochs\?"),
+        ("trian.epochs=1", r"did you mean train\?"),
+        ("train.epochs=0", "train.epochs: .* greater than 0"),
+        ("train.epochs=true", "train.epochs: .*True"),
+        ("curvature.alpha=.nan", "finite"),
+        ("model.output=cube", "'sigmoid' or 'sphere'"),
+        ("curvature.inverse=newton_schulz", "needs curvature.method=paper"),
+        ("seed", "key=value"),
+        ("data.source.name=x", "not a section"),
+        ("model.hidden=[1", "not valid YAML"),
+    ],
+)
+def test_a_wrong_setting_names_the_fix(override, message):
+    with pytest.raises(InputError, match=message):
+        load("sine", override)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must hold settings"),
+        ("data: {source: sine}", "model is missing"),
+        (MINIMAL + "model: {latent_dim: 2}", "line 4: 'model' is repeated"),
+        ("#" * 200_000, "too large"),
+    ],
+    ids=["empty", "incomplete", "repeated", "huge"],
+)
+def test_a_wrong_file_names_the_cause(tmp_path, text, message):
+    (tmp_path / "own.yaml").write_bytes(text.encode())
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "own.yaml")

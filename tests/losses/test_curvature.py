@@ -1,0 +1,44 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from decoders import assert_unbiased, mlp, random_layers
+from mcae_jax import curvature_loss
+
+
+def parabola(z):
+    return jnp.concatenate([z, z**2 / 2])
+
+
+@pytest.mark.parametrize("points", [None, 1, 50])
+def test_is_the_mean_over_mixup_points_however_many_it_looks_at(points):
+    zs = np.array([-1.0, 0.2, 2.0])
+    share = np.linspace(-0.2, 1.2, 20_001)[:, None, None]
+    mixed = share * zs[:, None] + (1 - share) * zs[None, :]
+    loss = jax.vmap(partial(curvature_loss, parabola, zs[:, None], points=points))
+    draws = jax.jit(loss)(jax.random.split(jax.random.key(0), 20_000))
+    assert_unbiased(draws, np.mean(2 / (1 + mixed**2) ** 3))
+
+
+def test_a_batch_of_one_is_its_point_and_the_gradient_reaches_it():
+    loss = jax.value_and_grad(lambda zs: curvature_loss(parabola, zs, jax.random.key(0)))
+    value, gradient = jax.jit(loss)(jnp.ones((1, 1)))
+    np.testing.assert_allclose([value, gradient[0, 0]], [2 / 8, -12 / 16], rtol=1e-4)
+
+
+def test_fewer_points_take_less_arithmetic():
+    def flops(points):
+        loss = partial(curvature_loss, mlp(random_layers(4, 64, 64)), points=points)
+        return jax.jit(loss).lower(jnp.ones((100, 4)), jax.random.key(0)).cost_analysis()["flops"]
+
+    assert flops(10) < 0.2 * flops(None)
+
+
+def test_wrong_arguments_name_the_fix():
+    with pytest.raises(ValueError, match=r"\(batch, m\)"):
+        curvature_loss(parabola, jnp.ones(3), jax.random.key(0))
+    with pytest.raises(ValueError, match="points must be at least 1"):
+        curvature_loss(parabola, jnp.ones((3, 1)), jax.random.key(0), points=0)

@@ -1,0 +1,53 @@
+import doctest
+import importlib
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mcae_jax
+
+ROOT = Path(__file__).parents[1]
+MODULES = sorted({getattr(mcae_jax, name).__module__ for name in mcae_jax.__all__})
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_in(page):
+    return "\n".join(re.findall("```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
+
+
+@pytest.mark.parametrize("name", ["plain_function", "linen_model", "nnx_model"])
+def test_examples_recover_the_curve(name):
+    noise_variance = 0.2**2
+    assert runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["error"] < noise_variance / 4
+
+
+def test_docstring_examples():
+    modules = map(importlib.import_module, MODULES)
+    results = [doctest.testmod(module, optionflags=doctest.ELLIPSIS) for module in modules]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
+
+
+@pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
+def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_in(page), {"__name__": "docs"})
+
+
+def test_importing_is_light_and_starts_no_backend():
+    script = """
+import sys, mcae_jax.cli
+assert "jax" not in sys.modules
+import jax
+settings = dict(jax.config.values)
+from mcae_jax import *
+assert "tensorflow_datasets" not in sys.modules
+assert all(jax.config.values[name] == value for name, value in settings.items())
+jax.config.update("jax_num_cpu_devices", 3)
+assert len(jax.devices("cpu")) == 3
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
