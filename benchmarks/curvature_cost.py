@@ -18,22 +18,51 @@ from jax.flatten_util import ravel_pytree
 
 from benchmarks.curvature_points import points_table
 from benchmarks.timing import machine, median_seconds
-from mcae_jax import curvature_loss, estimate_curvature, init_state, make_train_step
+from mcae_jax import compose, curvature_loss, estimate_curvature, init_state, make_train_step
 from mcae_jax.core.networks import Autoencoder, fully_connected
+from mcae_jax.core.objective import Loss
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.geometry.estimate import Method
+from mcae_jax.geometry.metric import invert
+from mcae_jax.losses.mixup import mixup
 from mcae_jax.runs.fit import mcae_loss
 from mcae_jax.runs.settings import CurvatureSettings
 
 COLUMNS, HIDDEN, BATCH = 784, (512, 512), 100
 STEPS_PER_CALL = 4
 VARIANCE_DRAWS = 200
-PLAIN, FAST, PAPER, TORCH = "plain", "fast", "Eq. 7, JAX", "Eq. 7, torch.func"
+PLAIN, FAST = "plain", "fast"
 PENALTIES = {
     PLAIN: CurvatureSettings(alpha=0),
     FAST: CurvatureSettings(alpha=1e-3),
-    PAPER: CurvatureSettings(alpha=1e-3, method="paper"),
+    "Eq. 7 tuned, JAX": CurvatureSettings(alpha=1e-3, method="paper"),
 }
+AS_WRITTEN_AT = (16, 32)
+
+
+def loss_as_written(network: Autoencoder) -> Loss:
+    """Eq. 7 as the paper describes it: one Jacobian-vector product for each of its two factors."""
+
+    def estimate(params: Any, z: jax.Array, key: jax.Array) -> jax.Array:
+        jacobian = jax.jacfwd(partial(network.decode, params))
+        v, w = jnp.split(jax.random.normal(key, (z.size + COLUMNS,)), [z.size])
+
+        def raise_index(z: jax.Array, vector: jax.Array) -> jax.Array:
+            return invert(jacobian(z).T @ jacobian(z), None) @ vector
+
+        def project(z: jax.Array) -> jax.Array:
+            at_z = jacobian(z)
+            return at_z @ (invert(at_z.T @ at_z, None) @ (w @ at_z))
+
+        return jax.jvp(project, (z,), (v,))[1] @ jax.jvp(project, (z,), (raise_index(z, v),))[1]
+
+    def bend(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+        mixup_key, probe_key = jax.random.split(key)
+        zs = mixup(network.encode_rows(params, rows), mixup_key)
+        return jax.vmap(partial(estimate, params))(zs, jax.random.split(probe_key, len(zs))).mean()
+
+    plain = mcae_loss(network, PENALTIES[PLAIN], BATCH)
+    return compose({"fit": (1.0, lambda *args: plain(*args)[0]), "bend": (1e-3, bend)})
 
 
 def problem(latent: int) -> tuple[Autoencoder, Any, jax.Array]:
@@ -43,11 +72,11 @@ def problem(latent: int) -> tuple[Autoencoder, Any, jax.Array]:
 
 
 def compile_steps(
-    network: Autoencoder, params: Any, rows: jax.Array, penalty: CurvatureSettings, steps: int
+    loss: Loss, params: Any, rows: jax.Array, steps: int
 ) -> tuple[Callable[[], object], dict[str, float]]:
     """Whole Adam steps under `scan`, as the trainer runs them, and what the compiler counts."""
     optimizer = optax.adam(1e-3)
-    step = make_train_step(mcae_loss(network, penalty, len(rows)), optimizer)
+    step = make_train_step(loss, optimizer)
     state = init_state(jax.tree.map(jnp.copy, params), optimizer, jax.random.key(2))
     batches = jnp.stack([rows] * steps)
     start = time.perf_counter()
@@ -69,15 +98,21 @@ def compile_steps(
 def step_table(latents: Sequence[int], rounds: int, with_torch: bool) -> str:
     table = []
     for latent in latents:
+        network, params, rows = problem(latent)
+        losses = {name: mcae_loss(network, penalty, BATCH) for name, penalty in PENALTIES.items()}
+        peers = {"Eq. 7 tuned, torch.func": True}
+        if latent in AS_WRITTEN_AT:
+            losses["Eq. 7 as written, JAX"] = loss_as_written(network)
+            peers["Eq. 7 as written, torch.func"] = False
         tasks, counts = {}, {}
-        for name, penalty in PENALTIES.items():
-            tasks[name], counts[name] = compile_steps(*problem(latent), penalty, STEPS_PER_CALL)
-        if with_torch:
+        for name, loss in losses.items():
+            tasks[name], counts[name] = compile_steps(loss, params, rows, STEPS_PER_CALL)
+        for name, shared in peers.items() if with_torch else ():
             from benchmarks.torch_peer import TorchStep
 
-            peer = TorchStep(COLUMNS, HIDDEN, latent, BATCH, jax.default_backend() == "gpu")
-            tasks[TORCH] = partial(peer, STEPS_PER_CALL)
-            counts[TORCH] = {"flops": peer.flops(), "bytes": peer.working_bytes()}
+            peer = TorchStep(COLUMNS, HIDDEN, latent, BATCH, jax.default_backend() == "gpu", shared)
+            tasks[name] = partial(peer, STEPS_PER_CALL)
+            counts[name] = {"flops": peer.flops(), "bytes": peer.working_bytes()}
         seconds = median_seconds(tasks, rounds)
         table += [
             [
@@ -131,7 +166,7 @@ def pass_table(rounds: int, latent: int = 16) -> str:
 
 
 def gradient_variance(latent: int, method: Method) -> float:
-    """Of one draw's gradient at one point: the summed variance over the mean's squared norm."""
+    """The variance of one draw's gradient at one point, summed over the decoder's parameters."""
     network, params, rows = problem(latent)
     z = network.encode(params, rows[0])
 
@@ -147,17 +182,13 @@ def gradient_variance(latent: int, method: Method) -> float:
         draw = np.asarray(gradient(params, key), np.float64)
         total, squares = total + draw, squares + np.sum(draw**2)
     squared_mean = np.sum(total**2) / VARIANCE_DRAWS**2
-    variance = (squares - VARIANCE_DRAWS * squared_mean) / (VARIANCE_DRAWS - 1)
-    return variance / (squared_mean - variance / VARIANCE_DRAWS)
+    return (squares - VARIANCE_DRAWS * squared_mean) / (VARIANCE_DRAWS - 1)
 
 
 def variance_table(latents: Sequence[int]) -> str:
-    methods: dict[str, Method] = {FAST: "fast", "Eq. 7": "paper"}
-    table = [
-        [name, *(f"{gradient_variance(latent, method):.1f}" for latent in latents)]
-        for name, method in methods.items()
-    ]
-    return markdown_table(["Gradient variance at m =", *map(str, latents)], table)
+    ratios = [gradient_variance(m, "fast") / gradient_variance(m, "paper") for m in latents]
+    row = ["Gradient variance, fast over Eq. 7", *(f"{ratio:.2f}" for ratio in ratios)]
+    return markdown_table(["m", *map(str, latents)], [row])
 
 
 def main() -> None:

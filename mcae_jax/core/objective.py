@@ -49,6 +49,8 @@ def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:
     if not terms:
         raise ValueError("compose needs at least one term")
     for name, entry in terms.items():
+        if name in ("grad_norm", "loss", "step", "validation"):
+            raise ValueError(f"the trainer reports {name!r} itself; give the term another name")
         if not (isinstance(entry, tuple | list) and len(entry) == 2 and callable(entry[1])):
             raise ValueError(f"the term {name!r} must be a pair (weight, function)")
 

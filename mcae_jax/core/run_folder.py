@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcae_jax.core.atomic import DRAFT_PREFIX, write_text
+from mcae_jax.core.config import Section, validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.formats import FORMAT, check_format
 
@@ -18,15 +19,18 @@ FILE_NAME = "run.json"
 def fingerprint(*arrays: np.ndarray) -> str:
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
+        digest.update(array.tobytes())
     return digest.hexdigest()[:16]
 
 
-def check_folder(folder: Path, kind: str, description: dict[str, Any]) -> None:
-    """Raises unless the folder is free or holds the very run described."""
+def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None:
+    """Describes the run in a free folder, and raises if the folder holds anything else."""
+    description = json.loads(json.dumps({"config": config.model_dump(mode="json"), **facts}))
     if (folder / FILE_NAME).exists():
         saved = read_description(folder, kind)
-        for key, there, here in _differences(saved, json.loads(json.dumps(description))):
+        # The schema fills in the settings that were added since the run was saved.
+        saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
+        for key, there, here in _differences({k: saved.get(k) for k in description}, description):
             raise InputError(
                 f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
                 f"and {here} here; choose another folder"
@@ -35,11 +39,7 @@ def check_folder(folder: Path, kind: str, description: dict[str, Any]) -> None:
         raise InputError(f"{folder} is a file, not a folder")
     elif any(not path.name.startswith(DRAFT_PREFIX) for path in folder.glob("*")):
         raise InputError(f"{folder} is not empty and holds no run; choose another folder")
-
-
-def claim_folder(folder: Path, kind: str, description: dict[str, Any]) -> None:
-    check_folder(folder, kind, description)
-    if not (folder / FILE_NAME).exists():
+    else:
         folder.mkdir(parents=True, exist_ok=True)
         content = {"format": FORMAT, "kind": kind, **description}
         write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")

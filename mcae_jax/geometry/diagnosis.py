@@ -1,5 +1,6 @@
 """Why the curvature penalty would be idle or wrong for a decoder."""
 
+import warnings
 from functools import partial
 
 import jax
@@ -28,12 +29,19 @@ UNSEEN_BENDING_LIMIT = 0.2
 def check_decoder(decode: Decoder, zs: ArrayLike) -> list[str]:
     """The reasons why the curvature penalty would be idle or wrong; empty if there are none.
 
-    Call it once, outside `jit`, with some encoded rows `zs` of shape (batch, m).
+    Call it once, outside `jit`, with some encoded rows `zs` of shape (batch, m). Each reason
+    is also issued as a warning.
 
-    >>> folded = lambda z: jnp.append(z, jax.nn.relu(z[0]))
-    >>> check_decoder(folded, jnp.array([[-1.0], [1.0]]))[0]
-    'The decoder is linear or piecewise linear, ...'
+    >>> check_decoder(lambda z: jnp.append(z, jnp.sin(z)), jnp.array([[-1.0], [1.0]]))
+    []
     """
+    problems = find_problems(decode, zs)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    return problems
+
+
+def find_problems(decode: Decoder, zs: ArrayLike) -> list[str]:
     decode, zs = flattened(decode), latent_batch(zs)
     zs = zs[:: -(-len(zs) // POINTS_CHECKED)]
     latent, ambient = zs.shape[1], jax.eval_shape(decode, zs[0]).size

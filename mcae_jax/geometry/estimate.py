@@ -2,14 +2,12 @@
 
 from typing import Literal
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_point
 from mcae_jax.geometry.fast import fast_estimate
-from mcae_jax.geometry.metric import matmul, newton_schulz_inverse
 from mcae_jax.geometry.paper import paper_estimate
 
 Method = Literal["fast", "paper"]
@@ -56,10 +54,5 @@ def estimate_curvature(
                 "the fast estimator inverts nothing; Newton-Schulz needs method='paper'"
             )
         return fast_estimate(flattened(decode), latent_point(z), key)
-
-    def solve(metric: Array, vector: Array) -> Array:
-        if inverse == "direct":
-            return jnp.linalg.solve(metric, vector)
-        return matmul(newton_schulz_inverse(metric, iterations), vector)
-
-    return paper_estimate(flattened(decode), latent_point(z), key, solve)
+    steps = None if inverse == "direct" else iterations
+    return paper_estimate(flattened(decode), latent_point(z), key, steps)

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -49,14 +48,31 @@ def intrinsic_curvature(decode: Decoder, z: ArrayLike) -> Float[Array, ""]:
 def _second_fundamental_form(decode: Decoder, z: Array) -> tuple[Array, Float[Array, " D"]]:
     """Its squared norm and its trace, a row at a time so that memory is linear in m."""
     with jax.default_matmul_precision("highest"):
-        basis, triangle = jnp.linalg.qr(tangents(decode, z).T)
-        frame = solve_triangular(triangle, jnp.eye(z.size, dtype=triangle.dtype)).T
+        basis, frame = _orthonormalise(tangents(decode, z))
 
         def row(index: Array) -> tuple[Array, Array]:
             # Differentiating along the frame keeps the digits that contracting f'' would lose.
             bends = jax.vmap(lambda e: second_derivative(decode, z, frame[index], e))(frame)
-            normal = bends - bends @ basis @ basis.T
+            normal = bends - bends @ basis.T @ basis
             return jnp.sum(normal**2), normal[index]
 
         squares, diagonal = jax.lax.map(row, jnp.arange(z.size))
     return squares.sum(), diagonal.sum(axis=0)
+
+
+def _orthonormalise(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:
+    """A QR factorisation of J: orthonormal tangents, and the latent directions that give them.
+
+    It never forms G, which would square the condition number.
+    """
+    size, ambient = rows.shape
+    augmented = jnp.hstack([rows, jnp.eye(size, dtype=rows.dtype)])
+
+    def add_row(index: int, done: Array) -> Array:
+        row = augmented[index]
+        for _ in range(2):  # Gram-Schmidt is accurate to rounding when it is done twice.
+            row -= (done[:, :ambient] @ row[:ambient]) @ done
+        return done.at[index].set(row / jnp.linalg.norm(row[:ambient]))
+
+    done = jax.lax.fori_loop(0, size, add_row, jnp.zeros_like(augmented))
+    return done[:, :ambient], done[:, ambient:]

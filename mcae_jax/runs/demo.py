@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mcae_jax.core.config import load_shipped
+from mcae_jax.core.config import Section, load_shipped
 from mcae_jax.core.report.pictures import new_figure, save_figure
 from mcae_jax.core.run_folder import claim_folder
 from mcae_jax.runs.run import run
@@ -12,7 +12,7 @@ TITLES = {"sine": "A sine curve from 50 noisy points", "digits": "Noisy handwrit
 
 
 def demo(folder: Path) -> None:
-    claim_folder(folder, "MCAE demo", {})
+    claim_folder(folder, "MCAE demo", Section())
     figure = new_figure(10, 7)
     panels = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3))[:, 0]
     for panel, (name, title) in zip(panels, TITLES.items(), strict=True):

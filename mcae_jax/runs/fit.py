@@ -16,7 +16,7 @@ from mcae_jax.core.measures import mse
 from mcae_jax.core.networks import Autoencoder
 from mcae_jax.core.objective import Loss, compose, reconstruction_loss
 from mcae_jax.core.training.loop import train
-from mcae_jax.geometry.diagnosis import check_decoder
+from mcae_jax.geometry.diagnosis import find_problems
 from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import CurvatureSettings, RunSettings
@@ -60,7 +60,7 @@ def check_setup(settings: RunSettings, splits: Splits) -> list[str]:
     network = model.build(rows.shape[1:])
     params = initial_state(settings, network).params
     zs = jax.jit(network.encode_rows)(params, splits.train.noisy[:64])
-    problems = check_decoder(partial(network.decode, params), zs)
+    problems = find_problems(partial(network.decode, params), zs)
     if model.latent_dim >= flat.shape[1]:
         raise InputError(f"model.latent_dim: {problems[0]}")
     return problems

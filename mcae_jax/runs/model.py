@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from mcae_jax.core.config import validated
@@ -36,4 +37,10 @@ def load_run(folder: Folder) -> Model:
     settings = validated(RunSettings, description["config"])
     network = settings.model.build(tuple(description["sample_shape"]))
     params = restore_state(folder, jax.eval_shape(lambda: initial_state(settings, network))).params
-    return Model(partial(network.encode, params), partial(network.decode, params))
+
+    def encode(x: Array) -> Array:
+        # Bytes are pixels, as they are in a data file.
+        x = jnp.asarray(x)
+        return network.encode(params, x / 255 if x.dtype == jnp.uint8 else x)
+
+    return Model(encode, partial(network.decode, params))

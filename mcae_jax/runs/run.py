@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -39,7 +38,7 @@ class Outcome:
 def run(settings: RunSettings, folder: Path) -> Outcome:
     splits = load_splits(settings.data, settings.seed)
     warnings = check_setup(settings, splits)
-    claim_folder(folder, KIND, _describe(settings, splits))
+    _claim(folder, settings, splits)
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
 
@@ -48,7 +47,7 @@ def run(settings: RunSettings, folder: Path) -> Outcome:
     if settings.compare and settings.curvature.alpha:
         flat = settings.curvature.model_copy(update={"alpha": 0.0})
         plain = settings.model_copy(update={"curvature": flat})
-        claim_folder(folder / "ae", KIND, _describe(plain, splits))
+        _claim(folder / "ae", plain, splits)
         models["AE"] = _trained("AE", plain, splits, folder / "ae")
     project = fit_pca(splits.train.noisy, settings.model.latent_dim)
     bounded = settings.model.output == "sigmoid"
@@ -59,12 +58,10 @@ def run(settings: RunSettings, folder: Path) -> Outcome:
     return outcome
 
 
-def _describe(settings: RunSettings, splits: Splits) -> dict[str, Any]:
-    return {
-        "config": settings.model_dump(mode="json"),
-        "sample_shape": splits.train.clean.shape[1:],
-        "data_checksum": fingerprint(splits.train.noisy, splits.validation.noisy),
-    }
+def _claim(folder: Path, settings: RunSettings, splits: Splits) -> None:
+    shape = splits.train.clean.shape[1:]
+    checksum = fingerprint(splits.train.noisy, splits.validation.noisy)
+    claim_folder(folder, KIND, settings, sample_shape=shape, data_checksum=checksum)
 
 
 def _trained(name: str, settings: RunSettings, splits: Splits, folder: Path) -> Reconstruct:

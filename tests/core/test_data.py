@@ -68,7 +68,9 @@ def test_idx_floats_are_big_endian(tmp_path):
         ({"train": IMAGES}, {"array": "images"}, "set data.array"),
         ({"train": IMAGES, "test": IMAGES[:, :2]}, {}, r"shape \(2, 4\)"),
         ({"x": IMAGES}, {"train_rows": 20}, "has 20 rows, too few"),
-        ({"train": IMAGES, "test": IMAGES}, {"test_rows": 21}, "there are 20"),
+        ({"train": IMAGES, "test": IMAGES[:9]}, {"test_rows": 10}, "there are 9"),
+        ({"train": IMAGES, "test": IMAGES[:9] * 1.0}, {}, "save both alike"),
+        ({"x": IMAGES}, {"test_array": "x"}, "the training data again"),
     ],
 )
 def test_bad_data_names_the_cause(tmp_path, arrays, settings, message):

@@ -97,6 +97,7 @@ def test_early_stopping_returns_the_best_parameters_and_stays_stopped(tmp_path):
         options = {"folder": tmp_path, "validate": lambda height: abs(height - 11), "patience": 3}
         state = train(CLIMB, ground(), SGD, DATA, steps=100, **options)
         assert (state.params, state.step) == (10, 25)
+    assert train(CLIMB, ground(), SGD, DATA, steps=30, folder=tmp_path).params == 30
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,26 @@ def test_a_non_finite_step_is_named_and_the_last_checkpoint_kept(tmp_path, cliff
 
 
 def test_another_runs_folder_is_refused(tmp_path):
-    train(LOSS, start(), ADAM, DATA, steps=5, folder=tmp_path)
+    run = partial(train, LOSS, steps=5, optimizer=ADAM, folder=tmp_path)
+    run(start(), data=DATA)
     with pytest.raises(ValueError, match="another key"):
-        train(LOSS, start(seed=1), ADAM, DATA, steps=10, folder=tmp_path)
+        run(start(seed=1), data=DATA)
+    with pytest.raises(ValueError, match="another data set"):
+        run(start(), data={**DATA, "y": -DATA["y"]})
+    with pytest.raises(ValueError, match="another batch size"):
+        run(start(), data=DATA, batch_size=4)
+
+
+def test_another_programs_metrics_are_left_alone(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"step": 9}\n')
+    with pytest.raises(ValueError, match="another program"):
+        train(LOSS, start(), ADAM, DATA, steps=5, folder=tmp_path)
+    assert read_history(tmp_path) == [{"step": 9}]
+
+
+def test_a_non_finite_validation_score_stops_the_run():
+    with pytest.raises(FloatingPointError, match="validation score"):
+        train(CLIMB, ground(), SGD, DATA, steps=5, validate=lambda height: np.nan)
 
 
 @pytest.mark.parametrize(

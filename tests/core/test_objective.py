@@ -42,6 +42,8 @@ def test_each_term_keeps_its_own_key_when_others_are_added():
 
 
 def test_malformed_terms_are_named():
+    with pytest.raises(ValueError, match="another name"):
+        compose({"step": (1, draw)})
     with pytest.raises(ValueError, match="'a' must be a pair"):
         compose({"a": draw})
     with pytest.raises(ValueError, match="'rows' and its weight must be scalars"):

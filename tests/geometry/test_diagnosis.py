@@ -31,5 +31,6 @@ def test_one_point_is_enough():
     ],
 )
 def test_says_what_is_wrong(decode, reason):
-    (problem,) = check_decoder(decode, ZS)
+    with pytest.warns(UserWarning, match=reason):
+        (problem,) = check_decoder(decode, ZS)
     assert reason in problem

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 from decoders import assert_unbiased, equation_5, mlp, random_layers, rotation, sphere
 from mcae_jax import estimate_curvature, extrinsic_curvature
+from mcae_jax.geometry.metric import whitener
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 
@@ -46,6 +47,13 @@ def test_value_and_gradient_are_unbiased(options):
     assert_unbiased(values, exact_value)
     assert_unbiased(slopes, exact_slopes)
     assert options or values.min() >= 0
+
+
+@pytest.mark.parametrize("latent", [1, 5, 37])
+def test_whitener_inverts_the_cholesky_factor(latent):
+    rows = np.random.default_rng(0).normal(size=(latent, 50))
+    expected = np.linalg.inv(np.linalg.cholesky(rows @ rows.T))
+    np.testing.assert_allclose(jax.jit(whitener)(rows @ rows.T), expected, atol=1e-5)
 
 
 def test_fast_estimate_is_exact_for_curves():
@@ -114,14 +122,14 @@ def test_a_bfloat16_network_gets_float32_geometry():
 
 
 @every_estimator
-def test_geometry_asks_for_full_precision(options):
+def test_geometry_asks_for_full_precision_and_no_lapack(options):
     def without_products(z):
         return jnp.concatenate([z, jnp.sin(z)])
 
     estimate = jax.grad(partial(estimate_curvature, without_products, **options))
-    products = re.findall(
-        "dot_general.*", jax.jit(estimate).lower(jnp.ones(2), keys(1)[0]).as_text()
-    )
+    program = jax.jit(estimate).lower(jnp.ones(2), keys(1)[0]).as_text()
+    assert "lapack" not in program  # Two batched calls at once can deadlock.
+    products = re.findall("dot_general.*", program)
     assert products
     assert all("HIGHEST" in product for product in products)
 

@@ -9,6 +9,7 @@ class DataSettings(Section):
     source: str
     test_source: str | None = None
     array: str | None = None
+    test_array: str | None = None
     tfds_dir: str | None = None
     train_rows: PositiveInt | None = None
     validation_rows: NonNegativeInt | None = None

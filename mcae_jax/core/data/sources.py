@@ -14,33 +14,46 @@ from mcae_jax.core.errors import InputError
 
 def read_source(settings: DataSettings) -> tuple[np.ndarray, np.ndarray | None]:
     """The samples, and the test samples where the source sets some apart."""
-    arrays = _read(settings.source, settings)
+    arrays = _read(settings.source, settings.array, "data.array", settings)
     samples, test = arrays["train"], arrays.get("test")
-    if settings.test_source:
-        others = _read(settings.test_source, settings)
+    if settings.test_source or settings.test_array:
+        source = settings.test_source or settings.source
+        others = _read(source, settings.test_array or settings.array, "data.test_array", settings)
         test = others.get("test", others["train"])
     check_rows(samples, settings.source)
     if test is not None:
-        name = settings.test_source or f"the test part of {settings.source}"
-        check_rows(test, name)
-        if test.shape[1:] != samples.shape[1:]:
-            raise InputError(
-                f"{name} has samples of shape {test.shape[1:]}, "
-                f"but the training samples have shape {samples.shape[1:]}"
-            )
+        _check_test(test, samples, settings.test_source or f"the test part of {settings.source}")
     return samples, test
 
 
-def _read(source: str, settings: DataSettings) -> dict[str, np.ndarray]:
+def _check_test(test: np.ndarray, samples: np.ndarray, name: str) -> None:
+    check_rows(test, name)
+    if test.shape[1:] != samples.shape[1:]:
+        raise InputError(
+            f"{name} has samples of shape {test.shape[1:]}, "
+            f"but the training samples have shape {samples.shape[1:]}"
+        )
+    if (test.dtype == np.uint8) != (samples.dtype == np.uint8):
+        raise InputError(
+            f"{name} holds {test.dtype} and the training samples {samples.dtype}; only uint8 is "
+            "scaled to [0, 1], so save both alike"
+        )
+    if np.array_equal(test, samples):
+        raise InputError(f"{name} is the training data again; leave it out or set data.test_array")
+
+
+def _read(
+    source: str, array: str | None, key: str, settings: DataSettings
+) -> dict[str, np.ndarray]:
     if source == "digits":
         return {"train": load_digits().images / 16}
     if source.startswith("tfds:"):
-        return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, settings.array)
+        return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, array)
     arrays = read_arrays(Path(source).expanduser())
-    if settings.array in arrays:
-        return {"train": arrays[settings.array]}
-    if settings.array is None and "train" in arrays:
+    if array in arrays:
+        return {"train": arrays[array]}
+    if array is None and "train" in arrays:
         return arrays
-    if settings.array is None and len(arrays) == 1:
+    if array is None and len(arrays) == 1:
         return {"train": arrays.popitem()[1]}
-    raise InputError(f"{source} holds the arrays {list(arrays)}; set data.array to one of them")
+    raise InputError(f"{source} holds the arrays {list(arrays)}; set {key} to one of them")

@@ -45,8 +45,8 @@ def restore_state(folder: Folder, like: TrainState) -> TrainState:
 
 
 def latest_step(folder: Folder) -> int | None:
-    directory = _directory(folder)
-    return max(ocp.utils.checkpoint_steps(directory), default=None) if directory.is_dir() else None
+    path = directory(folder)
+    return max(ocp.utils.checkpoint_steps(path), default=None) if path.is_dir() else None
 
 
 def write_checkpoint(folder: Folder, step: int, items: dict[str, Any], notes: dict) -> None:
@@ -60,7 +60,7 @@ def write_checkpoint(folder: Folder, step: int, items: dict[str, Any], notes: di
     options = ocp.CheckpointManagerOptions(
         max_to_keep=CHECKPOINTS_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
     )
-    with ocp.CheckpointManager(_directory(folder), options=options) as manager:
+    with ocp.CheckpointManager(directory(folder), options=options) as manager:
         manager.save(step, args=ocp.args.Composite(manifest=manifest, **arrays), force=True)
 
 
@@ -89,7 +89,7 @@ def read_item(folder: Folder, name: str, like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [revive(*item) for item in named.items()])
 
 
-def _directory(folder: Folder) -> Path:
+def directory(folder: Folder) -> Path:
     return Path(folder).resolve() / "checkpoints"
 
 
@@ -99,11 +99,11 @@ def _restore(folder: Folder, name: str, args: Any) -> Any:
         raise FileNotFoundError(f"{folder} holds no checkpoint")
     options = ocp.CheckpointManagerOptions(read_only=True)
     try:
-        with ocp.CheckpointManager(_directory(folder), options=options) as manager:
+        with ocp.CheckpointManager(directory(folder), options=options) as manager:
             return manager.restore(step, args=ocp.args.Composite(**{name: args}))[name]
     except Exception as error:  # Orbax reports damaged files as a bare Exception, among others.
         raise InputError(
-            f"the checkpoint {_directory(folder) / str(step)} is damaged; "
+            f"the checkpoint {directory(folder) / str(step)} is damaged; "
             "move it away to go on from the one before"
         ) from error
 

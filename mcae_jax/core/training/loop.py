@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import optax
 from jax.typing import ArrayLike
 
 from mcae_jax.core.objective import Loss
+from mcae_jax.core.run_folder import fingerprint
 from mcae_jax.core.training.batches import Batches, count_rows
 from mcae_jax.core.training.checkpoints import Folder, latest_step
 from mcae_jax.core.training.devices import first_replica, make_runner
@@ -47,7 +49,8 @@ def train(
         data: an array with samples as rows, or a pytree of them. A batch has its structure.
         steps: the step to stop at, counted from the start of the run.
         batch_size: the rows per step over all devices, rounded down to a multiple of their number.
-        folder: where to keep checkpoints and `metrics.jsonl`. A run found there is resumed.
+        folder: where to keep checkpoints and `metrics.jsonl`. A run found there is resumed
+            if its key, data and batch size are the same. A changed loss cannot be noticed.
         validate: `validate(params) -> score`, lower being better, called at each report.
         patience: stop after this many reports without a better score, and return the
             parameters that scored best.
@@ -85,7 +88,11 @@ def train(
         return first_replica(state), means
 
     path = None if folder is None else Path(folder)
-    record = Record(state) if path is None else Record(state).resumed(path)
+    record = Record(state, _setup(state, data, batch_size))
+    if path is not None:
+        record = record.resumed(path, early_stopping=patience is not None)
+        if progress and record.step > state.step:
+            print(f"Resuming {path} from step {record.step:,}", file=sys.stderr)
     saved = record.step
 
     def finished() -> bool:
@@ -97,15 +104,15 @@ def train(
             try:
                 state, row = advance(record.state, stop)
                 _check_parameters(state)
+                if validate is not None:
+                    row["validation"] = _score(validate, state)
             except FloatingPointError as error:
                 if path is None or (kept := latest_step(path)) is None:
                     raise
                 raise FloatingPointError(f"{error}; {path} keeps step {kept}") from None
             record = replace(record, state=state)
-            if validate is not None:
-                row["validation"] = float(np.asarray(validate(state.params)))
-                if patience is not None:
-                    record = record.scored(row["validation"])
+            if patience is not None:
+                record = record.scored(row["validation"])
             if path is not None:
                 append_history(path, {**row, "step": stop})
                 if finished() or stop - saved >= checkpoint_every:
@@ -113,6 +120,23 @@ def train(
                     saved = stop
             show(stop, "  ".join(f"{k} {row[k]:.4g}" for k in ("loss", "validation") if k in row))
     return record.result
+
+
+def _setup(state: TrainState, data: Any, batch_size: int) -> dict[str, Any]:
+    # A sample of the rows tells data sets apart without reading a large one whole.
+    sample = [leaf[:: -(-len(leaf) // 100)] for leaf in jax.tree.leaves(data)]
+    return {
+        "key": np.asarray(jax.random.key_data(state.key)).tolist(),
+        "batch size": int(batch_size),
+        "data set": [count_rows(data), fingerprint(*sample)],
+    }
+
+
+def _score(validate: Callable[[Any], ArrayLike], state: TrainState) -> float:
+    score = float(np.asarray(validate(state.params)))
+    if not math.isfinite(score):
+        raise FloatingPointError(f"the validation score is not finite after step {state.step}")
+    return score
 
 
 def _check_counts(**counts: int | None) -> None:

@@ -5,12 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-from jax.random import key_data
-
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.training import checkpoints
-from mcae_jax.core.training.history import rewind_history
+from mcae_jax.core.training.history import FILE_NAME, rewind_history
 from mcae_jax.core.training.state import TrainState
 
 
@@ -19,6 +16,7 @@ class Record:
     """The training state, and what early stopping remembers."""
 
     state: TrainState
+    setup: dict[str, Any]  # What a resumed run must have in common with the saved one.
     best_params: Any = None
     best_score: float = math.inf
     stale_reports: int = 0
@@ -42,25 +40,34 @@ class Record:
     def save(self, folder: Path) -> None:
         # "state" is the result, so that restore_state gives what train returned.
         items: dict[str, Any] = {"state": self.result}
-        notes = {}
+        notes: dict[str, Any] = {"setup": self.setup}
         if self.best_params is not None:
             items["last_params"] = self.state.params
-            notes = {"best_score": self.best_score, "stale_reports": self.stale_reports}
+            notes["stopping"] = {"best_score": self.best_score, "stale_reports": self.stale_reports}
         checkpoints.write_checkpoint(folder, self.step, items, notes)
 
-    def resumed(self, folder: Path) -> Self:
+    def resumed(self, folder: Path, early_stopping: bool) -> Self:
         """The folder's newest record, or this one if that is further on."""
-        record, latest = self, checkpoints.latest_step(folder)
-        if latest is not None:
-            state = checkpoints.restore_state(folder, self.state)
-            if not np.array_equal(key_data(state.key), key_data(self.state.key)):
-                raise InputError(f"{folder} holds a run with another key; use a new folder")
-            if latest >= self.step:
-                record = replace(self, state=state)
-                if notes := checkpoints.read_notes(folder):
-                    last = checkpoints.read_item(folder, "last_params", state.params)
-                    state, best = state._replace(params=last), state.params
-                    record = replace(self, state=state, best_params=best, **notes)
-        folder.mkdir(parents=True, exist_ok=True)
+        record = self
+        if checkpoints.latest_step(folder) is not None:
+            saved = self._loaded(folder, early_stopping)
+            record = saved if saved.step >= self.step else self
+        elif (folder / FILE_NAME).exists() and not checkpoints.directory(folder).exists():
+            raise InputError(f"{folder} holds another program's {FILE_NAME}; use a new folder")
+        checkpoints.directory(folder).mkdir(parents=True, exist_ok=True)
         rewind_history(folder, record.step)
+        return record
+
+    def _loaded(self, folder: Path, early_stopping: bool) -> Self:
+        notes = checkpoints.read_notes(folder)
+        for name, value in notes.get("setup", {}).items():
+            if self.setup[name] != value:
+                raise InputError(f"{folder} holds a run with another {name}; use a new folder")
+        state = checkpoints.restore_state(folder, self.state)
+        record = replace(self, state=state)
+        if "stopping" in notes:
+            last = checkpoints.read_item(folder, "last_params", state.params)
+            record = replace(record, state=state._replace(params=last))
+            if early_stopping:
+                record = replace(record, best_params=state.params, **notes["stopping"])
         return record
