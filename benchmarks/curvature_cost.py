@@ -18,51 +18,23 @@ from jax.flatten_util import ravel_pytree
 
 from benchmarks.curvature_points import points_table
 from benchmarks.timing import machine, median_seconds
-from mcae_jax import compose, curvature_loss, estimate_curvature, init_state, make_train_step
+from mcae_jax import curvature_loss, estimate_curvature, init_state, make_train_step
 from mcae_jax.core.networks import Autoencoder, fully_connected
 from mcae_jax.core.objective import Loss
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.geometry.estimate import Method
-from mcae_jax.geometry.metric import invert
-from mcae_jax.losses.mixup import mixup
 from mcae_jax.runs.fit import mcae_loss
 from mcae_jax.runs.settings import CurvatureSettings
 
 COLUMNS, HIDDEN, BATCH = 784, (512, 512), 100
 STEPS_PER_CALL = 4
 VARIANCE_DRAWS = 200
-PLAIN, FAST = "plain", "fast"
+PLAIN, FAST, TORCH = "plain", "fast", "Eq. 7, torch.func"
 PENALTIES = {
     PLAIN: CurvatureSettings(alpha=0),
     FAST: CurvatureSettings(alpha=1e-3),
-    "Eq. 7 tuned, JAX": CurvatureSettings(alpha=1e-3, method="paper"),
+    "Eq. 7, JAX": CurvatureSettings(alpha=1e-3, method="paper"),
 }
-AS_WRITTEN_AT = (16, 32)
-
-
-def loss_as_written(network: Autoencoder) -> Loss:
-    """Eq. 7 as the paper describes it: one Jacobian-vector product for each of its two factors."""
-
-    def estimate(params: Any, z: jax.Array, key: jax.Array) -> jax.Array:
-        jacobian = jax.jacfwd(partial(network.decode, params))
-        v, w = jnp.split(jax.random.normal(key, (z.size + COLUMNS,)), [z.size])
-
-        def raise_index(z: jax.Array, vector: jax.Array) -> jax.Array:
-            return invert(jacobian(z).T @ jacobian(z), None) @ vector
-
-        def project(z: jax.Array) -> jax.Array:
-            at_z = jacobian(z)
-            return at_z @ (invert(at_z.T @ at_z, None) @ (w @ at_z))
-
-        return jax.jvp(project, (z,), (v,))[1] @ jax.jvp(project, (z,), (raise_index(z, v),))[1]
-
-    def bend(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
-        mixup_key, probe_key = jax.random.split(key)
-        zs = mixup(network.encode_rows(params, rows), mixup_key)
-        return jax.vmap(partial(estimate, params))(zs, jax.random.split(probe_key, len(zs))).mean()
-
-    plain = mcae_loss(network, PENALTIES[PLAIN], BATCH)
-    return compose({"fit": (1.0, lambda *args: plain(*args)[0]), "bend": (1e-3, bend)})
 
 
 def problem(latent: int) -> tuple[Autoencoder, Any, jax.Array]:
@@ -99,20 +71,16 @@ def step_table(latents: Sequence[int], rounds: int, with_torch: bool) -> str:
     table = []
     for latent in latents:
         network, params, rows = problem(latent)
-        losses = {name: mcae_loss(network, penalty, BATCH) for name, penalty in PENALTIES.items()}
-        peers = {"Eq. 7 tuned, torch.func": True}
-        if latent in AS_WRITTEN_AT:
-            losses["Eq. 7 as written, JAX"] = loss_as_written(network)
-            peers["Eq. 7 as written, torch.func"] = False
         tasks, counts = {}, {}
-        for name, loss in losses.items():
+        for name, penalty in PENALTIES.items():
+            loss = mcae_loss(network, penalty, BATCH)
             tasks[name], counts[name] = compile_steps(loss, params, rows, STEPS_PER_CALL)
-        for name, shared in peers.items() if with_torch else ():
+        if with_torch:
             from benchmarks.torch_peer import TorchStep
 
-            peer = TorchStep(COLUMNS, HIDDEN, latent, BATCH, jax.default_backend() == "gpu", shared)
-            tasks[name] = partial(peer, STEPS_PER_CALL)
-            counts[name] = {"flops": peer.flops(), "bytes": peer.working_bytes()}
+            peer = TorchStep(COLUMNS, HIDDEN, latent, BATCH, jax.default_backend() == "gpu")
+            tasks[TORCH] = partial(peer, STEPS_PER_CALL)
+            counts[TORCH] = {"flops": peer.flops(), "bytes": peer.working_bytes()}
         seconds = median_seconds(tasks, rounds)
         table += [
             [

@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 
 def equation_7(
-    decode: nn.Module, z: torch.Tensor, v: torch.Tensor, w: torch.Tensor, shared: bool
+    decode: nn.Module, z: torch.Tensor, v: torch.Tensor, w: torch.Tensor
 ) -> torch.Tensor:
     def project(z: torch.Tensor) -> torch.Tensor:
         jacobian = jacfwd(decode)(z)
@@ -15,12 +15,8 @@ def equation_7(
 
     jacobian = jacfwd(decode)(z)
     directions = torch.stack([v, torch.linalg.inv(jacobian.T @ jacobian) @ v])
-
-    def slope(direction: torch.Tensor) -> torch.Tensor:
-        return jvp(project, (z,), (direction,))[1]
-
     # Mapping over both directions computes the projection's own Jacobian once.
-    along = vmap(slope)(directions) if shared else [slope(direction) for direction in directions]
+    along = vmap(lambda direction: jvp(project, (z,), (direction,))[1])(directions)
     return along[0] @ along[1]
 
 
@@ -28,13 +24,7 @@ class TorchStep:
     """One eager Adam step on the same networks, batch and mix-up as the JAX steps."""
 
     def __init__(
-        self,
-        columns: int,
-        hidden: tuple[int, ...],
-        latent: int,
-        batch: int,
-        on_gpu: bool,
-        shared: bool,
+        self, columns: int, hidden: tuple[int, ...], latent: int, batch: int, on_gpu: bool
     ) -> None:
         def mlp(inputs: int, outputs: int) -> list[nn.Module]:
             layers = []
@@ -44,7 +34,6 @@ class TorchStep:
             return [*layers, nn.Linear(inputs, outputs)]
 
         torch.manual_seed(0)
-        self.shared = shared
         device = "cuda" if on_gpu else "cpu"
         self.encode = nn.Sequential(*mlp(columns, latent)).to(device)
         self.decode = nn.Sequential(*mlp(latent, columns), nn.Sigmoid()).to(device)
@@ -58,9 +47,7 @@ class TorchStep:
             share = 1.4 * torch.rand_like(zs[:, :1]) - 0.2
             mixed = share * zs + (1 - share) * zs[torch.randperm(len(zs))]
             probes = torch.randn_like(zs), torch.randn_like(self.rows)
-            curvature = vmap(lambda *point: equation_7(self.decode, *point, self.shared))(
-                mixed, *probes
-            )
+            curvature = vmap(lambda *point: equation_7(self.decode, *point))(mixed, *probes)
             loss = ((self.decode(zs) - self.rows) ** 2).sum(1).mean() + 1e-3 * curvature.mean()
             self.optimizer.zero_grad()
             loss.backward()

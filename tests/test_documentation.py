@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import inae_jax
 import mcae_jax
 
 ROOT = Path(__file__).parents[1]
-MODULES = sorted({getattr(mcae_jax, name).__module__ for name in mcae_jax.__all__})
+MODULES = sorted({getattr(p, name).__module__ for p in (inae_jax, mcae_jax) for name in p.__all__})
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -23,6 +24,15 @@ def code_in(page):
 def test_examples_recover_the_curve(name):
     noise_variance = 0.2**2
     assert runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["error"] < noise_variance / 4
+
+
+def test_the_example_with_all_three_terms_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = ROOT / "examples/all_three_terms.py"
+    first, second = (runpy.run_path(str(path)) for _ in range(2))
+    assert (first["state"].step, second["state"].step) == (300, 600)
+    assert float(second["metrics"]["fit"]) < first["x"].var(axis=0).sum() / 2
+    assert len(path.read_text().splitlines()) <= 50
 
 
 def test_docstring_examples():
@@ -40,10 +50,11 @@ def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
 
 def test_importing_is_light_and_starts_no_backend():
     script = """
-import sys, mcae_jax.cli
+import sys, inae_jax.cli, mcae_jax.cli
 assert "jax" not in sys.modules
 import jax
 settings = dict(jax.config.values)
+from inae_jax import *
 from mcae_jax import *
 assert "tensorflow_datasets" not in sys.modules
 assert all(jax.config.values[name] == value for name, value in settings.items())

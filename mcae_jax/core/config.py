@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import pydantic
 import yaml
@@ -12,6 +12,8 @@ import yaml
 from mcae_jax.core.errors import InputError
 
 MAX_CONFIG_BYTES = 100_000
+
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 
 
 class Section(pydantic.BaseModel):

@@ -20,14 +20,12 @@ def paper_estimate(
     # P does not depend on the size of J, and at unit size its derivatives cannot overflow.
     size = jax.lax.stop_gradient(jnp.sqrt(jnp.sum(frame**2) / z.size + RIDGE_FLOOR))
 
-    def solve(metric: Array, vector: Array) -> Array:
-        return matmul(invert(metric, iterations), vector)
+    def project(z: Array) -> tuple[Array, Array]:
+        at_z = tangents(decode, z)
+        unit, inverse = at_z / size, invert(ridged_metric(at_z) / size**2, iterations)
+        return matmul(matmul(inverse, matmul(unit, w)), unit), inverse
 
-    def project(z: Array) -> Array:
-        unit = tangents(decode, z) / size
-        return matmul(solve(ridged_metric(unit), matmul(unit, w)), unit)
-
-    # Mapping over both directions shares the projection's own Jacobian, forward and backward.
-    directions = jnp.stack([v, solve(ridged_metric(frame), v)]).astype(z.dtype)
-    along = jax.vmap(lambda direction: jax.jvp(project, (z,), (direction,))[1])(directions)
-    return jnp.sum(along[0] * along[1])
+    # Linearising once shares the Jacobian at z among its three uses, forward and backward.
+    _, slope, inverse = jax.linearize(project, z, has_aux=True)
+    raised = matmul(inverse, v) / size**2
+    return jnp.sum(slope(v.astype(z.dtype)) * slope(raised.astype(z.dtype)))

@@ -25,20 +25,22 @@ from mcae_jax.runs.settings import CurvatureSettings, RunSettings
 def mcae_loss(network: Autoencoder, curvature: CurvatureSettings, batch_size: int) -> Loss:
     """Eq. 6. The curvature points are shared out among the devices, as the batch is."""
 
-    def fit(params: Any, rows: Array, key: Array) -> Array:
-        return reconstruction_loss(network.reconstruct_rows(params, rows), rows)
+    def fit(params: Any, rows: Array, zs: Array, key: Array) -> Array:
+        return reconstruction_loss(jax.vmap(partial(network.decode, params))(zs), rows)
 
-    def bend(params: Any, rows: Array, key: Array) -> Array:
+    def bend(params: Any, rows: Array, zs: Array, key: Array) -> Array:
         return curvature_loss(
             partial(network.decode, params),
-            network.encode_rows(params, rows),
+            zs,
             key,
             points=curvature.points and math.ceil(curvature.points * len(rows) / batch_size),
             **curvature.model_dump(exclude={"alpha", "points"}),
         )
 
     penalty = {"curvature": (curvature.alpha, bend)} if curvature.alpha else {}
-    return compose({"reconstruction": (1.0, fit), **penalty})
+    terms = compose({"reconstruction": (1.0, fit), **penalty})
+    # Encoding outside the terms gives the encoder one backward pass instead of one for each.
+    return lambda params, rows, key: terms(params, rows, network.encode_rows(params, rows), key)
 
 
 def check_setup(settings: RunSettings, splits: Splits) -> list[str]:

@@ -32,7 +32,8 @@ class Outcome:
     models: dict[str, Reconstruct]
 
     def draw(self, figure: FigureBase) -> None:
-        draw_reconstructions(figure, self.splits.train.noisy, *self.splits.test, self.models)
+        clean, noisy, _ = self.splits.test
+        draw_reconstructions(figure, self.splits.train.noisy, clean, noisy, self.models)
 
 
 def run(settings: RunSettings, folder: Path) -> Outcome:
@@ -72,7 +73,7 @@ def _trained(name: str, settings: RunSettings, splits: Splits, folder: Path) -> 
 
 
 def _report(outcome: Outcome, denoising: bool, folder: Path) -> None:
-    clean, noisy = outcome.splits.test
+    clean, noisy, _ = outcome.splits.test
     scores, table = {}, []
     for name, model in outcome.models.items():
         scores[name] = {"mse": mse(model(clean), clean)}

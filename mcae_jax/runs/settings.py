@@ -2,9 +2,9 @@
 
 from typing import Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
-from mcae_jax.core.config import Section
+from mcae_jax.core.config import Section, Seed
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.networks import Activation, Autoencoder, Output, fully_connected
 from mcae_jax.core.training.settings import TrainSettings
@@ -43,4 +43,4 @@ class RunSettings(Section):
     curvature: CurvatureSettings
     train: TrainSettings = TrainSettings()
     compare: bool = False
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: Seed = 0

@@ -9,7 +9,7 @@ import pytest
 
 import mcae_jax
 from mcae_jax import compose, init_state, restore_state
-from mcae_jax.core.training.batches import Batches
+from mcae_jax.core.training.batches import Batches, rows_of
 from mcae_jax.core.training.history import read_history
 
 train = partial(mcae_jax.train, batch_size=8, report_every=5, checkpoint_every=10, progress=False)
@@ -142,7 +142,7 @@ def test_a_non_finite_validation_score_stops_the_run():
 )
 def test_every_row_comes_once_per_epoch(rows, size, shards):
     batches = Batches(rows, size, shards, jax.random.key(0))
-    calls = [batches.take(np.arange(rows), step, rows) for step in (0, rows)]
+    calls = [batches.take(rows_of(np.arange(rows)), step, rows) for step in (0, rows)]
     epochs = np.concatenate(calls, axis=1).swapaxes(0, 1).reshape(-1, rows)
     assert (np.sort(epochs, axis=1) == np.arange(rows)).all()
     assert (epochs != epochs[0]).any()

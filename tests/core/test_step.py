@@ -10,7 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from decoders import mlp, random_layers
 from mcae_jax import compose, curvature_loss, init_state, make_train_step, train
-from mcae_jax.core.training.batches import Batches
+from mcae_jax.core.training.batches import Batches, rows_of
 
 # Plain SGD at rate 1 shows the gradient itself; Adam would hide a wrong scale.
 SGD = optax.sgd(1.0)
@@ -21,7 +21,7 @@ ROWS = np.random.default_rng(0).normal(size=(12, 2)).astype(np.float32)
 @pytest.fixture(scope="module")
 def problem():
     state = init_state(random_layers(2, 8, 4), SGD, jax.random.key(0))
-    shards = Batches(12, 12, 4, state.key).take(ROWS, 0, 1)[:, 0]
+    shards = Batches(12, 12, 4, state.key).take(rows_of(ROWS), 0, 1)[:, 0]
     gradient = jax.jit(jax.grad(LOSS, has_aux=True))
     key = jax.random.fold_in(state.key, 0)
     parts = [gradient(state.params, shards[i], jax.random.fold_in(key, i))[0] for i in range(4)]

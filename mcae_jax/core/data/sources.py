@@ -1,29 +1,54 @@
 """From the name or path in a config to checked arrays of samples."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
 
 from mcae_jax.core.data.files import read_arrays
-from mcae_jax.core.data.rows import check_rows
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.rows import check_rows
 
 
-def read_source(settings: DataSettings) -> tuple[np.ndarray, np.ndarray | None]:
+class Samples(NamedTuple):
+    values: np.ndarray
+    labels: np.ndarray | None = None
+
+    def pick(self, indices: np.ndarray) -> "Samples":
+        return Samples(self.values[indices], None if self.labels is None else self.labels[indices])
+
+
+def read_source(settings: DataSettings) -> tuple[Samples, Samples | None]:
     """The samples, and the test samples where the source sets some apart."""
     arrays = _read(settings.source, settings.array, "data.array", settings)
-    samples, test = arrays["train"], arrays.get("test")
+    check_rows(arrays["train"], settings.source)
+    samples, part = _labelled(arrays, "train", settings.labels), "test"
     if settings.test_source or settings.test_array:
         source = settings.test_source or settings.source
-        others = _read(source, settings.test_array or settings.array, "data.test_array", settings)
-        test = others.get("test", others["train"])
-    check_rows(samples, settings.source)
-    if test is not None:
-        _check_test(test, samples, settings.test_source or f"the test part of {settings.source}")
-    return samples, test
+        arrays = _read(source, settings.test_array or settings.array, "data.test_array", settings)
+        part = "test" if "test" in arrays else "train"
+    if part not in arrays:
+        return samples, None
+    name = settings.test_source or f"the test part of {settings.source}"
+    _check_test(arrays[part], samples.values, name)
+    return samples, _labelled(arrays, part, settings.test_labels)
+
+
+def _labelled(arrays: dict[str, np.ndarray], part: str, path: str | None) -> Samples:
+    labels = arrays.get(f"{part}_labels")
+    if path is not None:
+        found = list(read_arrays(Path(path).expanduser()).values())
+        if len(found) != 1:
+            raise InputError(f"{path} must hold one array of labels, not {len(found)}")
+        labels = found[0]
+    if labels is not None and labels.shape not in ((rows := len(arrays[part]),), (rows, 1)):
+        raise InputError(
+            f"{path or f'{part}_labels'} has shape {labels.shape}, not one label for each of {rows} rows"
+        )
+    return Samples(arrays[part], None if labels is None else labels.ravel())
 
 
 def _check_test(test: np.ndarray, samples: np.ndarray, name: str) -> None:
@@ -46,7 +71,8 @@ def _read(
     source: str, array: str | None, key: str, settings: DataSettings
 ) -> dict[str, np.ndarray]:
     if source == "digits":
-        return {"train": load_digits().images / 16}
+        digits = load_digits()
+        return {"train": digits.images / 16, "train_labels": digits.target}
     if source.startswith("tfds:"):
         return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, array)
     arrays = read_arrays(Path(source).expanduser())

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.data.rows import as_float
 from mcae_jax.core.data.settings import DataSettings
-from mcae_jax.core.data.sources import read_source
-from mcae_jax.core.data.synthetic import CURVES
+from mcae_jax.core.data.sources import Samples, read_source
+from mcae_jax.core.data.synthetic import CURVES, moons
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.rows import as_float
 
 HELD_OUT_SHARE = 0.1
 
@@ -18,6 +18,7 @@ class Rows(NamedTuple):
 
     clean: np.ndarray
     noisy: np.ndarray
+    labels: np.ndarray | None
 
 
 class Splits(NamedTuple):
@@ -28,46 +29,61 @@ class Splits(NamedTuple):
 
 def load_splits(settings: DataSettings, seed: int) -> Splits:
     choice_rng, *noise_rngs = np.random.default_rng(seed).spawn(4)
-    choose = _sample_curve if settings.source in CURVES else _divide_source
-    parts = map(as_float, choose(settings, choice_rng))
-    return Splits(
-        *(
-            Rows(clean, clean + settings.noise * rng.standard_normal(clean.shape, np.float32))
-            for clean, rng in zip(parts, noise_rngs, strict=True)
+    samplers = {"moons": _sample_moons, **dict.fromkeys(CURVES, _sample_curve)}
+    parts = samplers.get(settings.source, _divide_source)(settings, choice_rng)
+
+    def with_noise(part: Samples, rng: np.random.Generator) -> Rows:
+        clean = as_float(part.values)
+        if not settings.noise:
+            return Rows(clean, clean, part.labels)
+        return Rows(
+            clean,
+            clean + settings.noise * rng.standard_normal(clean.shape, np.float32),
+            part.labels,
         )
-    )
+
+    return Splits(*map(with_noise, parts, noise_rngs))
 
 
-def _sample_curve(settings: DataSettings, rng: np.random.Generator) -> list[np.ndarray]:
+def _sample_moons(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
+    plane = np.linalg.qr(rng.normal(size=(settings.dimension, 2)))[0].T
+    validation_rows = 200 if settings.validation_rows is None else settings.validation_rows
+    counts = settings.train_rows or 1000, validation_rows, settings.test_rows or 1000
+    positions = [rng.uniform(size=count) for count in counts]
+    return [
+        Samples(moons(position) @ plane, (position >= 0.5).astype(int)) for position in positions
+    ]
+
+
+def _sample_curve(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
     validation_rows = 50 if settings.validation_rows is None else settings.validation_rows
     positions = (
         np.linspace(0, 1, settings.train_rows or 50),
         rng.uniform(size=validation_rows),
         np.linspace(0, 1, settings.test_rows or 1000),
     )
-    return [CURVES[settings.source](position) for position in positions]
+    return [Samples(CURVES[settings.source](position)) for position in positions]
 
 
-def _divide_source(settings: DataSettings, rng: np.random.Generator) -> list[np.ndarray]:
+def _divide_source(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
     samples, test = read_source(settings)
-    share = max(round(HELD_OUT_SHARE * min(settings.train_rows or len(samples), len(samples))), 1)
+    rows = len(samples.values)
+    share = max(round(HELD_OUT_SHARE * min(settings.train_rows or rows, rows)), 1)
     validation_rows = share if settings.validation_rows is None else settings.validation_rows
     test_rows = (settings.test_rows or share) if test is None else 0
-    train_rows = settings.train_rows or max(len(samples) - validation_rows - test_rows, 2)
-    if train_rows + validation_rows + test_rows > len(samples):
+    train_rows = settings.train_rows or max(rows - validation_rows - test_rows, 2)
+    if train_rows + validation_rows + test_rows > rows:
         raise InputError(
-            f"{settings.source} has {len(samples)} rows, too few for data.train_rows={train_rows}, "
+            f"{settings.source} has {rows} rows, too few for data.train_rows={train_rows}, "
             f"data.validation_rows={validation_rows} and data.test_rows={test_rows}"
         )
     # Held-out rows come first, so they stay the same when only train_rows changes.
     ends = np.cumsum([test_rows, validation_rows, train_rows])
-    held_out, validation, train, _ = np.split(rng.permutation(len(samples)), ends)
-    if test is None:
-        return [samples[train], samples[validation], samples[held_out]]
-    if (settings.test_rows or 0) > len(test):
-        raise InputError(f"data.test_rows is {settings.test_rows}, but there are {len(test)}")
-    return [
-        samples[train],
-        samples[validation],
-        test[rng.permutation(len(test))[: settings.test_rows]],
-    ]
+    held_out, validation, train, _ = np.split(rng.permutation(rows), ends)
+    if test is not None:
+        if (settings.test_rows or 0) > len(test.values):
+            raise InputError(
+                f"data.test_rows is {settings.test_rows}, but there are {len(test.values)}"
+            )
+        held_out = rng.permutation(len(test.values))[: settings.test_rows]
+    return [samples.pick(train), samples.pick(validation), (test or samples).pick(held_out)]

@@ -1,4 +1,4 @@
-"""The MCAE paper's two curves, each a function of positions in [0, 1]."""
+"""The papers' synthetic manifolds, each a function of positions in [0, 1]."""
 
 import numpy as np
 
@@ -17,6 +17,12 @@ def s_curve(position: np.ndarray) -> np.ndarray:
     t = 1.5 * np.pi * (2 * position - 1)
     plane = np.stack([np.sin(t) / 2, np.sign(t) * (np.cos(t) - 1) / 2, np.ones_like(t)], axis=1)
     return plane / np.linalg.norm(plane, axis=1, keepdims=True)
+
+
+def moons(position: np.ndarray) -> np.ndarray:
+    """Two interlocked half circles of radius 1. Positions from one half on are on the second."""
+    angle, second = 2 * np.pi * position, position[:, None] >= 0.5
+    return np.stack([np.cos(angle), np.sin(angle)], axis=1) + second * np.array([1, 0.5])
 
 
 CURVES = {"sine": sine, "s_curve": s_curve}

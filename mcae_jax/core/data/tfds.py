@@ -6,7 +6,7 @@ from mcae_jax.core.errors import InputError
 
 
 def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str, np.ndarray]:
-    """One feature of the "train" and "test" splits. Nothing is downloaded."""
+    """One feature of the "train" and "test" splits, and their labels. Nothing is downloaded."""
     try:
         import tensorflow_datasets as tfds
     except ImportError:
@@ -32,8 +32,10 @@ def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str,
         raise InputError(f"tfds:{name} has no train split, only {list(sources)}")
     if None in (builder.info.features[feature].shape or ()):
         raise InputError(f"the {feature!r} samples of tfds:{name} differ in shape")
-    return {
-        split: np.stack([record[feature] for record in sources[split]])
-        for split in ("train", "test")
-        if split in sources
-    }
+    arrays = {}
+    for split in {"train", "test"} & set(sources):
+        records = list(sources[split])
+        arrays[split] = np.stack([record[feature] for record in records])
+        if "label" in features:
+            arrays[f"{split}_labels"] = np.array([record["label"] for record in records])
+    return arrays

@@ -1,6 +1,7 @@
 """Runs many steps per call on several devices. The only module that knows `pmap`."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -9,22 +10,29 @@ import numpy as np
 import optax
 from jax import Array
 
-from mcae_jax.core.objective import Loss
+from mcae_jax.core.objective import Loss, Recipe
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step
 
 AXIS = "devices"
 
+Runner = Callable[[TrainState, Any, int], tuple[TrainState, dict[str, Array]]]
+
 
 def make_runner(
     loss: Loss, optimizer: optax.GradientTransformation, devices: Sequence[Any]
-) -> Callable[[TrainState, Any, int], tuple[TrainState, dict[str, Array]]]:
+) -> Runner:
     """`run(state, batches, count) -> (state, metrics per step)`.
 
     Each leaf of `batches` has shape (devices, slots, rows, ...). Only the first `count` slots
     are trained on, so one compiled program serves calls of every length, and a step's
     arithmetic does not depend on where a run was stopped.
     """
+    build = _reusable_runner if isinstance(loss, Recipe) else _new_runner
+    return build(loss, optimizer, tuple(devices))
+
+
+def _new_runner(loss: Loss, optimizer: optax.GradientTransformation, devices: tuple) -> Runner:
     # Under jit the trace is shared by eval_shape and the scan.
     step = jax.jit(make_train_step(loss, optimizer, AXIS))
 
@@ -42,6 +50,9 @@ def make_runner(
 
     mapped = jax.pmap(run, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices)
     return lambda state, batches, count: mapped(state, batches, np.int32(count))
+
+
+_reusable_runner = lru_cache(maxsize=8)(_new_runner)
 
 
 def first_replica(tree: Any) -> Any:

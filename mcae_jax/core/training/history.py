@@ -34,7 +34,10 @@ def read_history(folder: Path) -> list[dict]:
 
 def rewind_history(folder: Path, step: int) -> None:
     """Drops the rows after `step`, which the resumed run will write again."""
-    rows = [row for row in read_history(folder) if row["step"] <= step]
+    write_history(folder, [row for row in read_history(folder) if row["step"] <= step])
+
+
+def write_history(folder: Path, rows: list[dict]) -> None:
     write_text(folder / FILE_NAME, "".join(json.dumps(row) + "\n" for row in rows))
 
 

@@ -15,12 +15,13 @@ from jax.typing import ArrayLike
 
 from mcae_jax.core.objective import Loss
 from mcae_jax.core.run_folder import fingerprint
-from mcae_jax.core.training.batches import Batches, count_rows
+from mcae_jax.core.training.batches import Batches, count_rows, rows_of
 from mcae_jax.core.training.checkpoints import Folder, latest_step
-from mcae_jax.core.training.devices import first_replica, make_runner
+from mcae_jax.core.training.devices import Runner, first_replica, make_runner
 from mcae_jax.core.training.history import append_history, check_finite
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.record import Record
+from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.state import TrainState
 
 
@@ -68,27 +69,15 @@ def train(
     _check_counts(steps=steps, checkpoint_every=checkpoint_every)
     if patience is not None and validate is None:
         raise ValueError("patience needs a validate function to judge by")
-    data = jax.tree.map(np.asarray, data)
+    rounds = data if isinstance(data, Rounds) else None
+    rows = jax.tree.map(np.asarray, rounds.rows if rounds else data)
     devices = list(devices or jax.devices())
-    batches = Batches(count_rows(data), batch_size, len(devices), state.key)
+    batches = Batches(count_rows(rows), batch_size, len(devices), state.key)
     run = make_runner(loss, optimizer, devices[: batches.shards])
-    slots = min(batches.steps_per_call(data), report_every)
-
-    def advance(state: TrainState, stop: int) -> tuple[TrainState, dict[str, Any]]:
-        window = []
-        for step in range(int(state.step), stop, slots):
-            count = min(slots, stop - step)
-            state, metrics = run(state, batches.take(data, step, slots), count)
-            window.append({name: np.asarray(values)[:count] for name, values in metrics.items()})
-            check_finite(window[-1], step)
-        means = {
-            name: np.concatenate([part[name] for part in window]).mean(0, np.float64).tolist()
-            for name in window[0]
-        }
-        return first_replica(state), means
+    gather = None if rounds else rows_of(rows)
 
     path = None if folder is None else Path(folder)
-    record = Record(state, _setup(state, data, batch_size))
+    record = Record(state, _setup(state, rows, batch_size))
     if path is not None:
         record = record.resumed(path, early_stopping=patience is not None)
         if progress and record.step > state.step:
@@ -102,7 +91,14 @@ def train(
         while not finished():
             stop = min((record.step // report_every + 1) * report_every, steps)
             try:
-                state, row = advance(record.state, stop)
+                if rounds:
+                    number, offset = divmod(record.step, rounds.steps)
+                    stop = min(stop, (number + 1) * rounds.steps)
+                    if offset == 0:
+                        record, gather = replace(record, round_params=record.state.params), None
+                    gather = gather or rounds.start(number, record.round_params)
+                assert gather is not None
+                state, row = _advance(run, batches, gather, record.state, stop, report_every)
                 _check_parameters(state)
                 if validate is not None:
                     row["validation"] = _score(validate, state)
@@ -120,6 +116,23 @@ def train(
                     saved = stop
             show(stop, "  ".join(f"{k} {row[k]:.4g}" for k in ("loss", "validation") if k in row))
     return record.result
+
+
+def _advance(
+    run: Runner, batches: Batches, gather: Gather, state: TrainState, stop: int, most: int
+) -> tuple[TrainState, dict[str, Any]]:
+    """The state at step `stop`, and the means of the metrics on the way there."""
+    slots, window = min(batches.steps_per_call(gather), most), []
+    for step in range(int(state.step), stop, slots):
+        count = min(slots, stop - step)
+        state, metrics = run(state, batches.take(gather, step, slots), count)
+        window.append({name: np.asarray(values)[:count] for name, values in metrics.items()})
+        check_finite(window[-1], step)
+    means = {
+        name: np.concatenate([part[name] for part in window]).mean(0, np.float64).tolist()
+        for name in window[0]
+    }
+    return first_replica(state), means
 
 
 def _setup(state: TrainState, data: Any, batch_size: int) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from mcae_jax.core.training.state import TrainState
 
 @dataclass(frozen=True)
 class Record:
-    """The training state, and what early stopping remembers."""
+    """The training state, and what rounds and early stopping remember."""
 
     state: TrainState
     setup: dict[str, Any]  # What a resumed run must have in common with the saved one.
+    round_params: Any = None
     best_params: Any = None
     best_score: float = math.inf
     stale_reports: int = 0
@@ -41,6 +42,8 @@ class Record:
         # "state" is the result, so that restore_state gives what train returned.
         items: dict[str, Any] = {"state": self.result}
         notes: dict[str, Any] = {"setup": self.setup}
+        if self.round_params is not None:
+            items["round_params"], notes["in_round"] = self.round_params, True
         if self.best_params is not None:
             items["last_params"] = self.state.params
             notes["stopping"] = {"best_score": self.best_score, "stale_reports": self.stale_reports}
@@ -65,6 +68,9 @@ class Record:
                 raise InputError(f"{folder} holds a run with another {name}; use a new folder")
         state = checkpoints.restore_state(folder, self.state)
         record = replace(self, state=state)
+        if "in_round" in notes:
+            started = checkpoints.read_item(folder, "round_params", state.params)
+            record = replace(record, round_params=started)
         if "stopping" in notes:
             last = checkpoints.read_item(folder, "last_params", state.params)
             record = replace(record, state=state._replace(params=last))

@@ -1,5 +1,7 @@
 """The `train` section of a config."""
 
+from functools import lru_cache
+
 import optax
 from pydantic import PositiveFloat, PositiveInt
 
@@ -19,5 +21,10 @@ class TrainSettings(Section):
         return -(-self.epochs * rows // min(self.batch_size, rows))
 
     def optimizer(self) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        return optax.chain(clip, optax.adam(self.learning_rate))
+        return adam(self.learning_rate, self.clip_norm)
+
+
+@lru_cache  # The same object each time lets the trainer reuse what it compiled.
+def adam(learning_rate: float, clip_norm: float | None = None) -> optax.GradientTransformation:
+    clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
+    return optax.chain(clip, optax.adam(learning_rate))

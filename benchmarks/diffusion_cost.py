@@ -1,0 +1,76 @@
+"""The graph against scikit-learn, and the solve against SciPy's Jacobi-preconditioned CG.
+
+python -m benchmarks.diffusion_cost train-images-idx3-ubyte.gz
+"""
+
+import argparse
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
+from sklearn.neighbors import kneighbors_graph
+
+from benchmarks.timing import machine, median_seconds
+from inae_jax import diffuse, knn_graph
+from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.core.rows import as_float
+
+K, COLUMNS, TAU_TIMES_DEGREE, TOLERANCE = 10, 256, 3, 1e-5
+
+
+def scipy_solve(system: sparse.csr_array, h: np.ndarray) -> np.ndarray:
+    jacobi = sparse.diags_array(1 / system.diagonal())
+    return np.stack([cg(system, b, rtol=TOLERANCE, M=jacobi)[0] for b in h.T.copy()], axis=1)
+
+
+def measure(rows: np.ndarray, rounds: int) -> list[object]:
+    graphs = {
+        "ours": lambda: knn_graph(rows, K),
+        "peer": lambda: kneighbors_graph(rows, K, mode="distance", n_jobs=-1),
+    }
+    building = median_seconds(graphs, 1 if len(rows) > 20_000 else min(rounds, 3))
+    graph = graphs["ours"]()
+    tau = TAU_TIMES_DEGREE / float(graph.degrees.mean())
+    similarity = graph.to_scipy()
+    system = sparse.csr_array(
+        sparse.diags_array(1 + tau * similarity.sum(axis=1)) - tau * similarity
+    )
+    # The features of a random sigmoid layer, which is what the trainer starts from.
+    kernel = np.random.default_rng(0).normal(size=(rows.shape[1], COLUMNS)) / rows.shape[1] ** 0.5
+    h = (1 / (1 + np.exp(-rows @ kernel))).astype(np.float32)
+    on_device = jnp.asarray(h)
+    solves = {
+        "ours": lambda: diffuse(graph, on_device, tau, tolerance=TOLERANCE).value,
+        "peer": lambda: scipy_solve(system, h),
+    }
+    solving = median_seconds(solves, rounds)
+    error = system.astype(np.float64) @ np.asarray(solves["ours"]()) - h
+    residual = np.max(np.linalg.norm(error, axis=0) / np.linalg.norm(h, axis=0))
+    cells: list[object] = [f"{len(rows):,}"]
+    for times in building, solving:
+        cells += [
+            f"{times['ours']:.3g}",
+            f"{times['peer']:.3g}",
+            f"{times['peer'] / times['ours']:.1f}",
+        ]
+    return [*cells, f"{residual:.1e}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=Path, help="an IDX, .npy or .npz file")
+    parser.add_argument("--rows", nargs="+", type=int, default=[2000, 6000, 20_000, 60_000])
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    images = read_arrays(options.images)["train"]
+    rows = images.reshape(len(images), -1)
+    table = [measure(as_float(rows[:count]), options.rounds) for count in options.rows]
+    header = ["Rows", "Graph, s", "scikit-learn, s", "Ratio", "Solve, s", "SciPy, s", "Ratio"]
+    print(f"{machine()}\n\n{markdown_table([*header, 'Worst residual'], table)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from inae_jax.cli import app
+
+app(prog_name="inae")

@@ -1,0 +1,159 @@
+"""The scikit-learn transformer."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from inae_jax.graph.build import Weights
+from inae_jax.saving import KIND, load_stack, save_stack
+from inae_jax.settings import (
+    Corruption,
+    Form,
+    GraphKind,
+    Method,
+    ModelConfig,
+    Reconstruction,
+    StackSettings,
+)
+from inae_jax.stack import fit_stack
+from mcae_jax.core.config import validated
+from mcae_jax.core.run_folder import claim_folder, fingerprint, read_description
+from mcae_jax.core.training.checkpoints import Folder
+
+_DEFAULT = StackSettings()
+
+
+class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Features from an incremental auto-encoder. It needs no labels.
+
+    A denoising auto-encoder is trained in rounds. Each round pulls its features towards one
+    diffusion step on a neighbour graph. docs/inae.md explains every argument.
+
+    Args:
+        hidden: the width of each stacked layer.
+        alpha: the weight of the diffusion term; by default one that suits `form`.
+        tau: the length of a diffusion step, in units of 1 / mean degree.
+        rounds: the diffusion rounds, after one of plain denoising.
+        random_state: a seed. The same one gives the same model on the same devices.
+        verbose: whether to show a progress bar.
+
+    >>> rows = np.random.default_rng(0).normal(size=(40, 5))
+    >>> InAE(hidden=(8,), steps_per_round=5, random_state=0).fit_transform(rows).shape
+    (40, 8)
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[int] = _DEFAULT.hidden,
+        *,
+        alpha: float | None = _DEFAULT.alpha,
+        tau: float = _DEFAULT.tau,
+        rounds: int = _DEFAULT.rounds,
+        form: Form = _DEFAULT.form,
+        graph: GraphKind = _DEFAULT.graph,
+        k: int | None = _DEFAULT.k,
+        weights: Weights = _DEFAULT.weights,
+        rebuild_graph: bool = _DEFAULT.rebuild_graph,
+        corruption: Corruption = _DEFAULT.corruption,
+        noise: float = _DEFAULT.noise,
+        copies: int | None = _DEFAULT.copies,
+        average_copies: bool = _DEFAULT.average_copies,
+        reconstruction: Reconstruction = _DEFAULT.reconstruction,
+        method: Method = _DEFAULT.method,
+        contraction: float = _DEFAULT.contraction,
+        steps_per_round: int | None = _DEFAULT.steps_per_round,
+        batch_size: int = _DEFAULT.batch_size,
+        learning_rate: float = _DEFAULT.learning_rate,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.hidden = hidden
+        self.alpha = alpha
+        self.tau = tau
+        self.rounds = rounds
+        self.form = form
+        self.graph = graph
+        self.k = k
+        self.weights = weights
+        self.rebuild_graph = rebuild_graph
+        self.corruption = corruption
+        self.noise = noise
+        self.copies = copies
+        self.average_copies = average_copies
+        self.reconstruction = reconstruction
+        self.method = method
+        self.contraction = contraction
+        self.steps_per_round = steps_per_round
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learns from samples as rows, each of any shape. `y` is ignored."""
+        settings = validated(
+            StackSettings, {n: getattr(self, n) for n in StackSettings.model_fields}
+        )
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        config = validated(ModelConfig, {"model": settings, "seed": seed})
+        rows = self._rows(X, reset=True, ensure_min_samples=2)
+        self._stack = fit_stack(settings, rows, config.seed, progress=self.verbose)
+        self._config = config
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The last layer's features, in [0, 1]. A row's do not depend on the other rows."""
+        check_is_fitted(self)
+        rows = self._rows(X, reset=False)
+        return self._stack.transform(rows).astype(rows.dtype, copy=False)
+
+    def save(self, folder: Folder) -> None:
+        """Writes the fitted model to a new or empty folder, without pickle."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        claim_folder(
+            Path(folder),
+            KIND,
+            self._config,
+            feature_names=None if names is None else names.tolist(),
+            model_checksum=fingerprint(*map(np.asarray, jax.tree.leaves(self._stack))),
+        )
+        save_stack(Path(folder), self._stack)
+
+    @classmethod
+    def load(cls, folder: Folder) -> Self:
+        """The model that `save` or `inae train` left in `folder`."""
+        description = read_description(Path(folder), KIND)
+        config = validated(ModelConfig, {n: description["config"][n] for n in ("model", "seed")})
+        model = cls(**config.model.model_dump(), random_state=config.seed)
+        model._config, model._stack = config, load_stack(Path(folder), config.model.hidden)
+        model.n_features_in_ = len(model._stack.shift)
+        if description.get("feature_names"):
+            model.feature_names_in_ = np.array(description["feature_names"], object)
+        return model
+
+    def _rows(self, X: Any, **options: Any) -> np.ndarray:
+        if getattr(X, "ndim", 0) > 2:
+            X = np.reshape(X, (len(X), -1))
+        return validate_data(self, X, dtype=[np.float64, np.float32], **options)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._config.model.hidden[-1]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_stack")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

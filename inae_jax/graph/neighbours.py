@@ -1,0 +1,89 @@
+"""Exact nearest neighbours, a block of rows at a time."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+MAX_BLOCK_ROWS = 512
+MAX_BLOCK_ENTRIES = 2**25
+SPARE_CANDIDATES = 6
+# The rounding error of an expanded squared distance, relative to the squared norms in it.
+EXPANSION_ERROR = 16 * float(np.finfo(np.float32).eps)
+CENTRE_ROWS = 2000
+
+
+def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
+    """(x − its median) / unit in float32, and that unit.
+
+    An offset would ruin float32 distances, and an outlier would drag a mean away. The unit is a
+    power of two that keeps squares clear of overflow and underflow.
+    """
+    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    sample = x[:: -(-len(x) // CENTRE_ROWS)]
+    offsets = x - np.quantile(sample, 0.5, axis=0, method="lower")
+    exponent = int(np.frexp(max(offsets.max(), -offsets.min()))[1]) - 40
+    return np.ldexp(offsets, -exponent, out=offsets).astype(np.float32, copy=False), 2.0**exponent
+
+
+def nearest_neighbours(x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and distances of the k nearest other rows of `centred` data, nearest first."""
+    points = jnp.asarray(x)
+    norms = _squared_norms(points)
+    block = int(np.clip(MAX_BLOCK_ENTRIES // len(x), 1, min(MAX_BLOCK_ROWS, len(x) // 2)))
+    indices, squares, doubtful = _over_blocks(
+        partial(_search_by_products, points, norms, k), np.arange(len(x)), block
+    )
+    if doubtful.any():
+        indices[doubtful], squares[doubtful] = _over_blocks(
+            partial(_search_by_differences, points, k), np.flatnonzero(doubtful), min(block, 16)
+        )
+    return indices, np.sqrt(squares, dtype=np.float64)
+
+
+def _over_blocks(search: Callable, rows: np.ndarray, block: int) -> list[np.ndarray]:
+    blocks = np.resize(rows, (-(-len(rows) // block), block))
+    results = jax.device_get(search(blocks))
+    return [np.concatenate(result)[: len(rows)] for result in results]
+
+
+@jax.jit
+def _squared_norms(points: Array) -> Array:
+    return jnp.sum(points**2, axis=-1)
+
+
+@partial(jax.jit, static_argnames="k")
+def _search_by_products(points: Array, norms: Array, k: int, blocks: Array) -> tuple[Array, ...]:
+    """Shortlists by matrix product, ranks by true distance, and says where that may have failed."""
+    shortlist = min(k + 1 + SPARE_CANDIDATES, len(points))
+
+    def search(rows: Array) -> tuple[Array, ...]:
+        queries = points[rows]
+        closeness = jnp.matmul(2 * queries, points.T, precision="highest") - norms[None]
+        scores, candidates = jax.lax.top_k(closeness, shortlist)
+        squares = _squared_norms(points[candidates] - queries[:, None])
+        squares = jnp.where(candidates == rows[:, None], jnp.inf, squares)
+        squares, candidates = jax.lax.sort((squares, candidates), num_keys=2)
+        furthest = squares[:, k - 1]
+        nearest_left_out = norms[rows] - scores.min(axis=1)
+        doubt = EXPANSION_ERROR * (norms[rows] + furthest)
+        doubtful = (nearest_left_out - doubt <= furthest) & (furthest > 0)
+        return candidates[:, :k], squares[:, :k], doubtful
+
+    return jax.lax.map(search, blocks)
+
+
+@partial(jax.jit, static_argnames="k")
+def _search_by_differences(points: Array, k: int, blocks: Array) -> tuple[Array, Array]:
+    """Slow, but right also for tight clusters far from the centre."""
+
+    def search(row: Array) -> tuple[Array, Array]:
+        scores, indices = jax.lax.top_k(
+            -_squared_norms(points - points[row][None]).at[row].set(jnp.inf), k
+        )
+        return indices, -scores
+
+    return jax.lax.map(partial(jax.lax.map, search), blocks)

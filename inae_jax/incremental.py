@@ -1,0 +1,121 @@
+"""The InAE paper's Algorithm 1 for one layer, as a loss and its data round by round."""
+
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from inae_jax.corruption import draw_copies, fixed_copies
+from inae_jax.diffusion import diffuse
+from inae_jax.graph.build import adaptive_graph, knn_graph
+from inae_jax.graph.graph import Graph
+from inae_jax.layer import Params, decoding_error, encode, features
+from inae_jax.losses import penalty_form_loss, sample_edges, solve_form_loss
+from inae_jax.settings import StackSettings
+from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.objective import Loss
+from mcae_jax.core.training.batches import rows_of
+from mcae_jax.core.training.rounds import Gather
+
+# Targets are learnt to a few per cent at best, and float32 cannot reach 1e-5 for a long step.
+SOLVE_TOLERANCE = 1e-3
+FRESH_COPIES_AVERAGED = 3
+
+
+def incremental_loss(settings: StackSettings) -> Loss:
+    """Eq. 10 or Eq. 12. Not composed, since both terms must see the same noisy copy."""
+
+    def loss(params: Params, batch: dict, key: Array) -> tuple[Array, dict[str, Array]]:
+        noisy, copies = draw_copies(settings, batch, key)
+        h = encode(params, noisy)
+        fit = decoding_error(params, h, batch["rows"], settings.reconstruction)
+        anchors = batch["anchors"]
+        anchor = anchors[jnp.arange(len(h)), copies % anchors.shape[1]]
+        if settings.form == "solve":
+            pull = solve_form_loss(h, anchor)
+        else:
+            # One key for both ends, so that an edge joins two copies of the same number.
+            shared = jax.random.fold_in(key, 1)
+            ends = [encode(params, draw_copies(settings, end, shared)[0]) for end in batch["ends"]]
+            pull = penalty_form_loss(h, anchor, ends[0], ends[1], batch["weights"], 1.0)
+        total = fit + batch["alpha"][0] * pull
+        return total, {"reconstruction": fit, "diffusion": pull}
+
+    return loss
+
+
+class Increments:
+    """Round 0 is plain denoising. Each later one takes a diffusion step from the features so far."""
+
+    def __init__(self, settings: StackSettings, data: dict[str, np.ndarray], edge_key: Array):
+        self.settings, self.data, self.edge_key = settings, data, edge_key
+        self.input_graph = cache(partial(build_graph, settings, data["rows"]))
+
+    def start_round(self, number: int, params: Params) -> Gather:
+        settings, rows = self.settings, self.data["rows"]
+        anchors = _noisy_features(settings, params, self.data)
+        if settings.rebuild_graph and number:
+            graph = build_graph(settings, features(params, rows))
+        else:
+            graph = self.input_graph()
+        tau = settings.tau / float(graph.degrees.mean())
+        if settings.form == "solve" and number:
+            anchors = _diffused(graph, anchors, tau, number)
+
+        pick = rows_of(self.data)
+
+        def gather(ids: np.ndarray, steps: np.ndarray) -> dict[str, Any]:
+            alpha = np.full(ids.shape, settings.diffusion_weight() if number else 0, np.float32)
+            batch = pick(ids, steps) | {"anchors": anchors[ids], "alpha": alpha}
+            if settings.form == "penalty":
+                *ends, weights = _edges_like(ids, graph, steps, self.edge_key)
+                batch |= {"ends": [pick(end, steps) for end in ends], "weights": tau * weights}
+            return batch
+
+        return gather
+
+
+def _noisy_features(settings: StackSettings, params: Params, data: dict) -> np.ndarray:
+    """Hᵗ, with shape (rows, blocks, width): one block per copy, or one for their mean."""
+    return in_blocks(
+        lambda ids: _encode_copies(settings, params, data["rows"][ids], data["seeds"][ids]),
+        np.arange(len(data["rows"])),
+    )
+
+
+@partial(jax.jit, static_argnames="settings")
+def _encode_copies(settings: StackSettings, params: Params, rows: Array, seeds: Array) -> Array:
+    def one(copy: Array) -> Array:
+        return encode(params, fixed_copies(settings, rows, seeds, jnp.full(len(rows), copy)))
+
+    each = jax.vmap(one, out_axes=1)(jnp.arange(settings.copies or FRESH_COPIES_AVERAGED))
+    averaged = settings.average_copies or settings.copies is None
+    return each.mean(axis=1, keepdims=True) if averaged else each
+
+
+def build_graph(settings: StackSettings, rows: np.ndarray) -> Graph:
+    build = adaptive_graph if settings.graph == "adaptive" else knn_graph
+    return build(rows, settings.neighbours(len(rows)), weights=settings.weights)
+
+
+def _diffused(graph: Graph, h: np.ndarray, tau: float, number: int) -> np.ndarray:
+    solved = diffuse(graph, h, tau, tolerance=SOLVE_TOLERANCE)
+    if not solved.converged:
+        raise FloatingPointError(
+            f"the diffusion solve of round {number} did not converge "
+            f"(residual {solved.residual:.2g}); use a smaller tau"
+        )
+    return np.asarray(solved.value)
+
+
+def _edges_like(ids: np.ndarray, graph: Graph, steps: np.ndarray, key: Array) -> list[np.ndarray]:
+    """One edge for each row of each step's batch, in the (steps, rows) shape of `ids`."""
+    return list(map(np.asarray, _sample_steps(graph, ids.shape[1], steps, key)))
+
+
+@partial(jax.jit, static_argnames="count")
+def _sample_steps(graph: Graph, count: int, steps: Array, key: Array) -> Any:
+    return jax.vmap(lambda step: sample_edges(graph, count, jax.random.fold_in(key, step)))(steps)

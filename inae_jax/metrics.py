@@ -1,0 +1,69 @@
+"""The InAE paper's measures of graphs and of features."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import LinearSVC
+
+from inae_jax.graph.graph import Graph
+
+SVM_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0)
+SVM_VARIANCE = 50
+
+
+def neighbour_ratios(graph: Graph, labels: np.ndarray) -> tuple[float, float]:
+    """N_ratio and C_ratio: the share of a node's neighbours, and of its weight, in its own class.
+
+    Both are means over the nodes that have neighbours.
+    """
+    pairs = np.asarray(graph.pairs)
+    owners, agree = pairs.ravel(), np.repeat(labels[pairs[:, 0]] == labels[pairs[:, 1]], 2)
+
+    def share(weights: np.ndarray) -> float:
+        totals = np.bincount(owners, weights)
+        return float(np.mean(np.bincount(owners, weights * agree)[totals > 0] / totals[totals > 0]))
+
+    return share(np.ones(len(owners))), share(np.repeat(np.asarray(graph.weights), 2))
+
+
+def fisher_eigenvalue(features: np.ndarray, labels: np.ndarray) -> float:
+    """The largest eigenvalue of S_w⁻¹ S_b. A slight ridge covers constant features."""
+    features = features.reshape(len(features), -1).astype(np.float64)
+    classes, index = np.unique(labels, return_inverse=True)
+    means = np.stack([features[labels == label].mean(axis=0) for label in classes])[index]
+    within, between = features - means, means - features.mean(axis=0)
+    scatter = within.T @ within
+    ridge = (1e-9 * np.trace(scatter) / len(scatter) or 1e-30) * np.eye(len(scatter))
+    return float(linalg.eigvalsh(between.T @ between, scatter + ridge)[-1])
+
+
+def linear_svm(
+    features: np.ndarray, labels: np.ndarray, penalty: float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Features are centred and share one scale, so the same C suits pixels and hidden units."""
+    centre, scale = features.mean(axis=0), np.sqrt(features.var(axis=0).sum() / SVM_VARIANCE) or 1
+
+    def prepared(rows: np.ndarray) -> np.ndarray:
+        return ((rows - centre) / scale).reshape(len(rows), -1)
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = LinearSVC(C=penalty, dual=True, tol=0.1, random_state=0)
+        model.fit(prepared(features), labels)
+    return lambda rows: model.predict(prepared(rows))
+
+
+def svm_error(
+    train: tuple[np.ndarray, np.ndarray],
+    validation: tuple[np.ndarray, np.ndarray],
+    test: tuple[np.ndarray, np.ndarray],
+) -> float:
+    """A linear SVM's share of test errors, with C chosen on the validation rows.
+
+    Each argument is (features, labels).
+    """
+    models = [linear_svm(*train, penalty) for penalty in SVM_PENALTIES]
+    best = min(models, key=lambda model: np.mean(model(validation[0]) != validation[1]))
+    return float(np.mean(best(test[0]) != test[1]))

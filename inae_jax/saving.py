@@ -1,0 +1,28 @@
+"""A fitted stack in a run folder."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from inae_jax.layer import init_layer
+from inae_jax.stack import Stack
+from mcae_jax.core.training import checkpoints
+
+KIND = "InAE model"
+
+
+def save_stack(folder: Path, stack: Stack) -> None:
+    """The folder must be claimed for this very stack, so a checkpoint found there is the same."""
+    if checkpoints.latest_step(folder) is None:
+        # As JSON the shift keeps its float64 digits.
+        notes = {"shift": stack.shift.tolist(), "scale": stack.scale}
+        checkpoints.write_checkpoint(folder, 0, {"layers": stack.layers}, notes)
+
+
+def load_stack(folder: Path, hidden: tuple[int, ...]) -> Stack:
+    notes = checkpoints.read_notes(folder)
+    shapes = zip((len(notes["shift"]), *hidden), hidden, strict=False)
+    like = jax.eval_shape(lambda: [init_layer(jax.random.key(0), *shape) for shape in shapes])
+    layers = jax.device_get(checkpoints.read_item(folder, "layers", like))
+    return Stack(np.array(notes["shift"]), notes["scale"], layers)

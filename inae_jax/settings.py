@@ -1,0 +1,71 @@
+"""The settings of a stack of layers: the `model` section of a config, and `InAE`'s arguments."""
+
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from inae_jax.graph.build import Weights
+from mcae_jax.core.config import Section, Seed
+
+Method = Literal["inae", "ae", "dae", "cae", "rbm"]
+Form = Literal["solve", "penalty"]
+GraphKind = Literal["knn", "adaptive"]
+Corruption = Literal["masking", "gaussian"]
+Reconstruction = Literal["auto", "squared", "cross_entropy"]
+
+DEFAULT_ALPHA = {"solve": 1.0, "penalty": 1.0}
+DEFAULT_K = {"knn": 10, "adaptive": 30}
+MIN_STEPS_PER_ROUND = 500
+EPOCHS_PER_ROUND = 10
+
+
+class StackSettings(Section):
+    method: Method = "inae"
+    hidden: tuple[PositiveInt, ...] = Field(default=(256,), min_length=1)
+    alpha: NonNegativeFloat | None = None
+    tau: NonNegativeFloat = 1.0
+    rounds: NonNegativeInt = 5
+    form: Form = "solve"
+    graph: GraphKind = "knn"
+    k: PositiveInt | None = None
+    weights: Weights = "gaussian"
+    rebuild_graph: bool = False
+    corruption: Corruption = "masking"
+    noise: NonNegativeFloat = 0.25
+    copies: PositiveInt | None = None
+    average_copies: bool = True
+    reconstruction: Reconstruction = "auto"
+    contraction: NonNegativeFloat = 0.1
+    steps_per_round: PositiveInt | None = None
+    batch_size: PositiveInt = 100
+    learning_rate: PositiveFloat = 2e-3
+
+    @model_validator(mode="after")
+    def _masking_leaves_something(self) -> Self:
+        if self.corruption == "masking" and self.noise >= 1:
+            raise ValueError(f"noise is the share of inputs masked, so below 1, not {self.noise}")
+        return self
+
+    def diffusion_weight(self) -> float:
+        return DEFAULT_ALPHA[self.form] if self.alpha is None else self.alpha
+
+    def neighbours(self, rows: int) -> int:
+        return self.k or min(DEFAULT_K[self.graph], rows - 1)
+
+    def round_steps(self, rows: int) -> int:
+        usual = max(MIN_STEPS_PER_ROUND, EPOCHS_PER_ROUND * rows // self.batch_size)
+        return self.steps_per_round or usual
+
+
+class ModelConfig(Section):
+    """What a saved model and a training run have in common."""
+
+    model: StackSettings = StackSettings()
+    seed: Seed = 0

@@ -1,0 +1,130 @@
+"""Layers trained one after another, each on the uncorrupted features of the one below."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from inae_jax.baselines import BASELINES
+from inae_jax.corruption import row_seeds
+from inae_jax.incremental import Increments, incremental_loss
+from inae_jax.layer import Params, encode, init_layer
+from inae_jax.settings import StackSettings
+from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.objective import Recipe
+from mcae_jax.core.training.batches import rows_of
+from mcae_jax.core.training.loop import train
+from mcae_jax.core.training.rounds import Gather, Rounds
+from mcae_jax.core.training.settings import adam
+from mcae_jax.core.training.state import init_state
+
+
+class Stack(NamedTuple):
+    """A fitted model. The first layer sees (rows − shift) / scale."""
+
+    shift: np.ndarray
+    scale: float
+    layers: list[Params]
+
+    def transform(self, rows: np.ndarray) -> np.ndarray:
+        def block(rows: np.ndarray) -> Any:
+            h: Any = ((rows.reshape(len(rows), -1) - self.shift) / self.scale).astype(np.float32)
+            for layer in self.layers:
+                h = encode(layer, h)
+            return h
+
+        return in_blocks(block, rows)
+
+
+def check_fit(settings: StackSettings, rows: np.ndarray) -> None:
+    if settings.reconstruction == "cross_entropy" and _full_scale(rows) is None:
+        raise InputError(
+            f"cross-entropy needs data in [0, 1], not in [{rows.min():.4g}, {rows.max():.4g}]"
+        )
+    if settings.method == "inae" and (settings.k or 1) >= len(rows):
+        raise InputError(f"k must be below the number of rows, {len(rows)}, not {settings.k or 1}")
+
+
+def fit_stack(
+    settings: StackSettings,
+    rows: np.ndarray,
+    seed: int,
+    folder: Path | None = None,
+    progress: bool = False,
+    after_round: Callable[[Stack, int], None] = lambda stack, number: None,
+) -> Stack:
+    """With a folder, each layer trains in a subfolder of its own and resumes from it."""
+    check_fit(settings, rows)
+    rows = rows.reshape(len(rows), -1)
+    full_scale = _full_scale(rows)
+    stack = Stack(np.zeros(rows.shape[1]), full_scale, []) if full_scale else _standardised(rows)
+
+    def watch(params: Params, number: int) -> None:
+        after_round(stack._replace(layers=[*stack.layers, params]), number)
+
+    for depth, width in enumerate(settings.hidden):
+        own = settings
+        if settings.reconstruction == "auto":
+            choice = "cross_entropy" if full_scale or depth else "squared"
+            own = settings.model_copy(update={"reconstruction": choice})
+        key = jax.random.fold_in(jax.random.key(seed), depth)
+        subfolder = folder and layer_folder(folder, depth)
+        params = _fit_layer(own, stack.transform(rows), width, key, subfolder, progress, watch)
+        watch(params, settings.rounds)
+        stack.layers.append(jax.device_get(params))
+    return stack
+
+
+def layer_folder(folder: Path, depth: int) -> Path:
+    return folder / f"layer-{depth + 1}"
+
+
+def _full_scale(rows: np.ndarray) -> float | None:
+    """The value that stands for 1, if the rows look like intensities."""
+    low, high = float(rows.min()), float(rows.max())
+    # Scalers leave values a rounding error outside the range.
+    if low >= -1e-6 and 0.1 <= high <= 1 + 1e-6:
+        return 1.0
+    return high if low == 0 < high <= 255 and not (rows % 1).any() else None
+
+
+def _standardised(rows: np.ndarray) -> Stack:
+    """One scale for all columns, since a scale for each would change who is whose neighbour."""
+    spread = float(np.sqrt(rows.var(axis=0, dtype=np.float64).mean()))
+    return Stack(rows.mean(axis=0, dtype=np.float64), spread or 1.0, [])
+
+
+def _fit_layer(
+    settings: StackSettings,
+    rows: np.ndarray,
+    width: int,
+    key: jax.Array,
+    folder: Path | None,
+    progress: bool,
+    after_round: Callable[[Params, int], None],
+) -> Params:
+    init_key, train_key, copy_key, edge_key = jax.random.split(key, 4)
+    data = {"rows": rows, "seeds": np.asarray(row_seeds(copy_key, len(rows)))}
+    increments = Increments(settings, data, edge_key)
+
+    def start_round(number: int, params: Params) -> Gather:
+        if number:
+            after_round(params, number - 1)
+        if settings.method == "inae":
+            return increments.start_round(number, params)
+        return rows_of(data)
+
+    round_steps, optimizer = settings.round_steps(len(rows)), adam(settings.learning_rate)
+    return train(
+        Recipe(BASELINES.get(settings.method, incremental_loss), settings),
+        init_state(init_layer(init_key, rows.shape[1], width), optimizer, train_key),
+        optimizer,
+        Rounds(rows, round_steps, start_round),
+        steps=(1 + settings.rounds) * round_steps,
+        batch_size=settings.batch_size,
+        folder=folder,
+        progress=progress,
+    ).params

@@ -1,0 +1,88 @@
+import inspect
+import json
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from typer.testing import CliRunner
+
+from inae_jax import InAE
+from inae_jax.cli import app
+from inae_jax.run import RunSettings
+from inae_jax.settings import StackSettings
+from mcae_jax.core.config import load_shipped, shipped_names
+from mcae_jax.core.data.splits import load_splits
+from mcae_jax.core.training.history import read_history
+
+X, Y = (part[:200] for part in load_digits(return_X_y=True))
+
+
+def small(**changes):
+    return InAE(
+        **{"hidden": (32,), "rounds": 1, "steps_per_round": 40, "random_state": 0} | changes
+    )
+
+
+def test_the_arguments_are_the_settings():
+    names = set(inspect.signature(InAE).parameters) - {"random_state", "verbose"}
+    assert names == set(StackSettings.model_fields)
+
+
+def test_works_in_a_pipeline_and_a_grid_search():
+    pipeline = make_pipeline(small(), RidgeClassifier(0.01))
+    search = GridSearchCV(pipeline, {"inae__hidden": [(1,), (32,)]}, cv=2).fit(X, Y)
+    assert search.best_params_ == {"inae__hidden": (32,)}
+    assert search.best_score_ > 0.7
+
+
+def test_saves_and_loads(tmp_path):
+    x = X / 7 + 1e6
+    model = small(hidden=(8, 3)).fit(x)
+    model.save(tmp_path)
+    model.save(tmp_path)
+    loaded = InAE.load(tmp_path)
+    assert loaded.get_params() == model.get_params()
+    assert np.array_equal(loaded.transform(x), model.transform(x))
+    assert loaded.get_feature_names_out().tolist() == ["inae0", "inae1", "inae2"]
+    with pytest.raises(ValueError, match="holds another run"):
+        model.fit(X).save(tmp_path)
+
+
+def test_the_seed_fixes_the_model_and_pixels_may_come_in_any_form():
+    features = small().fit_transform(X / 16)
+    assert np.array_equal(small().fit_transform(np.uint8(X).reshape(-1, 8, 8)), features)
+    assert not np.array_equal(small(random_state=1).fit_transform(X / 16), features)
+
+
+@pytest.mark.parametrize(
+    ("changes", "x", "message"),
+    [
+        ({"k": 200}, X, "below the number of rows"),
+        ({"form": "both"}, X, "'solve' or 'penalty'"),
+        ({"noise": 1.0}, X, "below 1"),
+        ({"reconstruction": "cross_entropy"}, X - 1, r"needs data in \[0, 1\]"),
+        ({}, np.where(X > 15, np.nan, X), "NaN"),
+        ({}, X[:1], "1 sample"),
+    ],
+)
+def test_bad_input_names_the_cause(changes, x, message):
+    with pytest.raises(ValueError, match=message):
+        small(**changes).fit(x)
+
+
+@pytest.mark.parametrize("name", shipped_names("inae"))
+def test_the_command_trains_resumes_and_leaves_a_model(tmp_path, name):
+    command = ["train", name, "model.steps_per_round=50", "model.rounds=1", "--out", str(tmp_path)]
+    first = CliRunner().invoke(app, command, catch_exceptions=False)
+    picture = (tmp_path / "result.png").read_bytes()
+    assert CliRunner().invoke(app, command).stdout == first.stdout
+    assert (tmp_path / "result.png").read_bytes() == picture
+    assert json.loads((tmp_path / "result.json").read_text())["layer 1"]["svm_error"] < 0.25
+    assert [(row["layer"], row["step"]) for row in read_history(tmp_path)] == [(1, 50), (1, 100)]
+
+    rows = load_splits(load_shipped(RunSettings, "inae", name).data, 0).train.noisy
+    model = InAE.load(tmp_path)
+    assert np.array_equal(model.transform(rows), model.fit_transform(rows))

@@ -1,0 +1,122 @@
+import itertools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from decoders import assert_unbiased
+from inae_jax import baselines, diffusion_loss, knn_graph
+from inae_jax.corruption import draw_copies, row_seeds
+from inae_jax.incremental import Increments, incremental_loss
+from inae_jax.layer import encode, init_layer
+from inae_jax.settings import StackSettings
+from inae_jax.stack import fit_stack
+from mcae_jax.core.training import loop
+from mcae_jax.core.training.history import read_history
+
+ROWS = np.float32(load_digits().data[:120] / 16)
+KEY = jax.random.key(0)
+DATA = {"rows": ROWS, "seeds": np.asarray(row_seeds(KEY, len(ROWS)))}
+PARAMS = init_layer(KEY, 64, 6)
+
+
+def settings(**changes):
+    return StackSettings(
+        **{"hidden": (8,), "rounds": 2, "steps_per_round": 60, "batch_size": 20} | changes
+    )
+
+
+@pytest.mark.parametrize("form", ["solve", "penalty"])
+def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monkeypatch, form):
+    chosen = settings(hidden=(8, 4), rounds=1, steps_per_round=700, form=form, batch_size=1)
+    unbroken = fit_stack(chosen, ROWS, 0, tmp_path / "a")
+    append, stops = loop.append_history, {("layer-1", 1200), ("layer-2", 1100)}
+
+    def append_or_stop(folder, row):
+        append(folder, row)
+        if (folder.name, row["step"]) in stops:
+            stops.remove((folder.name, row["step"]))
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "append_history", append_or_stop)
+    for layer in "layer-1", "layer-2":
+        with pytest.raises(KeyboardInterrupt):
+            fit_stack(chosen, ROWS, 0, tmp_path / "b")
+        assert loop.latest_step(tmp_path / "b" / layer) == 1000
+    chex.assert_trees_all_equal(fit_stack(chosen, ROWS, 0, tmp_path / "b"), unbroken)
+    assert read_history(tmp_path / "a/layer-2") == read_history(tmp_path / "b/layer-2")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"copies": 2, "average_copies": False, "graph": "adaptive", "rebuild_graph": True},
+        {"form": "penalty", "corruption": "gaussian", "reconstruction": "squared"},
+    ],
+    ids=["solve", "penalty"],
+)
+def test_diffusion_makes_features_smoother_on_the_graph(changes):
+    def roughness(tau):
+        h = fit_stack(settings(tau=tau, alpha=10, **changes), ROWS, 0).transform(ROWS)
+        return diffusion_loss(knn_graph(ROWS), h, h, 1.0)
+
+    assert roughness(10) < 0.8 * roughness(0)
+
+
+@pytest.mark.parametrize("form", ["solve", "penalty"])
+def test_a_rounds_diffusion_term_is_the_papers(form):
+    chosen = settings(form=form, noise=0, tau=2, k=10, reconstruction="squared")
+    gather = Increments(chosen, DATA, KEY).start_round(1, PARAMS)
+    batches = gather(np.tile(np.arange(120), (200, 1)), np.arange(200))
+    values = jax.vmap(incremental_loss(chosen), (None, 0, None))(PARAMS, batches, KEY)[1]
+    s, h = knn_graph(ROWS).to_scipy().toarray(), np.asarray(encode(PARAMS, ROWS))
+    step = 2 * (np.diag(s.sum(axis=1)) - s) / s.sum(axis=1).mean()
+    if form == "penalty":
+        assert_unbiased(values["diffusion"], np.trace(h.T @ step @ h) / 120)
+    else:
+        expected = np.sum((np.linalg.solve(np.eye(120) + step, h) - h) ** 2) / 120
+        np.testing.assert_allclose(values["diffusion"], expected, rtol=0.02)
+
+
+def test_a_failed_solve_stops_training():
+    with pytest.raises(FloatingPointError, match="round 1 did not converge"):
+        fit_stack(settings(tau=1e12), ROWS, 0)
+
+
+def test_fixed_copies_are_few_and_fresh_ones_are_not():
+    def distinct(copies):
+        batch = {"rows": jnp.ones((2, 500)), "seeds": row_seeds(KEY, 2)}
+        chosen = settings(copies=copies)
+        noisy, _ = jax.vmap(lambda key: draw_copies(chosen, batch, key))(jax.random.split(KEY, 50))
+        assert 1 - noisy.mean() == pytest.approx(settings().noise, abs=0.03)
+        return len(np.unique(noisy.reshape(100, 500), axis=0))
+
+    assert (distinct(3), distinct(None)) == (6, 100)
+
+
+def test_contraction_is_the_jacobians_squared_norm():
+    jacobians = jax.vmap(jax.jacrev(lambda row: encode(PARAMS, row[None])))(ROWS)
+    expected = float(jnp.sum(jacobians**2)) / len(ROWS)
+    assert baselines.contraction(PARAMS, {"rows": ROWS}, KEY) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_rbm_raises_the_exact_likelihood():
+    rows = np.float32([[1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]] * 20)
+    chosen = settings(method="rbm", hidden=(3,), learning_rate=0.05)
+    (layer,) = fit_stack(chosen, rows, 0).layers
+    states = np.array(list(itertools.product((0, 1), repeat=6)))
+    inputs = states @ layer["encoder"]["kernel"] + layer["encoder"]["bias"]
+    weights = np.exp(states @ layer["decoder"]["bias"] + np.logaddexp(0, inputs).sum(axis=1))
+    assert weights[[0b111000, 0b000111]].sum() > 0.8 * weights.sum()
+
+
+@pytest.mark.parametrize("method", ["ae", "dae", "cae"])
+def test_baselines_stack_and_learn(tmp_path, method):
+    stack = fit_stack(settings(method=method, hidden=(16, 5), batch_size=1), ROWS, 0, tmp_path)
+    assert stack.transform(ROWS).shape == (120, 5)
+    history = read_history(tmp_path / "layer-1")
+    assert history[-1]["reconstruction"] < 0.9 * history[0]["reconstruction"]
+    assert ("contraction" in history[0]) == (method == "cae")
