@@ -12,13 +12,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
 from inae_jax.graph.graph import Graph
-from inae_jax.graph.tiers import neighbour_sums, spread
+from inae_jax.graph.layout import neighbour_sums, spread
 
 Operator = Callable[[Array], Array]
 
 COLUMN_BLOCK = 64
-# Rounding makes the recurrence's residual drift from the true one; a restart removes the drift.
-MAX_STARTS = 3
+# The iteration watches a scaled residual, which rounding also makes drift from the true one. So
+# it aims a little low, and starts again from the true residual if that was not enough.
+AIM = 0.7
+MAX_STARTS = 5
 
 
 class Solved(NamedTuple):
@@ -80,23 +82,35 @@ def node_features(graph: Graph, h: ArrayLike) -> Array:
 
 @jax.jit
 def _diffuse(graph: Graph, h: Array, tau: Array, tolerance: Array, max_iterations: Array) -> Solved:
-    weights = spread(graph._tiers, tau * graph.weights.astype(h.dtype))
-    diagonal = 1 + neighbour_sums(graph._tiers, weights, jnp.ones((graph.nodes, 1), h.dtype))
+    order, rank, tiers = graph._layout
+    edge_weights = tau * graph.weights.astype(h.dtype)
+    weights = spread(tiers, edge_weights)
+    diagonal = 1 + neighbour_sums(tiers, weights, jnp.ones((graph.nodes, 1), h.dtype))
 
     def system(x: Array) -> Array:
-        return diagonal * x - neighbour_sums(graph._tiers, weights, x)
+        return diagonal * x - neighbour_sums(tiers, weights, x)
 
     def solve(system: Operator, right_side: Array) -> tuple[Array, Array]:
-        solve_block = partial(_solve_block, system, diagonal, tolerance, max_iterations)
+        # Scaling the matrix to a unit diagonal is Jacobi's preconditioner at no cost per step.
+        scale = jax.lax.rsqrt(diagonal)
+        scaled = spread(tiers, edge_weights * scale[rank[graph.pairs], 0].prod(axis=1))
+
+        def improve(residual: Array, reduction: Array, budget: Array) -> tuple[Array, Array]:
+            change, used = _conjugate_gradients(
+                lambda x: x - neighbour_sums(tiers, scaled, x), scale * residual, reduction, budget
+            )
+            return scale * change, used
+
+        solve_block = partial(_solve_block, system, improve, tolerance, max_iterations)
         return _by_column_blocks(solve_block, right_side)
 
     value, residuals = jax.lax.custom_linear_solve(
-        system, h.reshape(len(h), -1), solve, symmetric=True, has_aux=True
+        system, h.reshape(len(h), -1)[order], solve, symmetric=True, has_aux=True
     )
     residual = jax.lax.stop_gradient(
         jnp.where(jnp.isnan(residuals).any(), jnp.nan, residuals.max())
     )
-    return Solved(value.reshape(h.shape), residual, (residual <= tolerance) & (tau >= 0))
+    return Solved(value[rank].reshape(h.shape), residual, (residual <= tolerance) & (tau >= 0))
 
 
 def _by_column_blocks(solve: Callable, right_side: Array) -> tuple[Array, Array]:
@@ -118,7 +132,7 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
 
 
 def _solve_block(
-    system: Operator, diagonal: Array, tolerance: Array, max_iterations: Array, right_side: Array
+    system: Operator, improve: Callable, tolerance: Array, max_iterations: Array, right_side: Array
 ) -> tuple[Array, Array]:
     """The solution and each column's true relative residual."""
     # At unit size no square underflows, however small an incoming gradient is.
@@ -132,37 +146,40 @@ def _solve_block(
         return (squares > goal).any() & (iterations < max_iterations) & (starts < MAX_STARTS)
 
     def start(carry: tuple) -> tuple:
-        x, residual, _, iterations, starts = carry
-        change, used = _conjugate_gradients(
-            system, diagonal, residual, 0.8 * goal, max_iterations - iterations
-        )
+        x, residual, squares, iterations, starts = carry
+        reduction = jnp.where(squares > goal, AIM**2 * _ratio(goal, squares), 1)
+        change, used = improve(residual, reduction, max_iterations - iterations)
         x += change
         residual = b - system(x)
         return x, residual, _dots(residual, residual), iterations + used, starts + 1
 
-    x, _, squares, _, _ = jax.lax.while_loop(unfinished, start, (0 * b, b, size, 0, 0))
+    # Diffusion leaves a constant as it is, so the mean is a free first guess.
+    mean = jnp.broadcast_to(b.mean(axis=0, keepdims=True), b.shape)
+    first = mean, b - mean, _dots(b - mean, b - mean), 0, 0
+    x, _, squares, _, _ = jax.lax.while_loop(unfinished, start, first)
     return x * scale, jnp.sqrt(_ratio(squares, size))
 
 
 def _conjugate_gradients(
-    system: Operator, diagonal: Array, b: Array, goal: Array, max_iterations: Array
+    system: Operator, b: Array, reduction: Array, max_iterations: Array
 ) -> tuple[Array, Array]:
-    inverse = 1 / diagonal
+    """Until each column's squared residual has fallen by its factor of `reduction`."""
+    goal = reduction * _dots(b, b)
 
     def unfinished(carry: tuple) -> Array:
         *_, squares, iteration = carry
         return (squares > goal).any() & (iteration < max_iterations)
 
     def iterate(carry: tuple) -> tuple:
-        x, residual, direction, energy, squares, iteration = carry
+        x, residual, direction, squares, iteration = carry
         image = system(direction)
-        # A finished column rests, so its result does not depend on its neighbours in the block.
-        step = jnp.where(squares > goal, _ratio(energy, _dots(direction, image)), 0)
+        # A finished column rests, since going on would underflow.
+        active = squares > goal
+        step = jnp.where(active, _ratio(squares, _dots(direction, image)), 0)
         x, residual = x + step * direction, residual - step * image
-        new_energy = _dots(residual, inverse * residual)
-        direction = inverse * residual + _ratio(new_energy, energy) * direction
-        return x, residual, direction, new_energy, _dots(residual, residual), iteration + 1
+        new_squares = _dots(residual, residual)
+        direction = residual + jnp.where(active, _ratio(new_squares, squares), 0) * direction
+        return x, residual, direction, new_squares, iteration + 1
 
-    first = 0 * b, b, inverse * b, _dots(b, inverse * b), _dots(b, b), 0
-    x, *_, iterations = jax.lax.while_loop(unfinished, iterate, first)
+    x, *_, iterations = jax.lax.while_loop(unfinished, iterate, (0 * b, b, b, _dots(b, b), 0))
     return x, iterations

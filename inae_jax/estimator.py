@@ -57,6 +57,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tau: float = _DEFAULT.tau,
         rounds: int = _DEFAULT.rounds,
         form: Form = _DEFAULT.form,
+        keep_variance: bool = _DEFAULT.keep_variance,
         graph: GraphKind = _DEFAULT.graph,
         k: int | None = _DEFAULT.k,
         weights: Weights = _DEFAULT.weights,
@@ -79,6 +80,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.tau = tau
         self.rounds = rounds
         self.form = form
+        self.keep_variance = keep_variance
         self.graph = graph
         self.k = k
         self.weights = weights

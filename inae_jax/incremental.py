@@ -63,7 +63,8 @@ class Increments:
             graph = self.input_graph()
         tau = settings.tau / float(graph.degrees.mean())
         if settings.form == "solve" and number:
-            anchors = _diffused(graph, anchors, tau, number)
+            diffused = _diffused(graph, anchors, tau, number)
+            anchors = _with_spread_of(anchors, diffused) if settings.keep_variance else diffused
 
         pick = rows_of(self.data)
 
@@ -109,6 +110,13 @@ def _diffused(graph: Graph, h: np.ndarray, tau: float, number: int) -> np.ndarra
             f"(residual {solved.residual:.2g}); use a smaller tau"
         )
     return np.asarray(solved.value)
+
+
+def _with_spread_of(before: np.ndarray, diffused: np.ndarray) -> np.ndarray:
+    """Diffusion also shrinks features, which only drives the sigmoids to their linear middle."""
+    mean, spread = diffused.mean(axis=0), diffused.std(axis=0)
+    gain = before.std(axis=0) / np.where(spread > 0, spread, 1)
+    return np.clip(mean + gain * (diffused - mean), 0, 1)
 
 
 def _edges_like(ids: np.ndarray, graph: Graph, steps: np.ndarray, key: Array) -> list[np.ndarray]:

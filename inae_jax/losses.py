@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from inae_jax.diffusion import node_features
 from inae_jax.graph.graph import Graph
-from inae_jax.graph.tiers import neighbour_sums, spread
+from inae_jax.graph.layout import neighbour_sums, spread
 from mcae_jax.core.objective import reconstruction_loss
 
 
@@ -35,9 +35,10 @@ def diffusion_loss(
     """
     h = node_features(graph, h)
     # L ignores an offset, which would cost digits in the difference below.
-    centred = (h - h.mean(axis=0, keepdims=True)).reshape(graph.nodes, -1)
-    weights = spread(graph._tiers, graph.weights.astype(h.dtype))
-    laplacian = graph.degrees[:, None] * centred - neighbour_sums(graph._tiers, weights, centred)
+    order, _, tiers = graph._layout
+    centred = (h - h.mean(axis=0, keepdims=True)).reshape(graph.nodes, -1)[order]
+    sums = neighbour_sums(tiers, spread(tiers, graph.weights.astype(h.dtype)), centred)
+    laplacian = graph.degrees[order, None] * centred - sums
     return reconstruction_loss(h, previous) + tau * jnp.sum(centred * laplacian) / graph.nodes
 
 

@@ -20,9 +20,9 @@ GraphKind = Literal["knn", "adaptive"]
 Corruption = Literal["masking", "gaussian"]
 Reconstruction = Literal["auto", "squared", "cross_entropy"]
 
-DEFAULT_ALPHA = {"solve": 1.0, "penalty": 1.0}
-DEFAULT_K = {"knn": 10, "adaptive": 30}
-MIN_STEPS_PER_ROUND = 500
+DEFAULT_ALPHA = {"solve": 2.0, "penalty": 0.3}
+DEFAULT_K = {"knn": 5, "adaptive": 30}
+MIN_STEPS_PER_ROUND = 700
 EPOCHS_PER_ROUND = 10
 
 
@@ -30,15 +30,16 @@ class StackSettings(Section):
     method: Method = "inae"
     hidden: tuple[PositiveInt, ...] = Field(default=(256,), min_length=1)
     alpha: NonNegativeFloat | None = None
-    tau: NonNegativeFloat = 1.0
-    rounds: NonNegativeInt = 5
+    tau: NonNegativeFloat = 30.0
+    rounds: NonNegativeInt = 3
     form: Form = "solve"
+    keep_variance: bool = True
     graph: GraphKind = "knn"
     k: PositiveInt | None = None
     weights: Weights = "gaussian"
     rebuild_graph: bool = False
     corruption: Corruption = "masking"
-    noise: NonNegativeFloat = 0.25
+    noise: NonNegativeFloat = 0.4
     copies: PositiveInt | None = None
     average_copies: bool = True
     reconstruction: Reconstruction = "auto"

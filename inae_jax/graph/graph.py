@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from inae_jax.graph.tiers import Tier, build_tiers
+from inae_jax.graph.layout import Layout, build_layout
 
 
 @jax.tree_util.register_dataclass
@@ -28,11 +28,11 @@ class Graph:
 
     pairs: Int[Array, "edges 2"]
     weights: Float[Array, " edges"]
-    _tiers: tuple[Tier, ...]
+    _layout: Layout
 
     @property
     def nodes(self) -> int:
-        return self._tiers[0].below.shape[-1]
+        return self._layout.order.shape[-1]
 
     @property
     def degrees(self) -> Float[Array, " nodes"]:
@@ -53,8 +53,8 @@ class Graph:
             raise ValueError("a similarity matrix must be symmetric; use s.maximum(s.T)")
         upper = sparse.triu(matrix, 1, format="coo")
         pairs = np.stack([upper.row, upper.col], axis=1)
-        tiers = build_tiers(pairs, matrix.shape[0])
-        return cls(jnp.asarray(pairs, jnp.int32), jnp.asarray(upper.data), tiers)
+        layout = build_layout(pairs, matrix.shape[0])
+        return cls(jnp.asarray(pairs, jnp.int32), jnp.asarray(upper.data), layout)
 
     def to_scipy(self) -> sparse.csr_array:
         """S, with both directions of every edge."""

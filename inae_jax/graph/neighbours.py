@@ -1,7 +1,7 @@
 """Exact nearest neighbours, a block of rows at a time."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 MAX_BLOCK_ROWS = 512
 MAX_BLOCK_ENTRIES = 2**25
 SPARE_CANDIDATES = 6
+GROUP = 16
 # The rounding error of an expanded squared distance, relative to the squared norms in it.
 EXPANSION_ERROR = 16 * float(np.finfo(np.float32).eps)
 CENTRE_ROWS = 2000
@@ -55,6 +56,20 @@ def _squared_norms(points: Array) -> Array:
     return jnp.sum(points**2, axis=-1)
 
 
+def _largest(scores: Array, count: int) -> tuple[Array, Array]:
+    """`top_k`, which is slow on long rows, asked only about the groups with the largest maxima."""
+    rows, columns = scores.shape
+    groups = columns // GROUP
+    if groups <= count:
+        return jax.lax.top_k(scores, count)
+    maxima = reduce(jnp.maximum, (scores[:, i * groups : (i + 1) * groups] for i in range(GROUP)))
+    best = jax.lax.top_k(maxima, count)[1]
+    ungrouped = jnp.tile(jnp.arange(GROUP * groups, columns, dtype=best.dtype), (rows, 1))
+    members = jnp.hstack([*(best + i * groups for i in range(GROUP)), ungrouped])
+    values, places = jax.lax.top_k(jnp.take_along_axis(scores, members, axis=1), count)
+    return values, jnp.take_along_axis(members, places, axis=1)
+
+
 @partial(jax.jit, static_argnames="k")
 def _search_by_products(points: Array, norms: Array, k: int, blocks: Array) -> tuple[Array, ...]:
     """Shortlists by matrix product, ranks by true distance, and says where that may have failed."""
@@ -63,7 +78,7 @@ def _search_by_products(points: Array, norms: Array, k: int, blocks: Array) -> t
     def search(rows: Array) -> tuple[Array, ...]:
         queries = points[rows]
         closeness = jnp.matmul(2 * queries, points.T, precision="highest") - norms[None]
-        scores, candidates = jax.lax.top_k(closeness, shortlist)
+        scores, candidates = _largest(closeness, shortlist)
         squares = _squared_norms(points[candidates] - queries[:, None])
         squares = jnp.where(candidates == rows[:, None], jnp.inf, squares)
         squares, candidates = jax.lax.sort((squares, candidates), num_keys=2)

@@ -88,6 +88,23 @@ def test_a_sources_own_test_rows_stay_apart(tmp_path):
     assert not splits.train.clean.any()
 
 
+def test_labels_follow_their_rows(tmp_path):
+    rows = np.arange(30.0)[:, None]
+    np.savez(tmp_path / "x.npz", train=rows[:20], train_labels=rows[:20], test=rows[20:])
+    np.save(tmp_path / "y.npy", rows[20:, 0])
+    for part in load(tmp_path / "x.npz", test_labels=str(tmp_path / "y.npy")):
+        assert np.array_equal(part.labels, part.clean[:, 0])
+    with pytest.raises(InputError, match="one label for each of 20 rows"):
+        load(tmp_path / "x.npz", labels=str(tmp_path / "y.npy"))
+
+
+def test_moons_are_two_half_circles_in_one_plane():
+    rows, _, labels = load("moons").train
+    assert (rows.shape[1], np.linalg.matrix_rank(rows, tol=1e-3)) == (9, 2)
+    np.testing.assert_allclose(np.linalg.norm(rows[labels == 0], axis=1), 1, rtol=1e-5)
+    assert labels.mean() == pytest.approx(0.5, abs=0.06)
+
+
 def test_noise_has_its_level_and_follows_the_seed():
     first, again, other = (load("digits", seed, noise=0.3).train for seed in (0, 0, 1))
     assert np.std(first.noisy - first.clean) == pytest.approx(0.3, rel=0.01)

@@ -40,7 +40,10 @@ def test_edges_and_weights_match_scikit_learn():
     np.testing.assert_allclose(dense(knn_graph(X, 100, weights="cosine")), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("x", HARD.values(), ids=HARD)
+MANY = np.random.default_rng(1).normal(size=(1101, 5))
+
+
+@pytest.mark.parametrize("x", [*HARD.values(), MANY], ids=[*HARD, "many rows"])
 def test_neighbours_are_exact_on_hard_data(x):
     points, unit = centred(x)
     indices, distances = nearest_neighbours(points, 7)

@@ -61,14 +61,16 @@ def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monk
 def test_diffusion_makes_features_smoother_on_the_graph(changes):
     def roughness(tau):
         h = fit_stack(settings(tau=tau, alpha=10, **changes), ROWS, 0).transform(ROWS)
-        return diffusion_loss(knn_graph(ROWS), h, h, 1.0)
+        return diffusion_loss(knn_graph(ROWS), h, h, 1.0) / h.var(axis=0).sum()
 
     assert roughness(10) < 0.8 * roughness(0)
 
 
 @pytest.mark.parametrize("form", ["solve", "penalty"])
 def test_a_rounds_diffusion_term_is_the_papers(form):
-    chosen = settings(form=form, noise=0, tau=2, k=10, reconstruction="squared")
+    chosen = settings(
+        form=form, noise=0, tau=2, k=10, keep_variance=False, reconstruction="squared"
+    )
     gather = Increments(chosen, DATA, KEY).start_round(1, PARAMS)
     batches = gather(np.tile(np.arange(120), (200, 1)), np.arange(200))
     values = jax.vmap(incremental_loss(chosen), (None, 0, None))(PARAMS, batches, KEY)[1]
@@ -79,6 +81,14 @@ def test_a_rounds_diffusion_term_is_the_papers(form):
     else:
         expected = np.sum((np.linalg.solve(np.eye(120) + step, h) - h) ** 2) / 120
         np.testing.assert_allclose(values["diffusion"], expected, rtol=0.02)
+
+
+def test_by_default_the_targets_keep_the_features_variance():
+    gather = Increments(settings(noise=0), DATA, KEY).start_round(1, PARAMS)
+    targets = gather(np.arange(120)[None], np.zeros(1, int))["anchors"][0, :, 0]
+    h = np.asarray(encode(PARAMS, ROWS))
+    np.testing.assert_allclose(targets.std(axis=0), h.std(axis=0), rtol=1e-3)
+    assert np.abs(targets - h).mean() > 0.1 * h.std(axis=0).mean()
 
 
 def test_a_failed_solve_stops_training():

@@ -3,6 +3,8 @@
 Scatters are slow, and degrees are too uneven to pad every row to the largest. So the first tier
 holds the first few neighbours of every node, the next holds further ones of the nodes that have
 more, and so on. Each tier gathers its sums from the one below.
+
+The product is bound by memory, so it works on nodes renumbered to bring neighbours close together.
 """
 
 from typing import NamedTuple
@@ -12,9 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+MAX_FIRST_WIDTH = 16
+SECOND_WIDTH = 8
 GROUP = 8
-MAX_UNROLLED = 16
 
 
 class Tier(NamedTuple):
@@ -25,7 +30,22 @@ class Tier(NamedTuple):
     below: Int[Array, " rows"]
 
 
-def build_tiers(pairs: np.ndarray, nodes: int) -> tuple[Tier, ...]:
+class Layout(NamedTuple):
+    """`h[order]` is in the numbering of the tiers, and indexing by `rank` undoes that."""
+
+    order: Int[Array, " nodes"]
+    rank: Int[Array, " nodes"]
+    tiers: tuple[Tier, ...]
+
+
+def build_layout(pairs: np.ndarray, nodes: int) -> Layout:
+    pattern = sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(nodes, nodes))
+    order = reverse_cuthill_mckee(pattern)
+    rank = np.argsort(order).astype(np.int32)
+    return Layout(jnp.asarray(order), jnp.asarray(rank), _build_tiers(rank[pairs], nodes))
+
+
+def _build_tiers(pairs: np.ndarray, nodes: int) -> tuple[Tier, ...]:
     """Every tier after the first ends in one empty row, for the nodes that it does not hold."""
     owners, others = np.concatenate([pairs, pairs[:, ::-1]]).T
     order = np.lexsort((others, owners))
@@ -33,7 +53,7 @@ def build_tiers(pairs: np.ndarray, nodes: int) -> tuple[Tier, ...]:
     edges = np.append(np.tile(np.arange(len(pairs)), 2)[order], len(pairs))
     left = np.bincount(owners, minlength=nodes)
     starts = np.cumsum(left) - left
-    width = int(np.clip(np.median(left), 1, MAX_UNROLLED))
+    width = int(np.clip(np.median(left), 1, MAX_FIRST_WIDTH))
     tiers: list[Tier] = []
     while True:
         slots = np.arange(width)[:, None]
@@ -46,7 +66,7 @@ def build_tiers(pairs: np.ndarray, nodes: int) -> tuple[Tier, ...]:
         if not more.any():
             return tuple(tiers)
         starts, left = np.append(starts[more] + width, 0), np.append(left[more] - width, 0)
-        width = GROUP * 2 ** (len(tiers) - 1)
+        width = SECOND_WIDTH * 2 ** (len(tiers) - 1)
 
 
 def spread(tiers: tuple[Tier, ...], weights: Float[Array, " edges"]) -> list[Array]:
@@ -58,7 +78,7 @@ def spread(tiers: tuple[Tier, ...], weights: Float[Array, " edges"]) -> list[Arr
 def neighbour_sums(
     tiers: tuple[Tier, ...], weights: list[Array], h: Float[Array, "nodes features"]
 ) -> Float[Array, "nodes features"]:
-    """S h, with the weights from `spread`."""
+    """S h in the numbering of the tiers, with the weights from `spread`."""
 
     def add_group(total: Array, group: tuple[Array, Array]) -> tuple[Array, None]:
         # Unrolled, the gathers fuse into one pass and nothing of size edges x features is held.
@@ -67,15 +87,12 @@ def neighbour_sums(
         return total, None
 
     total = jnp.zeros((1, h.shape[1]), h.dtype)
-    for tier, weight in zip(tiers[::-1], weights[::-1], strict=True):
-        total = _rows(total, tier.below)
-        if len(weight) <= MAX_UNROLLED:
-            total, _ = add_group(total, (tier.neighbours, weight))
-        else:
-            shape = (-1, GROUP, weight.shape[1])
-            groups = tier.neighbours.reshape(shape), weight.reshape(shape)
-            total, _ = jax.lax.scan(add_group, total, groups)
-    return total
+    for tier, weight in zip(tiers[:0:-1], weights[:0:-1], strict=True):
+        # At least two turns of a loop, or XLA would fuse this tier into every row of the first.
+        shape = (-1, min(GROUP, len(weight) // 2), weight.shape[1])
+        groups = tier.neighbours.reshape(shape), weight.reshape(shape)
+        total, _ = jax.lax.scan(add_group, _rows(total, tier.below), groups)
+    return add_group(_rows(total, tiers[0].below), (tiers[0].neighbours, weights[0]))[0]
 
 
 def _rows(array: Array, indices: Array) -> Array:
