@@ -28,7 +28,7 @@ TIMED_STEPS = 30
 
 def learning_curve(settings: RunSettings, splits: Splits) -> np.ndarray:
     """Rows of (seconds spent training, PSNR on the test rows), compiling included."""
-    rows, (clean, noisy, _) = splits.train.noisy, splits.test
+    rows, clean, noisy = splits.train.noisy, splits.test.clean, splits.test.noisy
     network = settings.model.build(rows.shape[1:])
     reconstruct, curve = jax.jit(network.reconstruct_rows), [(0.0, np.nan)]
     resumed = time.perf_counter()

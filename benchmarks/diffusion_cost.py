@@ -4,6 +4,7 @@ python -m benchmarks.diffusion_cost train-images-idx3-ubyte.gz
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -23,7 +24,13 @@ K, COLUMNS, TAU_TIMES_DEGREE, TOLERANCE = 10, 256, 3, 1e-5
 
 def scipy_solve(system: sparse.csr_array, h: np.ndarray) -> np.ndarray:
     jacobi = sparse.diags_array(1 / system.diagonal())
-    return np.stack([cg(system, b, rtol=TOLERANCE, M=jacobi)[0] for b in h.T.copy()], axis=1)
+    # From the column's mean, as ours starts.
+    solutions = [
+        cg(system, b, np.full_like(b, b.mean()), rtol=TOLERANCE, M=jacobi) for b in h.T.copy()
+    ]
+    if any(failed for _, failed in solutions):
+        raise RuntimeError("SciPy's solve did not converge")
+    return np.stack([x for x, _ in solutions], axis=1)
 
 
 def measure(rows: np.ndarray, rounds: int) -> list[object]:
@@ -31,8 +38,11 @@ def measure(rows: np.ndarray, rounds: int) -> list[object]:
         "ours": lambda: knn_graph(rows, K),
         "peer": lambda: kneighbors_graph(rows, K, mode="distance", n_jobs=-1),
     }
-    building = median_seconds(graphs, 1 if len(rows) > 20_000 else min(rounds, 3))
+    start = time.perf_counter()
     graph = graphs["ours"]()
+    first_build = time.perf_counter() - start
+    # scikit-learn has nothing to warm up, and large graphs take long enough to time once.
+    building = median_seconds(graphs, 1 if len(rows) > 20_000 else min(rounds, 3), warm_up=False)
     tau = TAU_TIMES_DEGREE / float(graph.degrees.mean())
     similarity = graph.to_scipy()
     system = sparse.csr_array(
@@ -56,7 +66,7 @@ def measure(rows: np.ndarray, rounds: int) -> list[object]:
             f"{times['peer']:.3g}",
             f"{times['peer'] / times['ours']:.1f}",
         ]
-    return [*cells, f"{residual:.1e}"]
+    return [*cells, f"{residual:.1e}", f"{first_build:.3g}"]
 
 
 def main() -> None:
@@ -69,7 +79,7 @@ def main() -> None:
     rows = images.reshape(len(images), -1)
     table = [measure(as_float(rows[:count]), options.rounds) for count in options.rows]
     header = ["Rows", "Graph, s", "scikit-learn, s", "Ratio", "Solve, s", "SciPy, s", "Ratio"]
-    print(f"{machine()}\n\n{markdown_table([*header, 'Worst residual'], table)}")
+    print(f"{machine()}\n\n{markdown_table([*header, 'Residual', 'First graph, s'], table)}")
 
 
 if __name__ == "__main__":

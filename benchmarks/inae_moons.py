@@ -19,7 +19,6 @@ from mcae_jax.core.report.pictures import new_figure, save_figure
 CANDIDATES = (5, 10, 20, 30, 50, 100, 150, 200)
 DIMENSIONS = (2, 9, 30, 100)
 NOISES = (0.05, 0.15, 0.25, 0.35)
-ROUNDS_DRAWN = (0, 1, 3, 5)
 
 
 def moons(seed: int, *overrides: str) -> RunSettings:
@@ -28,8 +27,8 @@ def moons(seed: int, *overrides: str) -> RunSettings:
 
 def ratios(seed: int) -> np.ndarray:
     """With axes (graph, k, ratio)."""
-    _, rows, labels = load_splits(moons(seed).data, seed).train
-    assert labels is not None
+    train = load_splits(moons(seed).data, seed).train
+    rows, labels = train.noisy, np.asarray(train.labels)
     builders = knn_graph, adaptive_graph
     return np.array([[neighbour_ratios(b(rows, k), labels) for k in CANDIDATES] for b in builders])
 
@@ -73,7 +72,7 @@ def main() -> None:
     for name, values in {"dimension": DIMENSIONS, "noise": NOISES}.items():
         errors, axis = np.array([mean_errors(f"data.{name}={v}") for v in values]), axes[name[0]]
         axis.plot(values, errors[:, 0], "k:", label="input")
-        for number in ROUNDS_DRAWN:
+        for number in (0, *range(1, errors.shape[1] - 1, 2)):
             axis.plot(values, errors[:, 1 + number], "o-", label=f"round {number}")
         axis.set(xlabel=name, xscale="log" if name == "dimension" else "linear")
     axes["n"].legend()

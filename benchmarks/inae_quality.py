@@ -12,8 +12,9 @@ import argparse
 import numpy as np
 import yaml
 
-from inae_jax import InAE
 from inae_jax.metrics import linear_svm, svm_error
+from inae_jax.settings import StackSettings
+from inae_jax.stack import fit_stack
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.report.tables import markdown_table
@@ -25,8 +26,8 @@ FEW_LABELS, FEW_LABEL_DRAWS, FEW_LABEL_PENALTY = 10, 20, 0.1
 METHODS: dict[str, dict | None] = {
     "inae": {},
     "inae, tau = 0": {"tau": 0},
-    "dae": {"method": "dae"},
-    "ae": {"method": "ae"},
+    "dae": {"method": "dae", "noise": 0.6, "reconstruction": "squared"},
+    "ae": {"method": "ae", "rounds": 0},
     "pixels": None,
 }
 
@@ -47,7 +48,7 @@ def few_label_error(train: Part, test: Part, seed: int) -> float:
 def errors(options: dict | None, train: Part, test: Part, seed: int) -> np.ndarray:
     """In per cent, with all labels and with few."""
     if options is not None:
-        model = InAE(**options, random_state=seed).fit(train[0])
+        model = fit_stack(StackSettings(**options), train[0], seed)
         train, test = ((model.transform(rows), labels) for rows, labels in (train, test))
     fitted, held_out = split(train)
     return 100 * np.array([svm_error(fitted, held_out, test), few_label_error(train, test, seed)])
@@ -80,7 +81,7 @@ def main() -> None:
     train, _, test = ((part.clean, np.asarray(part.labels)) for part in load_splits(data, seed=0))
     for name, *changes in options.tune or ():
         pairs = (change.split("=") for change in changes)
-        chosen = (METHODS[name] or {}) | {key: yaml.safe_load(value) for key, value in pairs}
+        chosen = {"method": name} | {key: yaml.safe_load(value) for key, value in pairs}
         scores = [errors(chosen, *split(train), seed) for seed in range(options.seeds)]
         print(name, *changes, np.mean(scores, axis=0).round(2), flush=True)
     if options.tune:

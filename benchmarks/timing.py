@@ -12,16 +12,18 @@ import jax
 Name = TypeVar("Name")
 
 
-def median_seconds(tasks: Mapping[Name, Callable[[], object]], rounds: int) -> dict[Name, float]:
-    """The tasks take turns, after one round of warming up."""
+def median_seconds(
+    tasks: Mapping[Name, Callable[[], object]], rounds: int, warm_up: bool = True
+) -> dict[Name, float]:
+    """The tasks take turns, by default after one round of warming up."""
     times: dict[Name, list[float]] = {name: [] for name in tasks}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, task in tasks.items():
             time.sleep(0.1)  # Lets the last task's thread pool stop spinning.
             start = time.perf_counter()
             jax.block_until_ready(task())
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[warm_up:]) for name, seconds in times.items()}
 
 
 def machine() -> str:

@@ -17,7 +17,6 @@ from inae_jax.settings import (
     Corruption,
     Form,
     GraphKind,
-    Method,
     ModelConfig,
     Reconstruction,
     StackSettings,
@@ -28,6 +27,7 @@ from mcae_jax.core.run_folder import claim_folder, fingerprint, read_description
 from mcae_jax.core.training.checkpoints import Folder
 
 _DEFAULT = StackSettings()
+_SETTINGS = set(StackSettings.model_fields) - {"method", "contraction"}  # Those choose baselines.
 
 
 class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -67,8 +67,6 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         copies: int | None = _DEFAULT.copies,
         average_copies: bool = _DEFAULT.average_copies,
         reconstruction: Reconstruction = _DEFAULT.reconstruction,
-        method: Method = _DEFAULT.method,
-        contraction: float = _DEFAULT.contraction,
         steps_per_round: int | None = _DEFAULT.steps_per_round,
         batch_size: int = _DEFAULT.batch_size,
         learning_rate: float = _DEFAULT.learning_rate,
@@ -90,8 +88,6 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.copies = copies
         self.average_copies = average_copies
         self.reconstruction = reconstruction
-        self.method = method
-        self.contraction = contraction
         self.steps_per_round = steps_per_round
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -100,9 +96,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learns from samples as rows, each of any shape. `y` is ignored."""
-        settings = validated(
-            StackSettings, {n: getattr(self, n) for n in StackSettings.model_fields}
-        )
+        settings = validated(StackSettings, {name: getattr(self, name) for name in _SETTINGS})
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -136,7 +130,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The model that `save` or `inae train` left in `folder`."""
         description = read_description(Path(folder), KIND)
         config = validated(ModelConfig, {n: description["config"][n] for n in ("model", "seed")})
-        model = cls(**config.model.model_dump(), random_state=config.seed)
+        model = cls(**config.model.model_dump(include=_SETTINGS), random_state=config.seed)
         model._config, model._stack = config, load_stack(Path(folder), config.model.hidden)
         model.n_features_in_ = len(model._stack.shift)
         if description.get("feature_names"):

@@ -37,9 +37,10 @@ def incremental_loss(settings: StackSettings) -> Loss:
         if settings.form == "solve":
             pull = solve_form_loss(h, anchor)
         else:
-            # One key for both ends, so that an edge joins two copies of the same number.
-            shared = jax.random.fold_in(key, 1)
-            ends = [encode(params, draw_copies(settings, end, shared)[0]) for end in batch["ends"]]
+            # Fixed copies share a key, so that an edge joins two copies of the same number.
+            keys = [jax.random.fold_in(key, n) for n in (1, 1 if settings.copies else 2)]
+            noisy_ends = map(partial(draw_copies, settings), batch["ends"], keys)
+            ends = [encode(params, noisy_end) for noisy_end, _ in noisy_ends]
             pull = penalty_form_loss(h, anchor, ends[0], ends[1], batch["weights"], 1.0)
         total = fit + batch["alpha"][0] * pull
         return total, {"reconstruction": fit, "diffusion": pull}
@@ -48,7 +49,7 @@ def incremental_loss(settings: StackSettings) -> Loss:
 
 
 class Increments:
-    """Round 0 is plain denoising. Each later one takes a diffusion step from the features so far."""
+    """Round 0 is plain denoising. Each later one diffuses the features so far by one step."""
 
     def __init__(self, settings: StackSettings, data: dict[str, np.ndarray], edge_key: Array):
         self.settings, self.data, self.edge_key = settings, data, edge_key

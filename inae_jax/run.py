@@ -37,18 +37,28 @@ def run(settings: RunSettings, folder: Path) -> None:
             np.save(draft, _plane(stack.transform(rows[:POINTS_SHOWN])))
 
     stack = fit_stack(settings.model, rows, settings.seed, folder, True, keep_view)
-    save_stack(folder, stack)
+    # The saved model takes rows in the source's own units.
+    unit = splits.train.unit
+    save_stack(folder, stack._replace(shift=unit * stack.shift, scale=unit * stack.scale))
     depths = range(len(stack.layers))
     history = [
         {"layer": d + 1, **row} for d in depths for row in read_history(layer_folder(folder, d))
     ]
     write_history(folder, history)
-    if all(part.labels is not None and len(part.labels) for part in splits):
+    if _can_score(splits):
         _score(stack, splits, folder)
     else:
-        print("The features are not scored: that needs labelled validation and test rows.")
+        print("The features are not scored: that needs labelled rows in two or more classes.")
     _draw(settings, splits, folder)
     print(f"Picture: {folder / 'result.png'}")
+
+
+def _can_score(splits: Splits) -> bool:
+    if any(part.labels is None or not len(part.labels) for part in splits):
+        return False
+    labels = np.asarray(splits.train.labels)
+    whole = labels.dtype.kind != "f" or not (labels % 1).any()
+    return whole and len(np.unique(labels)) > 1
 
 
 def _score(stack: Stack, splits: Splits, folder: Path) -> None:

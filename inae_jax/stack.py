@@ -21,9 +21,12 @@ from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.settings import adam
 from mcae_jax.core.training.state import init_state
 
+# Far beyond any ordinary value, yet near enough that an outlier cannot take over the loss.
+INPUT_LIMIT = 30
+
 
 class Stack(NamedTuple):
-    """A fitted model. The first layer sees (rows − shift) / scale."""
+    """A fitted model. The first layer sees (rows − shift) / scale, clipped."""
 
     shift: np.ndarray
     scale: float
@@ -31,7 +34,8 @@ class Stack(NamedTuple):
 
     def transform(self, rows: np.ndarray) -> np.ndarray:
         def block(rows: np.ndarray) -> Any:
-            h: Any = ((rows.reshape(len(rows), -1) - self.shift) / self.scale).astype(np.float32)
+            h: Any = (rows.reshape(len(rows), -1) - self.shift) / self.scale
+            h = h.clip(-INPUT_LIMIT, INPUT_LIMIT).astype(np.float32)
             for layer in self.layers:
                 h = encode(layer, h)
             return h
@@ -86,15 +90,16 @@ def _full_scale(rows: np.ndarray) -> float | None:
     """The value that stands for 1, if the rows look like intensities."""
     low, high = float(rows.min()), float(rows.max())
     # Scalers leave values a rounding error outside the range.
-    if low >= -1e-6 and 0.1 <= high <= 1 + 1e-6:
+    if low >= -1e-6 and low + 0.1 <= high <= 1 + 1e-6:
         return 1.0
-    return high if low == 0 < high <= 255 and not (rows % 1).any() else None
+    return high if 0 <= low < high / 2 and high <= 255 and not (rows % 1).any() else None
 
 
 def _standardised(rows: np.ndarray) -> Stack:
     """One scale for all columns, since a scale for each would change who is whose neighbour."""
-    spread = float(np.sqrt(rows.var(axis=0, dtype=np.float64).mean()))
-    return Stack(rows.mean(axis=0, dtype=np.float64), spread or 1.0, [])
+    centre = np.median(rows, axis=0).astype(np.float64)
+    distances = in_blocks(lambda block: np.sqrt(np.mean((block - centre) ** 2, axis=1)), rows)
+    return Stack(centre, float(np.median(distances[distances > 0])) if distances.any() else 1.0, [])
 
 
 def _fit_layer(

@@ -2,6 +2,7 @@
 data: {source: moons, dimension: 9, noise: 0.15, train_rows: 1000, validation_rows: 200}
 model:
   hidden: [32]
+  rounds: 5
   graph: adaptive
   corruption: gaussian
   noise: 0.3

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mcae_jax.core.errors import InputError
+
 MAX_BLOCK_ROWS = 512
 MAX_BLOCK_ENTRIES = 2**25
 SPARE_CANDIDATES = 6
@@ -15,6 +17,7 @@ GROUP = 16
 # The rounding error of an expanded squared distance, relative to the squared norms in it.
 EXPANSION_ERROR = 16 * float(np.finfo(np.float32).eps)
 CENTRE_ROWS = 2000
+OUTLIER_LIMIT = 1e22
 
 
 def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
@@ -26,7 +29,13 @@ def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
     x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     sample = x[:: -(-len(x) // CENTRE_ROWS)]
     offsets = x - np.quantile(sample, 0.5, axis=0, method="lower")
-    exponent = int(np.frexp(max(offsets.max(), -offsets.min()))[1]) - 40
+    extents = np.maximum(offsets.max(axis=1), -offsets.min(axis=1)).astype(np.float64)
+    if extents.any() and extents.max() > OUTLIER_LIMIT * np.median(extents[extents > 0]):
+        raise InputError(
+            f"row {extents.argmax()} lies over {OUTLIER_LIMIT:.0e} times further out than most, "
+            "too far for float32 distances; is one of its values a marker for missing data?"
+        )
+    exponent = int(np.frexp(extents.max())[1]) - 40
     return np.ldexp(offsets, -exponent, out=offsets).astype(np.float32, copy=False), 2.0**exponent
 
 

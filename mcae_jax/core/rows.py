@@ -26,7 +26,12 @@ def check_rows(array: np.ndarray, source: str) -> None:
             raise InputError(f"{source} holds {what} at index {list(index)}")
 
 
-def as_float(array: np.ndarray) -> np.ndarray:
+def unit_of(array: np.ndarray) -> float:
     """Bytes are taken for pixels and scaled to [0, 1]; other numbers keep their units."""
+    return 255.0 if array.dtype == np.uint8 else 1.0
+
+
+def as_float(array: np.ndarray) -> np.ndarray:
     rows = np.array(array, np.float32)
-    return rows / 255 if array.dtype == np.uint8 else rows
+    rows /= unit_of(array)
+    return rows

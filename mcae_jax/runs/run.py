@@ -32,7 +32,7 @@ class Outcome:
     models: dict[str, Reconstruct]
 
     def draw(self, figure: FigureBase) -> None:
-        clean, noisy, _ = self.splits.test
+        clean, noisy = self.splits.test.clean, self.splits.test.noisy
         draw_reconstructions(figure, self.splits.train.noisy, clean, noisy, self.models)
 
 
@@ -73,7 +73,7 @@ def _trained(name: str, settings: RunSettings, splits: Splits, folder: Path) -> 
 
 
 def _report(outcome: Outcome, denoising: bool, folder: Path) -> None:
-    clean, noisy, _ = outcome.splits.test
+    clean, noisy = outcome.splits.test.clean, outcome.splits.test.noisy
     scores, table = {}, []
     for name, model in outcome.models.items():
         scores[name] = {"mse": mse(model(clean), clean)}

@@ -99,7 +99,8 @@ def test_labels_follow_their_rows(tmp_path):
 
 
 def test_moons_are_two_half_circles_in_one_plane():
-    rows, _, labels = load("moons").train
+    train = load("moons").train
+    rows, labels = train.clean, train.labels
     assert (rows.shape[1], np.linalg.matrix_rank(rows, tol=1e-3)) == (9, 2)
     np.testing.assert_allclose(np.linalg.norm(rows[labels == 0], axis=1), 1, rtol=1e-5)
     assert labels.mean() == pytest.approx(0.5, abs=0.06)

@@ -14,6 +14,7 @@ from inae_jax.cli import app
 from inae_jax.run import RunSettings
 from inae_jax.settings import StackSettings
 from mcae_jax.core.config import load_shipped, shipped_names
+from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.training.history import read_history
 
@@ -28,7 +29,7 @@ def small(**changes):
 
 def test_the_arguments_are_the_settings():
     names = set(inspect.signature(InAE).parameters) - {"random_state", "verbose"}
-    assert names == set(StackSettings.model_fields)
+    assert names | {"method", "contraction"} == set(StackSettings.model_fields)
 
 
 def test_works_in_a_pipeline_and_a_grid_search():
@@ -71,6 +72,23 @@ def test_the_seed_fixes_the_model_and_pixels_may_come_in_any_form():
 def test_bad_input_names_the_cause(changes, x, message):
     with pytest.raises(ValueError, match=message):
         small(**changes).fit(x)
+
+
+def test_an_outlier_does_not_flatten_the_other_rows():
+    x = np.vstack([X[1:] / 7, np.full(64, 1e9)])
+    features = small().fit_transform(x)[:-1]
+    assert features.std(axis=0).mean() > 0.05
+
+
+def test_a_run_on_bytes_leaves_a_model_for_bytes(tmp_path):
+    np.savez(tmp_path / "x.npz", train=np.uint8(15 * X), train_labels=np.ones(200))
+    (tmp_path / "x.yaml").write_text(f"data: {{source: {tmp_path / 'x.npz'}}}")
+    changes = ["model.steps_per_round=40", "model.rounds=1", "model.hidden=[32]"]
+    command = ["train", str(tmp_path / "x.yaml"), *changes, "--out", str(tmp_path / "out")]
+    assert "not scored" in CliRunner().invoke(app, command, catch_exceptions=False).stdout
+    rows = load_splits(DataSettings(source=str(tmp_path / "x.npz")), 0).train.clean
+    loaded = InAE.load(tmp_path / "out").transform(np.uint8(15 * X))
+    np.testing.assert_allclose(loaded, small().fit(rows).transform(15 * X / 255), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", shipped_names("inae"))

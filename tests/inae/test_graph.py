@@ -97,6 +97,7 @@ def test_an_offset_changes_no_edge(build, x):
         (X[:5], {"k": 5}, "below the number of rows, 5"),
         (X, {"k": 0}, "at least 1"),
         (np.where(X > 3, np.nan, X), {}, "NaN at index"),
+        (np.where(X[5, 0] == X, -3.4e38, X), {}, "row 5 lies over"),
         (X[:, 0], {}, "one sample per row"),
         (X, {"weights": "heat"}, "'gaussian' or 'cosine'"),
         (X, {"sigma": 0}, "sigma must be positive"),

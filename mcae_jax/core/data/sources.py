@@ -44,10 +44,9 @@ def _labelled(arrays: dict[str, np.ndarray], part: str, path: str | None) -> Sam
         if len(found) != 1:
             raise InputError(f"{path} must hold one array of labels, not {len(found)}")
         labels = found[0]
-    if labels is not None and labels.shape not in ((rows := len(arrays[part]),), (rows, 1)):
-        raise InputError(
-            f"{path or f'{part}_labels'} has shape {labels.shape}, not one label for each of {rows} rows"
-        )
+    rows, name = len(arrays[part]), path or f"{part}_labels"
+    if labels is not None and labels.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{name} has shape {labels.shape}, not one label for each of {rows} rows")
     return Samples(arrays[part], None if labels is None else labels.ravel())
 
 

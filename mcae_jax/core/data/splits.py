@@ -1,5 +1,6 @@
 """Training, validation and test rows, with their noise."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +9,19 @@ from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.sources import Samples, read_source
 from mcae_jax.core.data.synthetic import CURVES, moons
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import as_float
+from mcae_jax.core.rows import as_float, unit_of
 
 HELD_OUT_SHARE = 0.1
 
 
-class Rows(NamedTuple):
-    """Samples as the source gave them, and with the config's noise added."""
+@dataclass(frozen=True)
+class Rows:
+    """The source's samples divided by `unit`, without and with the config's noise."""
 
     clean: np.ndarray
     noisy: np.ndarray
     labels: np.ndarray | None
+    unit: float
 
 
 class Splits(NamedTuple):
@@ -33,14 +36,10 @@ def load_splits(settings: DataSettings, seed: int) -> Splits:
     parts = samplers.get(settings.source, _divide_source)(settings, choice_rng)
 
     def with_noise(part: Samples, rng: np.random.Generator) -> Rows:
-        clean = as_float(part.values)
-        if not settings.noise:
-            return Rows(clean, clean, part.labels)
-        return Rows(
-            clean,
-            clean + settings.noise * rng.standard_normal(clean.shape, np.float32),
-            part.labels,
-        )
+        clean = noisy = as_float(part.values)
+        if settings.noise:
+            noisy = clean + settings.noise * rng.standard_normal(clean.shape, np.float32)
+        return Rows(clean, noisy, part.labels, unit_of(part.values))
 
     return Splits(*map(with_noise, parts, noise_rngs))
 
