@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from scipy.linalg import orthogonal_procrustes
 from sklearn.decomposition import PCA
 
 from inae_jax.metrics import fisher_eigenvalue, svm_error
@@ -104,5 +105,7 @@ def _draw(settings: RunSettings, splits: Splits, folder: Path) -> None:
     figure.suptitle("Training rows: first two principal components")
     for index, (title, view) in enumerate(views.items()):
         axis = figure.add_subplot(lines, columns, index + 1, title=title, xticks=[], yticks=[])
+        # Principal axes have arbitrary signs, so turn each view to face as the input does.
+        view = view @ orthogonal_procrustes(view, views["input"])[0]
         axis.scatter(view[:, 0], view[:, 1], c=colours, s=5, cmap="tab10", vmin=-0.5, vmax=9.5)
     save_figure(figure, folder / "result.png")

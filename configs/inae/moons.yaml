@@ -6,5 +6,7 @@ model:
   graph: adaptive
   corruption: gaussian
   noise: 0.3
-  alpha: 10
-  tau: 30
+  alpha: 100
+  tau: 10
+  steps_per_round: 300
+  learning_rate: 0.01
