@@ -182,4 +182,4 @@ def _conjugate_gradients(
         return x, residual, direction, new_squares, iteration + 1
 
     x, *_, iterations = jax.lax.while_loop(unfinished, iterate, (0 * b, b, b, _dots(b, b), 0))
-    return x, iterations
+    return x, jnp.asarray(iterations)

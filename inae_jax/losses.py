@@ -56,7 +56,8 @@ def sample_edges(graph: Graph, count: int, key: Array) -> Edges:
     if count < 1 or edges == 0:
         raise ValueError(f"cannot draw {count} edges from a graph with {edges}")
     drawn = jax.random.randint(key, (count,), 0, edges)
-    return Edges(*graph.pairs[drawn].T, graph.weights[drawn] * (edges / graph.nodes))
+    first, second = graph.pairs[drawn].T
+    return Edges(first, second, graph.weights[drawn] * (edges / graph.nodes))
 
 
 def penalty_form_loss(
