@@ -37,7 +37,7 @@ def estimate_curvature(
         inverse: how "paper" inverts the metric, directly or by Newton-Schulz (Eq. 16).
         iterations: the number of Newton-Schulz iterations.
 
-    >>> import jax
+    >>> import jax, jax.numpy as jnp
     >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
     >>> round(float(estimate_curvature(circle, jnp.array([0.3]), jax.random.key(0))), 4)
     0.5

@@ -61,7 +61,9 @@ def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monk
 def test_diffusion_makes_features_smoother_on_the_graph(changes):
     def roughness(tau):
         h = fit_stack(settings(tau=tau, alpha=10, **changes), ROWS, 0).transform(ROWS)
-        return diffusion_loss(knn_graph(ROWS), h, h, 1.0) / h.var(axis=0).sum()
+        # The penalty form minimises Eq. 11 as it stands; the solve form keeps the variance.
+        size = 1 if changes.get("form") == "penalty" else h.var(axis=0).sum()
+        return diffusion_loss(knn_graph(ROWS), h, h, 1.0) / size
 
     assert roughness(10) < 0.8 * roughness(0)
 
