@@ -4,27 +4,24 @@ python -m benchmarks.curvature_cost --out out/curvature data.source=FILE data.te
 """
 
 import argparse
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.flatten_util import ravel_pytree
 
+from benchmarks import convolutional_cost
 from benchmarks.curvature_points import points_table
-from benchmarks.timing import machine, median_seconds
-from mcae_jax import curvature_loss, estimate_curvature, init_state, make_train_step
-from mcae_jax.core.networks import Autoencoder, fully_connected
-from mcae_jax.core.objective import Loss
+from benchmarks.timing import compile_steps, machine, median_seconds
+from mcae_jax import curvature_loss, estimate_curvature
+from mcae_jax.core.networks import Autoencoder
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.geometry.estimate import Method
 from mcae_jax.runs.fit import mcae_loss
-from mcae_jax.runs.settings import CurvatureSettings
+from mcae_jax.runs.settings import CurvatureSettings, ModelSettings
 
 COLUMNS, HIDDEN, BATCH = 784, (512, 512), 100
 STEPS_PER_CALL = 4
@@ -38,33 +35,9 @@ PENALTIES = {
 
 
 def problem(latent: int) -> tuple[Autoencoder, Any, jax.Array]:
-    network = fully_connected((COLUMNS,), latent, HIDDEN, output="sigmoid")
+    network = ModelSettings(latent_dim=latent, hidden=HIDDEN, output="sigmoid").build((COLUMNS,))
     rows = jax.random.uniform(jax.random.key(0), (BATCH, COLUMNS))
     return network, jax.jit(network.init)(jax.random.key(1)), rows
-
-
-def compile_steps(
-    loss: Loss, params: Any, rows: jax.Array, steps: int
-) -> tuple[Callable[[], object], dict[str, float]]:
-    """Whole Adam steps under `scan`, as the trainer runs them, and what the compiler counts."""
-    optimizer = optax.adam(1e-3)
-    step = make_train_step(loss, optimizer)
-    state = init_state(jax.tree.map(jnp.copy, params), optimizer, jax.random.key(2))
-    batches = jnp.stack([rows] * steps)
-    start = time.perf_counter()
-    compiled = (
-        jax.jit(partial(jax.lax.scan, step), donate_argnums=0).lower(state, batches).compile()
-    )
-    seconds = time.perf_counter() - start
-    cost: Any = compiled.cost_analysis()  # It counts a loop's body once.
-    memory: Any = compiled.memory_analysis()
-
-    def advance() -> object:
-        nonlocal state
-        state, _ = compiled(state, batches)
-        return state
-
-    return advance, {"compile": seconds, "flops": cost["flops"], "bytes": memory.temp_size_in_bytes}
 
 
 def step_table(latents: Sequence[int], rounds: int, with_torch: bool) -> str:
@@ -76,9 +49,10 @@ def step_table(latents: Sequence[int], rounds: int, with_torch: bool) -> str:
             loss = mcae_loss(network, penalty, BATCH)
             tasks[name], counts[name] = compile_steps(loss, params, rows, STEPS_PER_CALL)
         if with_torch:
-            from benchmarks.torch_peer import TorchStep
+            from benchmarks.torch_peer import TorchStep, dense_pair
 
-            peer = TorchStep(COLUMNS, HIDDEN, latent, BATCH, jax.default_backend() == "gpu")
+            pair = dense_pair(COLUMNS, HIDDEN, latent)
+            peer = TorchStep(*pair, (BATCH, COLUMNS), jax.default_backend() == "gpu")
             tasks[TORCH] = partial(peer, STEPS_PER_CALL)
             counts[TORCH] = {"flops": peer.flops(), "bytes": peer.working_bytes()}
         seconds = median_seconds(tasks, rounds)
@@ -160,13 +134,14 @@ def variance_table(latents: Sequence[int]) -> str:
 
 
 def main() -> None:
-    parts = ["steps", "passes", "variance", "points"]
+    parts = ["steps", "passes", "variance", "points", "convolutional", "breakdown"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="changes to the fashion_mnist config")
     parser.add_argument("--out", type=Path, default=Path("out/curvature"))
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--latents", nargs="+", type=int, default=[2, 4, 8, 16, 32, 64, 128])
     parser.add_argument("--points", nargs="+", type=int, default=[4, 8, 16, 100])
+    parser.add_argument("--width", type=float, default=1 / 8, help="of the convolutional networks")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-torch", action="store_true")
     options = parser.parse_args()
@@ -176,6 +151,10 @@ def main() -> None:
         "passes": lambda: pass_table(options.rounds),
         "variance": lambda: variance_table(options.latents),
         "points": lambda: points_table(options.overrides, options.points, options.out),
+        "convolutional": lambda: convolutional_cost.step_table(
+            options.width, options.rounds, not options.no_torch
+        ),
+        "breakdown": lambda: convolutional_cost.breakdown_table(options.width, options.rounds),
     }
     for part in options.parts:
         text = f"{machine()}\n\n{tables[part]()}\n"

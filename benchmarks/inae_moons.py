@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from inae_jax import adaptive_graph, knn_graph
-from inae_jax.metrics import neighbour_ratios, svm_error
+from inae_jax.metrics import neighbour_ratios, svm_errors
 from inae_jax.run import RunSettings
 from inae_jax.stack import Stack, fit_stack
 from mcae_jax.core.config import load_shipped
@@ -40,7 +40,7 @@ def errors_by_round(settings: RunSettings) -> list[float]:
     def score(stack: Stack, number: int) -> None:
         for model in [stack] if number else [stack._replace(layers=[]), stack]:
             parts = ((model.transform(part.noisy), np.asarray(part.labels)) for part in splits)
-            errors.append(100 * svm_error(*parts))
+            errors.append(100 * svm_errors(*parts)[1])
 
     fit_stack(settings.model, splits.train.noisy, settings.seed, after_round=score)
     return errors

@@ -12,7 +12,7 @@ import argparse
 import numpy as np
 import yaml
 
-from inae_jax.metrics import linear_svm, svm_error
+from inae_jax.metrics import linear_svm, svm_errors
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
 from mcae_jax.core.data.settings import DataSettings
@@ -51,7 +51,9 @@ def errors(options: dict | None, train: Part, test: Part, seed: int) -> np.ndarr
         model = fit_stack(StackSettings(**options), train[0], seed)
         train, test = ((model.transform(rows), labels) for rows, labels in (train, test))
     fitted, held_out = split(train)
-    return 100 * np.array([svm_error(fitted, held_out, test), few_label_error(train, test, seed)])
+    return 100 * np.array(
+        [svm_errors(fitted, held_out, test)[1], few_label_error(train, test, seed)]
+    )
 
 
 def split(part: Part) -> tuple[Part, Part]:

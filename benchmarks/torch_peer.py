@@ -20,26 +20,47 @@ def equation_7(
     return along[0] @ along[1]
 
 
+def dense_pair(columns: int, hidden: tuple[int, ...], latent: int) -> tuple[nn.Module, nn.Module]:
+    def mlp(inputs: int, outputs: int) -> list[nn.Module]:
+        layers = []
+        for width in hidden:
+            layers += [nn.Linear(inputs, width), nn.ELU()]
+            inputs = width
+        return [*layers, nn.Linear(inputs, outputs)]
+
+    torch.manual_seed(0)
+    return nn.Sequential(*mlp(columns, latent)), nn.Sequential(*mlp(latent, columns), nn.Sigmoid())
+
+
+def convolutional_pair(latent: int, width: float, activation: str) -> tuple[nn.Module, nn.Module]:
+    """A.4's networks, between flat rows and latent points."""
+    activate = {"relu": nn.ReLU, "elu": nn.ELU}[activation]()
+    a, b, c, d = (round(channels * width) for channels in (128, 256, 512, 1024))
+    torch.manual_seed(0)
+    down = nn.Conv2d(3, a, 4, 2), nn.Conv2d(a, b, 4, 2), nn.Conv2d(b, c, 4, 2), nn.Conv2d(c, d, 2)
+    up = (
+        nn.Sequential(nn.Linear(latent, d * 64), nn.Unflatten(-1, (d, 8, 8))),
+        nn.ConvTranspose2d(d, c, 4, 2, 1),
+        nn.ConvTranspose2d(c, b, 4, 2, 1),
+    )
+    encode, decode = ([nn.Sequential(layer, activate) for layer in side] for side in (down, up))
+    return (
+        nn.Sequential(nn.Unflatten(-1, (3, 32, 32)), *encode, nn.Flatten(-3), nn.Linear(d, latent)),
+        nn.Sequential(*decode, nn.Conv2d(b, 3, 1), nn.Flatten(-3), nn.Sigmoid()),
+    )
+
+
 class TorchStep:
     """One eager Adam step on the same networks, batch and mix-up as the JAX steps."""
 
     def __init__(
-        self, columns: int, hidden: tuple[int, ...], latent: int, batch: int, on_gpu: bool
+        self, encode: nn.Module, decode: nn.Module, shape: tuple[int, int], on_gpu: bool
     ) -> None:
-        def mlp(inputs: int, outputs: int) -> list[nn.Module]:
-            layers = []
-            for width in hidden:
-                layers += [nn.Linear(inputs, width), nn.ELU()]
-                inputs = width
-            return [*layers, nn.Linear(inputs, outputs)]
-
-        torch.manual_seed(0)
         device = "cuda" if on_gpu else "cpu"
-        self.encode = nn.Sequential(*mlp(columns, latent)).to(device)
-        self.decode = nn.Sequential(*mlp(latent, columns), nn.Sigmoid()).to(device)
+        self.encode, self.decode = encode.to(device), decode.to(device)
         parameters = [*self.encode.parameters(), *self.decode.parameters()]
         self.optimizer = torch.optim.Adam(parameters, fused=True)
-        self.rows = torch.rand(batch, columns, device=device)
+        self.rows = torch.rand(shape, device=device)
 
     def __call__(self, steps: int = 1) -> float:
         for _ in range(steps):

@@ -19,7 +19,7 @@ def autoencoder(settings: StackSettings) -> Loss:
         rows = batch["rows"]
         return decoding_error(params, encode(params, rows), rows, settings.reconstruction)
 
-    penalty = {"contraction": (settings.contraction, contraction)}
+    penalty = {"contraction": (lambda params, batch, key: batch["contraction"][0], contraction)}
     return compose({"reconstruction": (1.0, fit), **(penalty if settings.method == "cae" else {})})
 
 

@@ -2,12 +2,7 @@
 
 from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
 
-app = make_app()
-
-
-@app.callback()
-def main() -> None:
-    """Learn robust features with incremental auto-encoders."""
+app = make_app("Learn robust features with incremental auto-encoders.")
 
 
 @app.command()
@@ -18,3 +13,14 @@ def train(config: Config, out: Out, overrides: Overrides = None) -> None:
 
     with one_line_errors():
         run(load_config(RunSettings, "inae", config, overrides or ()), out)
+
+
+@app.command()
+def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
+    """Compare feature learners over data sets, coefficients and seeds, as in the InAE paper."""
+    from inae_jax.experiments.experiment import experiment
+    from mcae_jax.core.config import load_config
+    from mcae_jax.core.experiments.plan import Plan
+
+    with one_line_errors():
+        experiment(load_config(Plan, "inae-experiments", config, overrides or ()), out)

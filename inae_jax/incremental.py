@@ -82,16 +82,17 @@ class Increments:
 
 def _noisy_features(settings: StackSettings, params: Params, data: dict) -> np.ndarray:
     """Hᵗ, with shape (rows, blocks, width): one block per copy, or one for their mean."""
+    encode_block = partial(_encode_copies, settings.structure(), params)
     return in_blocks(
-        lambda ids: _encode_copies(settings, params, data["rows"][ids], data["seeds"][ids]),
+        lambda ids: encode_block({name: values[ids] for name, values in data.items()}),
         np.arange(len(data["rows"])),
     )
 
 
 @partial(jax.jit, static_argnames="settings")
-def _encode_copies(settings: StackSettings, params: Params, rows: Array, seeds: Array) -> Array:
+def _encode_copies(settings: StackSettings, params: Params, batch: dict) -> Array:
     def one(copy: Array) -> Array:
-        return encode(params, fixed_copies(settings, rows, seeds, jnp.full(len(rows), copy)))
+        return encode(params, fixed_copies(settings, batch, jnp.full(len(batch["rows"]), copy)))
 
     each = jax.vmap(one, out_axes=1)(jnp.arange(settings.copies or FRESH_COPIES_AVERAGED))
     averaged = settings.average_copies or settings.copies is None

@@ -1,7 +1,7 @@
 """The InAE paper's measures of graphs and of features."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import linalg
@@ -55,15 +55,24 @@ def linear_svm(
     return lambda rows: model.predict(prepared(rows))
 
 
-def svm_error(
+def svm_errors(
     train: tuple[np.ndarray, np.ndarray],
     validation: tuple[np.ndarray, np.ndarray],
     test: tuple[np.ndarray, np.ndarray],
-) -> float:
-    """A linear SVM's share of test errors, with C chosen on the validation rows.
+) -> tuple[float, float]:
+    """A linear SVM's share of errors on the validation rows, which choose C, and on the test rows.
 
     Each argument is (features, labels).
     """
     models = [linear_svm(*train, penalty) for penalty in SVM_PENALTIES]
-    best = min(models, key=lambda model: np.mean(model(validation[0]) != validation[1]))
-    return float(np.mean(best(test[0]) != test[1]))
+    errors = [float(np.mean(model(validation[0]) != validation[1])) for model in models]
+    return min(errors), float(np.mean(models[np.argmin(errors)](test[0]) != test[1]))
+
+
+def can_score(labels: Sequence[np.ndarray | None]) -> bool:
+    """Whether the training, validation and test labels are all there and name classes."""
+    if any(part is None or not len(part) for part in labels):
+        return False
+    train = np.asarray(labels[0])
+    whole = train.dtype.kind != "f" or not (train % 1).any()
+    return whole and len(np.unique(train)) > 1

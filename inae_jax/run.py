@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 from sklearn.decomposition import PCA
 
-from inae_jax.metrics import fisher_eigenvalue, svm_error
+from inae_jax.metrics import can_score, fisher_eigenvalue, svm_errors
 from inae_jax.saving import KIND, save_stack
 from inae_jax.settings import ModelConfig
 from inae_jax.stack import Stack, check_fit, fit_stack, layer_folder
@@ -46,7 +46,7 @@ def run(settings: RunSettings, folder: Path) -> None:
         {"layer": d + 1, **row} for d in depths for row in read_history(layer_folder(folder, d))
     ]
     write_history(folder, history)
-    if _can_score(splits):
+    if can_score([rows.labels for rows in splits]):
         _score(stack, splits, folder)
     else:
         print("The features are not scored: that needs labelled rows in two or more classes.")
@@ -54,21 +54,13 @@ def run(settings: RunSettings, folder: Path) -> None:
     print(f"Picture: {folder / 'result.png'}")
 
 
-def _can_score(splits: Splits) -> bool:
-    if any(part.labels is None or not len(part.labels) for part in splits):
-        return False
-    labels = np.asarray(splits.train.labels)
-    whole = labels.dtype.kind != "f" or not (labels % 1).any()
-    return whole and len(np.unique(labels)) > 1
-
-
 def _score(stack: Stack, splits: Splits, folder: Path) -> None:
     scores = {}
     for depth in range(len(stack.layers) + 1):
-        lower = stack._replace(layers=stack.layers[:depth])
+        lower = stack.lowest(depth)
         train, validation, test = ((lower.transform(p.noisy), np.asarray(p.labels)) for p in splits)
         scores[f"layer {depth}" if depth else "input"] = {
-            "svm_error": svm_error(train, validation, test),
+            "svm_error": svm_errors(train, validation, test)[1],
             "fisher_eigenvalue": fisher_eigenvalue(*train),
         }
     write_text(folder / "result.json", json.dumps(scores, indent=2) + "\n")

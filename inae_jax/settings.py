@@ -54,6 +54,11 @@ class StackSettings(Section):
             raise ValueError(f"noise is the share of inputs masked, so below 1, not {self.noise}")
         return self
 
+    def structure(self) -> Self:
+        """The settings that decide what is compiled; the others are left at their defaults."""
+        kept = "method", "form", "corruption", "copies", "average_copies", "reconstruction"
+        return type(self)(**self.model_dump(include=set(kept)))
+
     def diffusion_weight(self) -> float:
         return DEFAULT_ALPHA[self.form] if self.alpha is None else self.alpha
 

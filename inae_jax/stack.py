@@ -1,6 +1,7 @@
 """Layers trained one after another, each on the uncorrupted features of the one below."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from inae_jax.baselines import BASELINES
-from inae_jax.corruption import row_seeds
+from inae_jax.corruption import training_data
 from inae_jax.incremental import Increments, incremental_loss
 from inae_jax.layer import Params, encode, init_layer
 from inae_jax.settings import StackSettings
@@ -19,7 +20,7 @@ from mcae_jax.core.training.batches import rows_of
 from mcae_jax.core.training.loop import train
 from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.settings import adam
-from mcae_jax.core.training.state import init_state
+from mcae_jax.core.training.state import TrainState, init_state
 
 # Far beyond any ordinary value, yet near enough that an outlier cannot take over the loss.
 INPUT_LIMIT = 30
@@ -31,6 +32,9 @@ class Stack(NamedTuple):
     shift: np.ndarray
     scale: float
     layers: list[Params]
+
+    def lowest(self, layers: int) -> "Stack":
+        return self._replace(layers=self.layers[:layers])
 
     def transform(self, rows: np.ndarray) -> np.ndarray:
         def block(rows: np.ndarray) -> Any:
@@ -59,6 +63,7 @@ def fit_stack(
     folder: Path | None = None,
     progress: bool = False,
     after_round: Callable[[Stack, int], None] = lambda stack, number: None,
+    devices: Sequence[Any] | None = None,
 ) -> Stack:
     """With a folder, each layer trains in a subfolder of its own and resumes from it."""
     check_fit(settings, rows)
@@ -76,7 +81,8 @@ def fit_stack(
             own = settings.model_copy(update={"reconstruction": choice})
         key = jax.random.fold_in(jax.random.key(seed), depth)
         subfolder = folder and layer_folder(folder, depth)
-        params = _fit_layer(own, stack.transform(rows), width, key, subfolder, progress, watch)
+        trainer = partial(train, folder=subfolder, progress=progress, devices=devices)
+        params = _fit_layer(own, stack.transform(rows), width, key, trainer, watch)
         watch(params, settings.rounds)
         stack.layers.append(jax.device_get(params))
     return stack
@@ -107,12 +113,11 @@ def _fit_layer(
     rows: np.ndarray,
     width: int,
     key: jax.Array,
-    folder: Path | None,
-    progress: bool,
+    trainer: Callable[..., TrainState],
     after_round: Callable[[Params, int], None],
 ) -> Params:
     init_key, train_key, copy_key, edge_key = jax.random.split(key, 4)
-    data = {"rows": rows, "seeds": np.asarray(row_seeds(copy_key, len(rows)))}
+    data = training_data(settings, rows, copy_key)
     increments = Increments(settings, data, edge_key)
 
     def start_round(number: int, params: Params) -> Gather:
@@ -123,13 +128,11 @@ def _fit_layer(
         return rows_of(data)
 
     round_steps, optimizer = settings.round_steps(len(rows)), adam(settings.learning_rate)
-    return train(
-        Recipe(BASELINES.get(settings.method, incremental_loss), settings),
+    return trainer(
+        Recipe(BASELINES.get(settings.method, incremental_loss), settings.structure()),
         init_state(init_layer(init_key, rows.shape[1], width), optimizer, train_key),
         optimizer,
         Rounds(rows, round_steps, start_round),
         steps=(1 + settings.rounds) * round_steps,
         batch_size=settings.batch_size,
-        folder=folder,
-        progress=progress,
     ).params

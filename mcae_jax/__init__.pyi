@@ -10,5 +10,12 @@ from .geometry.diagnosis import check_decoder as check_decoder
 from .geometry.estimate import estimate_curvature as estimate_curvature
 from .geometry.exact import extrinsic_curvature as extrinsic_curvature
 from .geometry.exact import intrinsic_curvature as intrinsic_curvature
+from .losses.chart import dcae_loss as dcae_loss
+from .losses.chart import dhae_loss as dhae_loss
+from .losses.chart import irae_loss as irae_loss
 from .losses.curvature import curvature_loss as curvature_loss
+from .losses.denoising import dae_loss as dae_loss
+from .losses.denoising import rcae_loss as rcae_loss
+from .losses.neighbourhood import nrae_loss as nrae_loss
+from .losses.variational import vae_loss as vae_loss
 from .runs.model import load_run as load_run

@@ -19,6 +19,17 @@ def train(config: Config, out: Out, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
+    """Compare methods over conditions, coefficients and seeds, as in the MCAE paper."""
+    from mcae_jax.core.config import load_config
+    from mcae_jax.experiments.experiment import experiment
+    from mcae_jax.experiments.settings import McaePlan
+
+    with one_line_errors():
+        experiment(load_config(McaePlan, "mcae-experiments", config, overrides or ()), out)
+
+
+@app.command()
 def demo(out: Out = Path("mcae-demo")) -> None:
     """Train with and without curvature on a noisy sine curve and on noisy digits."""
     from mcae_jax.runs.demo import demo

@@ -17,7 +17,7 @@ Overrides = Annotated[
 Out = Annotated[Path, typer.Option(help="The run's folder. The same command resumes it.")]
 
 
-def make_app(summary: str | None = None) -> typer.Typer:
+def make_app(summary: str) -> typer.Typer:
     return typer.Typer(
         help=summary, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
     )

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import pydantic
 import yaml
@@ -42,15 +42,21 @@ def load_config(schema: type[S], shelf: str, name: str, overrides: Sequence[str]
         return load_shipped(schema, shelf, name, overrides)
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise InputError(f"{name} is too large for a config (over {MAX_CONFIG_BYTES:,} bytes)")
-    return _resolve(schema, path.read_bytes(), name, overrides)
+    return _resolve(schema, _read(path.read_bytes(), name, shelf), overrides)
 
 
 def load_shipped(schema: type[S], shelf: str, name: str, overrides: Sequence[str] = ()) -> S:
-    if name not in shipped_names(shelf):
-        shipped = ", ".join(shipped_names(shelf))
-        raise InputError(f"{name} is neither a file nor a shipped config ({shipped})")
-    text = (resources.files("mcae_jax.configs") / shelf / f"{name}.yaml").read_bytes()
-    return _resolve(schema, text, name, overrides)
+    return _resolve(schema, _read_shipped(shelf, name), overrides)
+
+
+def merged(base: dict, changes: dict) -> dict:
+    """Sections are merged key by key; anything else is replaced."""
+    return base | {
+        key: merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
 
 
 def validated(schema: type[S], settings: dict) -> S:
@@ -67,10 +73,26 @@ def shipped_names(shelf: str) -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
-def _resolve(schema: type[S], text: bytes, source: str, overrides: Sequence[str]) -> S:
+def _read_shipped(shelf: str, name: str) -> dict:
+    if name not in shipped_names(shelf):
+        shipped = ", ".join(shipped_names(shelf))
+        raise InputError(f"{name} is neither a file nor a shipped config ({shipped})")
+    text = (resources.files("mcae_jax.configs") / shelf / f"{name}.yaml").read_bytes()
+    return _read(text, name, shelf)
+
+
+def _read(text: bytes, source: str, shelf: str) -> dict:
     settings = _parse(text, source)
     if not isinstance(settings, dict):
         raise InputError(f"{source} must hold settings as 'key: value' lines")
+    if (base := settings.pop("extends", None)) is None:
+        return settings
+    if base not in (shipped := shipped_names(shelf)):
+        raise InputError(f"extends: {base} is not a shipped config ({', '.join(shipped)})")
+    return merged(_read_shipped(shelf, base), settings)
+
+
+def _resolve(schema: type[S], settings: dict, overrides: Sequence[str]) -> S:
     for override in overrides:
         _apply(settings, override)
     return validated(schema, settings)
@@ -118,6 +140,9 @@ def _keys(schema: type[pydantic.BaseModel]) -> Iterator[str]:
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Section):
                 yield from (f"{name}.{key}" for key in _keys(kind))
+            for entry in get_args(kind) if get_origin(field.annotation) is dict else ():
+                if isinstance(entry, type) and issubclass(entry, Section):
+                    yield from (f"{name}.NAME.{key}" for key in _keys(entry))
 
 
 def _explain(schema: type[Section], error: Any) -> str:

@@ -27,6 +27,10 @@ def fan_in_uniform(fan_in: int) -> Callable[..., Array]:
     return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
+def narrowed(units: int, width: float) -> int:
+    return max(round(units * width), 1)
+
+
 class MLP(nn.Module):
     """Maps one sample of any shape to one of `shape`."""
 
@@ -63,7 +67,12 @@ class Autoencoder:
         }
 
     def encode(self, params: Any, x: Array) -> Array:
-        return jnp.asarray(self.encoder.apply({"params": params["encoder"]}, x))
+        return self.posterior(params, x)[0]
+
+    def posterior(self, params: Any, x: Array) -> tuple[Array, Array]:
+        """The latent point and, from a variational encoder, its log variance."""
+        codes = jnp.asarray(self.encoder.apply({"params": params["encoder"]}, x))
+        return codes[: self.latent_dim], codes[self.latent_dim :]
 
     def decode(self, params: Any, z: Array) -> Array:
         return jnp.asarray(self.decoder.apply({"params": params["decoder"]}, z))
@@ -73,14 +82,3 @@ class Autoencoder:
 
     def reconstruct_rows(self, params: Any, rows: Array) -> Array:
         return jax.vmap(self.decode, (None, 0))(params, self.encode_rows(params, rows))
-
-
-def fully_connected(
-    shape: tuple[int, ...],
-    latent_dim: int,
-    hidden: tuple[int, ...],
-    activation: Activation = "elu",
-    output: Output = "linear",
-) -> Autoencoder:
-    encoder = MLP(hidden, (latent_dim,), activation)
-    return Autoencoder(encoder, MLP(hidden[::-1], shape, activation, output), shape, latent_dim)

@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -14,7 +15,7 @@ from mcae_jax.geometry.estimate import (
     Method,
     estimate_curvature,
 )
-from mcae_jax.losses.mixup import MIXUP_ETA, mixup
+from mcae_jax.losses.mixup import MIXUP_ETA, draw_pairs
 
 
 def curvature_loss(
@@ -22,6 +23,7 @@ def curvature_loss(
     zs: ArrayLike,
     key: Array,
     *,
+    weights: ArrayLike | None = None,
     points: int | None = None,
     eta: float = MIXUP_ETA,
     method: Method = "fast",
@@ -36,19 +38,29 @@ def curvature_loss(
         decode: maps one latent point of shape (m,) to an array of any shape.
         zs: the encoded batch, shape (batch, m).
         key: the source of the pairs, the mixing and the probes. Use a new one at every step.
+        weights: a local α for each row, shape (batch,). A mix-up point's weight lies between those
+            of its two ends, and is the nearer one's beyond them.
         points: look at this many random points at most, instead of one per row. The mean stays
             the same and the cost falls in proportion.
         eta: how far beyond the two ends of a pair a mix-up point may lie.
         method, inverse, iterations: as in `estimate_curvature`.
 
-    >>> import jax.numpy as jnp
     >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
     >>> round(float(curvature_loss(circle, jnp.array([[0.0], [1.0]]), jax.random.key(0))), 4)
     0.5
     """
     mixup_key, probe_key = jax.random.split(key)
-    mixed = mixup(latent_batch(zs), mixup_key, eta, points)
+    zs = latent_batch(zs)
+    if weights is not None and (shape := jnp.asarray(weights).shape) != zs.shape[:1]:
+        raise ValueError(f"weights must have shape ({len(zs)},), one per row, not {shape}")
+    pairs = draw_pairs(zs, mixup_key, eta, points)
+    mixed = pairs.mix(zs)
     estimate = partial(
         estimate_curvature, decode, method=method, inverse=inverse, iterations=iterations
     )
-    return jax.vmap(estimate)(mixed, jax.random.split(probe_key, len(mixed))).mean()
+    curvatures = jax.vmap(estimate)(mixed, jax.random.split(probe_key, len(mixed)))
+    if weights is None:
+        return curvatures.mean()
+    # Extrapolating could make a weight negative, and so reward bending.
+    between = pairs._replace(share=pairs.share.clip(0, 1))
+    return jnp.mean(between.mix(jnp.asarray(weights)[:, None])[:, 0] * curvatures)

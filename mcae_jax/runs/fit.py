@@ -6,17 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 
 from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.data.splits import Splits
-from mcae_jax.core.errors import InputError
 from mcae_jax.core.measures import mse
 from mcae_jax.core.networks import Autoencoder
 from mcae_jax.core.objective import Loss, compose, reconstruction_loss
 from mcae_jax.core.training.loop import train
-from mcae_jax.geometry.diagnosis import find_problems
 from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import CurvatureSettings, RunSettings
@@ -41,31 +38,6 @@ def mcae_loss(network: Autoencoder, curvature: CurvatureSettings, batch_size: in
     terms = compose({"reconstruction": (1.0, fit), **penalty})
     # Encoding outside the terms gives the encoder one backward pass instead of one for each.
     return lambda params, rows, key: terms(params, rows, network.encode_rows(params, rows), key)
-
-
-def check_setup(settings: RunSettings, splits: Splits) -> list[str]:
-    """Raises for a run that cannot work, and returns warnings about one that can."""
-    rows, model = splits.train.clean, settings.model
-    flat = rows.reshape(len(rows), -1)
-    if settings.train.patience and not len(splits.validation.clean):
-        raise InputError("train.patience needs data.validation_rows above 0")
-    # The margins leave room for data that arrives noisy.
-    if model.output == "sigmoid" and np.abs(flat.mean(axis=0) - 0.5).max() > 1:
-        raise InputError(
-            f"the data lies in [{flat.min():.4g}, {flat.max():.4g}], which a sigmoid output cannot "
-            "reach; scale it to [0, 1] or set model.output=linear"
-        )
-    if model.output == "sphere" and abs(np.linalg.norm(flat, axis=1).mean() - 1) > 0.5:
-        raise InputError("the rows are far from unit length; set model.output=linear")
-    if not settings.curvature.alpha:
-        return []
-    network = model.build(rows.shape[1:])
-    params = initial_state(settings, network).params
-    zs = jax.jit(network.encode_rows)(params, splits.train.noisy[:64])
-    problems = find_problems(partial(network.decode, params), zs)
-    if model.latent_dim >= flat.shape[1]:
-        raise InputError(f"model.latent_dim: {problems[0]}")
-    return problems
 
 
 def fit(settings: RunSettings, splits: Splits, folder: Path | None, progress: bool = True) -> Any:

@@ -19,7 +19,8 @@ from mcae_jax.core.measures import mse, psnr
 from mcae_jax.core.report.pictures import draw_reconstructions, new_figure, save_figure
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.core.run_folder import claim_folder, fingerprint
-from mcae_jax.runs.fit import check_setup, fit
+from mcae_jax.runs.checks import check_setup
+from mcae_jax.runs.fit import fit
 from mcae_jax.runs.model import KIND
 from mcae_jax.runs.settings import RunSettings
 
@@ -50,9 +51,8 @@ def run(settings: RunSettings, folder: Path) -> Outcome:
         plain = settings.model_copy(update={"curvature": flat})
         _claim(folder / "ae", plain, splits)
         models["AE"] = _trained("AE", plain, splits, folder / "ae")
-    project = fit_pca(splits.train.noisy, settings.model.latent_dim)
     bounded = settings.model.output == "sigmoid"
-    models["PCA"] = (lambda rows: project(rows).clip(0, 1)) if bounded else project
+    models["PCA"] = fit_pca(splits.train.noisy, settings.model.latent_dim, bounded)
 
     outcome = Outcome(splits, models)
     _report(outcome, settings.data.noise > 0, folder)

@@ -1,12 +1,14 @@
 """The config of `mcae train`."""
 
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt, model_validator
+import flax.linen as nn
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from mcae_jax.core.config import Section, Seed
+from mcae_jax.core.convolutional import ConvDecoder, ConvEncoder, check_image_shape
 from mcae_jax.core.data.settings import DataSettings
-from mcae_jax.core.networks import Activation, Autoencoder, Output, fully_connected
+from mcae_jax.core.networks import MLP, Activation, Autoencoder, Output, narrowed
 from mcae_jax.core.training.settings import TrainSettings
 from mcae_jax.geometry.estimate import NEWTON_SCHULZ_ITERATIONS, Inverse, Method
 from mcae_jax.losses.mixup import MIXUP_ETA
@@ -14,12 +16,26 @@ from mcae_jax.losses.mixup import MIXUP_ETA
 
 class ModelSettings(Section):
     latent_dim: PositiveInt
+    network: Literal["dense", "convolutional"] = "dense"
     hidden: tuple[PositiveInt, ...] = (512, 512)
+    width: PositiveFloat = 1.0
     activation: Activation = "elu"
     output: Output = "linear"
 
-    def build(self, shape: tuple[int, ...]) -> Autoencoder:
-        return fully_connected(shape, self.latent_dim, self.hidden, self.activation, self.output)
+    def build(self, shape: tuple[int, ...], variational: bool = False) -> Autoencoder:
+        """A variational encoder also gives a log variance for each latent dimension."""
+        codes = self.latent_dim * (1 + variational)
+        encoder: nn.Module
+        decoder: nn.Module
+        if self.network == "dense":
+            hidden = tuple(narrowed(units, self.width) for units in self.hidden)
+            encoder = MLP(hidden, (codes,), self.activation)
+            decoder = MLP(hidden[::-1], shape, self.activation, self.output)
+        else:
+            check_image_shape(shape)
+            encoder = ConvEncoder(codes, self.width, self.activation)
+            decoder = ConvDecoder(shape[-1], self.width, self.activation, self.output)
+        return Autoencoder(encoder, decoder, shape, self.latent_dim)
 
 
 class CurvatureSettings(Section):

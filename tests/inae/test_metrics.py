@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from inae_jax import Graph
-from inae_jax.metrics import fisher_eigenvalue, neighbour_ratios, svm_error
+from inae_jax.metrics import fisher_eigenvalue, neighbour_ratios, svm_errors
 
 
 def test_neighbour_ratios_of_a_path():
@@ -18,4 +18,4 @@ def test_fisher_eigenvalue_ignores_a_constant_feature():
 
 def test_svm_error_is_measured_on_the_test_rows():
     x, labels = np.array([[-2.0], [-1], [1], [2]]), np.array([0, 0, 1, 1])
-    assert svm_error((x, labels), (x, labels), (x, np.array([0, 0, 1, 0]))) == 0.25
+    assert svm_errors((x, labels), (x, labels), (x, np.array([0, 0, 1, 0]))) == (0, 0.25)

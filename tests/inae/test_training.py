@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from decoders import assert_unbiased
 from inae_jax import baselines, diffusion_loss, knn_graph
-from inae_jax.corruption import draw_copies, row_seeds
+from inae_jax.corruption import draw_copies, training_data
 from inae_jax.incremental import Increments, incremental_loss
 from inae_jax.layer import encode, init_layer
 from inae_jax.settings import StackSettings
@@ -19,7 +19,7 @@ from mcae_jax.core.training.history import read_history
 
 ROWS = np.float32(load_digits().data[:120] / 16)
 KEY = jax.random.key(0)
-DATA = {"rows": ROWS, "seeds": np.asarray(row_seeds(KEY, len(ROWS)))}
+DATA = training_data(StackSettings(noise=0), ROWS, KEY)
 PARAMS = init_layer(KEY, 64, 6)
 
 
@@ -100,7 +100,7 @@ def test_a_failed_solve_stops_training():
 
 def test_fixed_copies_are_few_and_fresh_ones_are_not():
     def distinct(copies):
-        batch = {"rows": jnp.ones((2, 500)), "seeds": row_seeds(KEY, 2)}
+        batch = training_data(settings(), np.ones((2, 500)), KEY)
         chosen = settings(copies=copies)
         noisy, _ = jax.vmap(lambda key: draw_copies(chosen, batch, key))(jax.random.split(KEY, 50))
         assert 1 - noisy.mean() == pytest.approx(settings().noise, abs=0.03)

@@ -42,3 +42,14 @@ def test_wrong_arguments_name_the_fix():
         curvature_loss(parabola, jnp.ones(3), jax.random.key(0))
     with pytest.raises(ValueError, match="points must be at least 1"):
         curvature_loss(parabola, jnp.ones((3, 1)), jax.random.key(0), points=0)
+
+
+def test_a_local_weight_is_interpolated_and_never_extrapolated():
+    zs, weights = np.array([-1.0, 0.2, 2.0]), np.array([0.0, 1.0, 5.0])
+    share = np.linspace(-0.2, 1.2, 20_001)[:, None, None]
+    mixed = share * zs[:, None] + (1 - share) * zs[None, :]
+    local = share.clip(0, 1) * weights[:, None] + (1 - share.clip(0, 1)) * weights[None, :]
+    loss = jax.vmap(partial(curvature_loss, parabola, zs[:, None], weights=weights))
+    draws = jax.jit(loss)(jax.random.split(jax.random.key(0), 20_000))
+    assert_unbiased(draws, np.mean(local * 2 / (1 + mixed**2) ** 3))
+    assert draws.min() >= 0

@@ -5,27 +5,12 @@ import sys
 import jax
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import mcae_jax
-from mcae_jax.cli import app
+from commands import assert_refused, contents, mcae
 from mcae_jax.core.data.synthetic import sine
 
 QUICK = ["train.epochs=2", "model.hidden=[8]", "compare=false"]
-
-
-def mcae(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def assert_refused(result, cause):
-    assert result.exit_code == 1
-    (line,) = result.stderr.splitlines()
-    assert cause in line
 
 
 def test_the_demo_shows_that_curvature_helps(tmp_path):

@@ -1,4 +1,4 @@
-"""Arrays from IDX, `.npy` and `.npz` files."""
+"""Arrays from one file, by its format."""
 
 import gzip
 import math
@@ -10,6 +10,8 @@ from tokenize import TokenError
 
 import numpy as np
 
+from mcae_jax.core.data.image_sets import READERS
+from mcae_jax.core.data.skeletons import read_skeletons
 from mcae_jax.core.errors import InputError
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -17,7 +19,7 @@ DAMAGE = (ValueError, EOFError, TokenError, struct.error, zlib.error)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The file's arrays by name. The only array of an IDX or `.npy` file is called "train"."""
+    """The file's arrays by name. Outside `.npz` files, they are "train" and "train_labels"."""
     if not path.is_file():
         raise InputError(
             f"the data file {path} " + ("is a folder" if path.exists() else "is missing")
@@ -28,6 +30,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             return {"train": np.lib.format.open_memmap(path, mode="r")}
         if path.suffix.lower() == ".npz":
             return _read_npz(path)
+        if path.suffix.lower() == ".skeleton":
+            return {"train": read_skeletons([path], action=None)}
+        if reader := READERS.get(path.suffix.lower()):
+            return dict(zip(("train", "train_labels"), reader(path), strict=True))
         return {"train": _read_idx(path)}
     except InputError:
         raise
@@ -46,7 +52,10 @@ def _read_idx(path: Path) -> np.ndarray:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         zeros, code, rank = struct.unpack(">HBB", file.read(4))
         if zeros or code not in IDX_TYPES:
-            raise InputError(f"{path} is not an IDX, .npy or .npz file")
+            raise InputError(
+                f"{path} is not an IDX, .npy, .npz, .amat, .mat, .bin or .skeleton file; "
+                "unpack an archive and name its folder"
+            )
         shape = struct.unpack(f">{rank}I", file.read(4 * rank))
         body = file.read()
     promised = math.prod(shape) * np.dtype(IDX_TYPES[code]).itemsize

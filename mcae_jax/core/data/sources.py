@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.data.folders import read_folder
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
@@ -25,6 +26,8 @@ def read_source(settings: DataSettings) -> tuple[Samples, Samples | None]:
     """The samples, and the test samples where the source sets some apart."""
     arrays = _read(settings.source, settings.array, "data.array", settings)
     check_rows(arrays["train"], settings.source)
+    if settings.action and not any(Path(settings.source).expanduser().glob("*.[sS][kK]*")):
+        raise InputError("data.action needs data.source to be a folder of .skeleton files")
     samples, part = _labelled(arrays, "train", settings.labels), "test"
     if settings.test_source or settings.test_array:
         source = settings.test_source or settings.source
@@ -74,7 +77,8 @@ def _read(
         return {"train": digits.images / 16, "train_labels": digits.target}
     if source.startswith("tfds:"):
         return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, array)
-    arrays = read_arrays(Path(source).expanduser())
+    path = Path(source).expanduser()
+    arrays = read_folder(path, settings.action) if path.is_dir() else read_arrays(path)
     if array in arrays:
         return {"train": arrays[array]}
     if array is None and "train" in arrays:

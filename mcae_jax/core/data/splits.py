@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcae_jax.core.data.noise import add_noise
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.sources import Samples, read_source
 from mcae_jax.core.data.synthetic import CURVES, moons
+from mcae_jax.core.data.variants import SHAPES, draw_shapes, original_files, vary_digits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.rows import as_float, unit_of
 
@@ -33,22 +35,40 @@ class Splits(NamedTuple):
 def load_splits(settings: DataSettings, seed: int) -> Splits:
     choice_rng, *noise_rngs = np.random.default_rng(seed).spawn(4)
     samplers = {"moons": _sample_moons, **dict.fromkeys(CURVES, _sample_curve)}
-    parts = samplers.get(settings.source, _divide_source)(settings, choice_rng)
+    sample = _sample_task if settings.task else samplers.get(settings.source, _divide_source)
 
     def with_noise(part: Samples, rng: np.random.Generator) -> Rows:
-        clean = noisy = as_float(part.values)
-        if settings.noise:
-            noisy = clean + settings.noise * rng.standard_normal(clean.shape, np.float32)
+        clean = as_float(part.values)
+        noisy = add_noise(clean, settings.noise_kind, settings.noise, rng)
         return Rows(clean, noisy, part.labels, unit_of(part.values))
 
-    return Splits(*map(with_noise, parts, noise_rngs))
+    return Splits(*map(with_noise, sample(settings, choice_rng), noise_rngs))
+
+
+def _sample_task(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
+    """An MNIST variant from its original files, or else generated."""
+    task = settings.task
+    assert task is not None
+    if files := original_files(task, settings.task_dir):
+        counts = settings.model_dump(include={"train_rows", "validation_rows", "test_rows"})
+        own = DataSettings(source=str(files[0]), test_source=str(files[1]), **counts)
+        return _divide_source(own, rng)
+    if task in SHAPES:
+        return [Samples(*draw_shapes(task, count, rng)) for count in _counts(settings)]
+    return [
+        Samples(vary_digits(task, as_float(digits), rng), labels)
+        for digits, labels in _divide_source(settings, rng)
+    ]
+
+
+def _counts(settings: DataSettings) -> tuple[int, int, int]:
+    validation_rows = 200 if settings.validation_rows is None else settings.validation_rows
+    return settings.train_rows or 1000, validation_rows, settings.test_rows or 1000
 
 
 def _sample_moons(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
     plane = np.linalg.qr(rng.normal(size=(settings.dimension, 2)))[0].T
-    validation_rows = 200 if settings.validation_rows is None else settings.validation_rows
-    counts = settings.train_rows or 1000, validation_rows, settings.test_rows or 1000
-    positions = [rng.uniform(size=count) for count in counts]
+    positions = [rng.uniform(size=count) for count in _counts(settings)]
     return [
         Samples(moons(position) @ plane, (position >= 0.5).astype(int)) for position in positions
     ]

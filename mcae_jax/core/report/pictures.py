@@ -1,6 +1,6 @@
 """Pictures of reconstructions: curves as curves, images as images, anything else as traces."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +70,23 @@ def draw_images(figure: FigureBase, rows: Mapping[str, np.ndarray]) -> None:
         axis.imshow(strip, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
         axis.set(xticks=[], yticks=[])
         axis.set_ylabel(name, rotation=0, ha="right", va="center")
+
+
+def draw_skeletons(
+    figure: FigureBase, rows: Mapping[str, np.ndarray], parents: Sequence[int]
+) -> None:
+    """One column per entry, over the first entry in grey. The parent −1 is the origin."""
+    first = next(iter(rows.values()))
+    view = np.argsort(first.reshape(-1, 3).var(axis=0))[1:]  # The longest axis stands upright.
+    axes = figure.subplots(len(first), len(rows), sharex=True, sharey=True, squeeze=False)
+    for column, (name, poses) in zip(axes.T, rows.items(), strict=True):
+        column[0].set_title(name, fontsize=9)
+        for axis, truth, pose in zip(column, first, poses, strict=True):
+            for joints, colour in ((truth, "0.75"), (pose, "tab:red")):
+                ends = np.stack([joints, np.vstack([joints, np.zeros(3)])[list(parents)]])
+                axis.plot(ends[..., view[0]], ends[..., view[1]], color=colour, linewidth=1.2)
+            axis.set_aspect("equal")
+            axis.set_axis_off()
 
 
 def draw_traces(figure: FigureBase, rows: Mapping[str, np.ndarray]) -> None:

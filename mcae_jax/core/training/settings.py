@@ -10,6 +10,7 @@ from mcae_jax.core.config import Section
 
 class TrainSettings(Section):
     epochs: PositiveInt = 200
+    max_steps: PositiveInt | None = None
     batch_size: PositiveInt = 100
     learning_rate: PositiveFloat = 1e-3
     clip_norm: PositiveFloat | None = None
@@ -18,7 +19,8 @@ class TrainSettings(Section):
     checkpoint_every: PositiveInt = 1000
 
     def steps(self, rows: int) -> int:
-        return -(-self.epochs * rows // min(self.batch_size, rows))
+        steps = -(-self.epochs * rows // min(self.batch_size, rows))
+        return min(steps, self.max_steps or steps)
 
     def optimizer(self) -> optax.GradientTransformation:
         return adam(self.learning_rate, self.clip_norm)

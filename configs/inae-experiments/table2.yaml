@@ -1,0 +1,18 @@
+# For local copies, set conditions.dataset.mnist.data.source and the same for cifar10.
+title: "MNIST and CIFAR-10 (InAE, Table 2)"
+data: {train_rows: 2500, validation_rows: 500, test_rows: 1000}
+model: {hidden: [128], steps_per_round: 400, learning_rate: 0.002}
+conditions:
+  dataset:
+    mnist: {data: {source: tfds:mnist}}
+    cifar10: {data: {source: tfds:cifar10}}
+seeds: 3
+search_seeds: 1
+candidates:
+  pixels: {}
+  pca: {coefficients: [16, 48, 128]}
+  ae: {coefficients: [1, 3, 7]}
+  rbm: {coefficients: [1, 3, 7]}
+  dae: {coefficients: [0.2, 0.4, 0.6]}
+  cae: {coefficients: [0.03, 0.3, 3]}
+  inae: {coefficients: [0.5, 2, 8]}

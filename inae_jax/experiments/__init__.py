@@ -1,0 +1,1 @@
+"""`inae experiment`: the InAE paper's methods and measures, for the shared runner."""

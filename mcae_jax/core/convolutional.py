@@ -1,0 +1,128 @@
+"""The convolutional networks of the MCAE paper's A.4.
+
+Each stride-2 layer is one 2 x 2 convolution between blocks of four pixels. On CPU, the kernel
+gradients of XLA's strided and transposed convolutions are over ten times slower.
+"""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Float
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.networks import OUTPUTS, Activation, Output, fan_in_uniform, narrowed
+
+SIDE = 32
+Image = Float[Array, "height width channels"]
+
+
+class ConvEncoder(nn.Module):
+    outputs: int
+    width: float = 1.0
+    activation: Activation = "relu"
+
+    @nn.compact
+    def __call__(self, x: Image) -> Array:
+        activate = getattr(jax.nn, self.activation)
+        for channels in (128, 256, 512):
+            x = activate(Halving(narrowed(channels, self.width))(x))
+        # The last two kernels cover their whole input, so they are dense layers.
+        x = activate(_dense(narrowed(1024, self.width), x.size)(x.ravel()))
+        return _dense(self.outputs, x.size)(x)
+
+
+class ConvDecoder(nn.Module):
+    colours: int
+    width: float = 1.0
+    activation: Activation = "relu"
+    output: Output = "sigmoid"
+
+    @nn.compact
+    def __call__(self, z: Array) -> Image:
+        activate, first = getattr(jax.nn, self.activation), narrowed(1024, self.width)
+        draw = fan_in_uniform(8 * 8 * first)
+        x = nn.Dense(8 * 8 * first, use_bias=False, kernel_init=draw)(z).reshape(8, 8, first)
+        x = activate(x + self.param("bias", draw, (1, 1, first), jnp.float32))
+        for channels in (512, 256):
+            x = activate(Doubling(narrowed(channels, self.width))(x))
+        return OUTPUTS[self.output](_dense(self.colours, self.colours)(x))
+
+
+class Halving(nn.Module):
+    """`nn.Conv(channels, (4, 4), 2, "VALID")`."""
+
+    channels: int
+
+    @nn.compact
+    def __call__(self, x: Image) -> Image:
+        half, inputs = len(x) // 2, x.shape[-1]
+        kernel, bias = _kernel_and_bias(self, inputs, self.channels, fan_in=16 * inputs)
+        blocks = x[: 2 * half, : 2 * half].reshape(half, 2, half, 2, inputs).swapaxes(1, 2)
+        kernel = kernel.swapaxes(1, 2).reshape(2, 2, 4 * inputs, -1)
+        return _convolve(0, blocks.reshape(half, half, -1), kernel) + bias
+
+
+class Doubling(nn.Module):
+    """`nn.ConvTranspose(channels, (4, 4), (2, 2), "SAME")`."""
+
+    channels: int
+
+    @nn.compact
+    def __call__(self, x: Image) -> Image:
+        side, inputs = len(x) + 1, x.shape[-1]
+        # PyTorch takes a transposed layer's fan-in from its outputs.
+        kernel, bias = _kernel_and_bias(self, inputs, self.channels, fan_in=16 * self.channels)
+        kernel = kernel[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, -1)
+        blocks = _convolve(1, x, kernel).reshape(side, side, 2, 2, -1)
+        return blocks.swapaxes(1, 2).reshape(2 * side, 2 * side, -1)[1:-1, 1:-1] + bias
+
+
+def check_image_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or shape[:2] != (SIDE, SIDE):
+        raise InputError(
+            f"model.network=convolutional needs images of shape ({SIDE}, {SIDE}, channels), "
+            f"not {shape}"
+        )
+
+
+def _dense(outputs: int, fan_in: int) -> nn.Dense:
+    return nn.Dense(outputs, kernel_init=fan_in_uniform(fan_in), bias_init=fan_in_uniform(fan_in))
+
+
+def _kernel_and_bias(layer: nn.Module, inputs: int, outputs: int, fan_in: int) -> tuple[Any, Any]:
+    """Stored as Flax stores them. The kernel comes back with each side split into 2 x 2."""
+    kernel = layer.param("kernel", fan_in_uniform(fan_in), (4, 4, inputs, outputs), jnp.float32)
+    bias = layer.param("bias", fan_in_uniform(fan_in), (outputs,), jnp.float32)
+    return kernel.reshape(2, 2, 2, 2, inputs, outputs), bias[None, None]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _convolve(padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]) -> Image:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        x[None], kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=layout
+    )[0]
+
+
+@partial(_convolve.defjvp, symbolic_zeros=True)
+def _differentiate(padding: int, primals: Any, changes: Any) -> tuple[Image, Any]:
+    """Where the kernel is being learnt, matrix products give a much faster backward pass."""
+    (x, kernel), (x_change, kernel_change) = primals, changes
+    if isinstance(kernel_change, SymbolicZero):
+        return _convolve(padding, x, kernel), _convolve(padding, x_change, kernel)
+    change = _as_product(padding, x, kernel_change)
+    if not isinstance(x_change, SymbolicZero):
+        change += _as_product(padding, x_change, kernel)
+    return _convolve(padding, x, kernel), change
+
+
+def _as_product(padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]) -> Image:
+    padded = jnp.pad(x, [(padding, padding)] * 2 + [(0, 0)])
+    side = len(padded) - 1
+    corners = [padded[a : a + side, b : b + side] for a in (0, 1) for b in (0, 1)]
+    return jnp.concatenate(corners, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])

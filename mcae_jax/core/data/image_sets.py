@@ -1,0 +1,45 @@
+"""The papers' image sets in their makers' formats. Each reader gives (images, labels)."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
+
+from mcae_jax.core.errors import InputError
+
+CIFAR_RECORD = 1 + 3 * 32 * 32
+AMAT_SIDE = 28
+
+
+def read_cifar(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A batch of CIFAR-10's binary version: a label, then the red, green and blue planes."""
+    size = path.stat().st_size
+    if not size or size % CIFAR_RECORD:
+        raise ValueError(f"CIFAR-10 has {CIFAR_RECORD:,} bytes per image, and it has {size:,}")
+    records = np.fromfile(path, np.uint8).reshape(-1, CIFAR_RECORD)
+    return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 0]
+
+
+def read_svhn(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """SVHN's cropped digits, with samples along the last axis and the label 10 for a zero."""
+    try:
+        arrays = loadmat(path, appendmat=False, variable_names=["X", "y"])
+    except (MatReadError, OSError, IndexError, TypeError, NotImplementedError) as error:
+        raise ValueError(error) from None
+    if "y" not in arrays or np.ndim(arrays.get("X", 0)) != 4:
+        raise InputError(f"{path} does not hold SVHN's images X and labels y")
+    return np.moveaxis(arrays["X"], -1, 0), arrays["y"].ravel() % 10
+
+
+def read_amat(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """An MNIST variant: a line of pixels and a label for each image."""
+    with warnings.catch_warnings(action="ignore"):  # An empty file is refused below.
+        table = np.loadtxt(path, np.float32, ndmin=2, encoding="utf-8-sig")
+    if table.shape[1] != AMAT_SIDE**2 + 1 or (table[:, -1] % 1).any():
+        raise ValueError(f"each line must hold {AMAT_SIDE**2} pixels and a whole label")
+    return table[:, :-1].reshape(-1, AMAT_SIDE, AMAT_SIDE), table[:, -1].astype(int)
+
+
+READERS = {".amat": read_amat, ".bin": read_cifar, ".mat": read_svhn}

@@ -1,0 +1,1 @@
+"""Methods x conditions x coefficients x seeds. Each package hands the runner its methods."""

@@ -1,0 +1,130 @@
+"""An experiment's config, and the conditions that it spans."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from mcae_jax.core.config import Section, merged, validated
+from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.data.variants import original_files
+from mcae_jax.core.errors import InputError
+
+RESULT_COLUMNS = ("method", "coefficient", "metric", "mean", "stderr")
+
+
+class Candidate(Section):
+    function: str | None = None
+    coefficients: tuple[NonNegativeFloat, ...] = ()
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class Setup(Section):
+    """All that one condition fixes. Each package adds its own sections."""
+
+    data: DataSettings
+
+
+class Plan(Section):
+    title: str
+    candidates: dict[str, Candidate | None]
+    methods: tuple[str, ...] | None = None
+    conditions: dict[str, Any] = Field(default_factory=dict)
+    average_over: str | None = None
+    seeds: PositiveInt = 3
+    search_seeds: PositiveInt | None = None
+    workers: PositiveInt | None = None
+    # These are checked for each condition, since a condition may complete them.
+    data: dict[str, Any] = Field(default_factory=dict)
+    model: dict[str, Any] = Field(default_factory=dict)
+    train: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        known = [name for name, candidate in self.candidates.items() if candidate]
+        for name in self.methods or ():
+            if name not in known:
+                raise ValueError(f"methods: {name} is none of the candidates ({', '.join(known)})")
+        if not self.compared():
+            raise ValueError("there is no method to run")
+        if self.average_over not in (None, *self.conditions):
+            raise ValueError(f"average_over: {self.average_over} is none of the conditions")
+        for name in set(self.conditions) & set(RESULT_COLUMNS):
+            raise ValueError(f"conditions: results.csv has its own column {name}; rename it")
+        return self
+
+    def compared(self) -> dict[str, Candidate]:
+        names = self.candidates if self.methods is None else self.methods
+        return {name: candidate for name in names if (candidate := self.candidates[name])}
+
+
+class Condition(NamedTuple):
+    """One column of the table. It has several setups if the plan averages over an axis."""
+
+    labels: tuple[tuple[str, Any], ...]
+    setups: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        named = (f"{axis} {x}" if isinstance(x, int | float) else x for axis, x in self.labels)
+        return ", ".join(named) or "all"
+
+
+def expand(plan: Plan, schema: type[Setup]) -> list[Condition]:
+    shared = plan.model_dump(include={"data", "model", "train"} & plan.model_fields_set)
+    axes = {name: _levels(name, x) for name, x in plan.conditions.items() if x is not None}
+    groups: dict[tuple, list[Setup]] = {}
+    for combination in itertools.product(*axes.values()):
+        settings = shared
+        for axis, (label, changes) in zip(axes, combination, strict=True):
+            for key in _leaves(changes).keys() & _leaves(settings).keys():
+                place = f"{axis}=[...]" if label is None else f"{axis}.{label}.{key}=..."
+                raise InputError(f"{key} differs by condition; set conditions.{place} instead")
+            settings = merged(settings, changes)
+        setup = validated(schema, settings)
+        labels = tuple(
+            (axis, _label(axis, label, changes, setup.data))
+            for axis, (label, changes) in zip(axes, combination, strict=True)
+            if axis != plan.average_over
+        )
+        if setup not in groups.setdefault(labels, []):
+            groups[labels].append(setup)
+    return [Condition(labels, tuple(setups)) for labels, setups in groups.items()]
+
+
+def is_generated(data: DataSettings) -> bool:
+    return data.task is not None and not original_files(data.task, data.task_dir)
+
+
+def _levels(axis: str, levels: Any) -> list[tuple[Any, dict]]:
+    """A list gives values of the data setting `axis`; a mapping names sets of changes."""
+    found: list[tuple[Any, dict]]
+    if isinstance(levels, dict):
+        found = [(label, changes) for label, changes in levels.items() if changes is not None]
+    else:
+        values = levels if isinstance(levels, list) else [levels]
+        found = [(None, {"data": {axis: value}}) for value in values]
+    if not found or not all(isinstance(changes, dict) for _, changes in found):
+        raise InputError(
+            f"conditions.{axis} must list values of data.{axis}, or name sets of settings, "
+            "as in {low: {data: {noise: 0.1}}}"
+        )
+    return found
+
+
+def _label(axis: str, name: str | None, changes: dict, data: DataSettings) -> Any:
+    value = getattr(data, axis) if name is None else name
+    if "data.task" in _leaves(changes) and is_generated(data):
+        return f"{value} (generated)"
+    return value if isinstance(value, int | float) else str(value)
+
+
+def _leaves(settings: dict) -> dict[str, Any]:
+    def walk(tree: dict, prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in tree.items():
+            if isinstance(value, dict):
+                yield from walk(value, f"{prefix}{key}.")
+            elif value is not None:
+                yield f"{prefix}{key}", value
+
+    return dict(walk(settings, ""))

@@ -1,0 +1,125 @@
+"""Runs the cells that an experiment's folder lacks."""
+
+import itertools
+import queue
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import joblib
+
+from mcae_jax.core.atomic import write_text
+from mcae_jax.core.config import Section
+from mcae_jax.core.data.splits import Splits, load_splits
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.experiments.cells import Cell, Outcome, cell_path, read_cell, write_cell
+from mcae_jax.core.experiments.methods import resolve
+from mcae_jax.core.experiments.plan import Plan, Setup, expand
+from mcae_jax.core.experiments.results import Measure, Results
+from mcae_jax.core.run_folder import claim_folder, fingerprint
+from mcae_jax.core.training.progress import progress_bar
+
+MOST_CPU_WORKERS = 8
+
+
+class Study(NamedTuple):
+    """What a package hands the runner."""
+
+    kind: str
+    setup: type[Setup]
+    methods: ModuleType
+    measures: Sequence[Measure]
+    check: Callable[[Any, Splits], None]
+    # It gets cells of one setup and method, at most `together(setup)` of them.
+    run: Callable[[Sequence[Cell], Sequence[Splits]], list[Outcome]]
+    together: Callable[[Any], int] = lambda setup: 1
+
+
+def run_experiment(plan: Plan, study: Study, folder: Path) -> Results:
+    """Searches the coefficients on the first seeds, then runs the rest at the chosen ones."""
+    results = Results(
+        expand(plan, study.setup),
+        [resolve(name, candidate, study.methods) for name, candidate in plan.compared().items()],
+        study.measures,
+        plan.seeds,
+        min(plan.search_seeds or plan.seeds, plan.seeds),
+    )
+    runner = _Runner(plan, study, folder, results)
+    claim_folder(folder, study.kind, Section(), title=plan.title)
+    runner.finish(results.search_cells(), "Searching coefficients")
+    runner.finish(results.final_cells(), "Running the other seeds")
+    write_text(folder / "config.json", plan.model_dump_json(indent=2) + "\n")
+    return results
+
+
+class _Runner:
+    def __init__(self, plan: Plan, study: Study, folder: Path, results: Results) -> None:
+        """Reads all the data once, so that a mistake shows before anything is trained."""
+        self.study, self.folder, self.outcomes = study, folder, results.outcomes
+        self.load = lru_cache(2 * plan.seeds)(load_splits)
+        self.workers = plan.workers or _usual_workers()
+        self.checksums = {}
+        for setup in (setup for condition in results.conditions for setup in condition.setups):
+            for seed in range(plan.seeds):
+                splits = self.load(setup.data, seed)
+                if not len(splits.validation.clean):
+                    raise InputError("an experiment needs data.validation_rows above 0")
+                study.check(setup, splits)
+                arrays = (x for rows in splits for x in (rows.clean, rows.noisy, rows.labels))
+                self.checksums[setup, seed] = fingerprint(*(x for x in arrays if x is not None))
+
+    def finish(self, cells: Iterable[Cell], stage: str) -> None:
+        wanted = [cell for cell in dict.fromkeys(cells) if cell not in self.outcomes]
+        self.outcomes |= {cell: kept for cell in wanted if (kept := read_cell(self._path(cell)))}
+        missing = [cell for cell in wanted if cell not in self.outcomes]
+        if not missing:
+            return
+        done = len(wanted) - len(missing)
+        print(f"{stage}: {len(missing):,} models to train, {done:,} kept", file=sys.stderr)
+        devices: queue.SimpleQueue = queue.SimpleQueue()
+        for device in itertools.islice(itertools.cycle(jax.local_devices()), self.workers):
+            devices.put(device)
+
+        def work(group: list[Cell]) -> dict[Cell, Outcome]:
+            device = devices.get()
+            try:
+                with jax.default_device(device):
+                    data = [self.load(cell.setup.data, cell.seed) for cell in group]
+                    outcomes = dict(zip(group, self.study.run(group, data), strict=True))
+            finally:
+                devices.put(device)
+            for cell, outcome in outcomes.items():
+                write_cell(self._path(cell), outcome)
+            return outcomes
+
+        with ThreadPool(self.workers) as pool, progress_bar(done, len(wanted), True) as show:
+            for outcomes in pool.imap_unordered(work, self._groups(missing)):
+                self.outcomes |= outcomes
+                done += len(outcomes)
+                show(done, next(iter(outcomes)).method.name)
+
+    def _path(self, cell: Cell) -> Path:
+        return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed])
+
+    def _groups(self, cells: list[Cell]) -> Iterable[list[Cell]]:
+        """Methods take turns, so that two workers seldom wait for the same compilation."""
+        alike: dict[Any, dict[Any, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+        for cell in cells:
+            alike[cell.setup][cell.method].append(cell)
+        for setup, by_method in alike.items():
+            size = self.study.together(setup)
+            for start in range(0, max(map(len, by_method.values())), size):
+                yield from filter(None, (own[start : start + size] for own in by_method.values()))
+
+
+def _usual_workers() -> int:
+    """One model keeps an accelerator busy, but a small one cannot use several CPU cores."""
+    if jax.default_backend() == "cpu":
+        return min(joblib.cpu_count(), MOST_CPU_WORKERS)
+    return jax.local_device_count()

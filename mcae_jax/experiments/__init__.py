@@ -1,0 +1,1 @@
+"""`mcae experiment`: the MCAE paper's methods, measures and figures, for the shared runner."""

@@ -1,0 +1,59 @@
+"""`mcae experiment`: runs a plan and writes its tables and figures."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mcae_jax.core.data.splits import Splits
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.experiments.results import Results
+from mcae_jax.core.experiments.runner import Study, run_experiment
+from mcae_jax.core.experiments.tables import write_tables
+from mcae_jax.core.report.pictures import save_figure
+from mcae_jax.experiments import methods
+from mcae_jax.experiments.figures import FIGURES
+from mcae_jax.experiments.scoring import MEASURES, MSE, score_cells
+from mcae_jax.experiments.settings import McaePlan, McaeSetup
+from mcae_jax.runs.checks import check_model
+
+
+def experiment(plan: McaePlan, folder: Path) -> None:
+    study = Study(
+        "MCAE experiment",
+        McaeSetup,
+        methods,
+        MEASURES,
+        partial(_check, plan),
+        score_cells,
+        together=lambda setup: setup.train.together,
+    )
+    results = run_experiment(plan, study, folder)
+    print(write_tables(results, plan.title, _levelling_off(results), folder))
+    for name in plan.figures:
+        save_figure(FIGURES[name](results, plan), folder / f"{name}.png")
+    print(f"Tables and figures: {folder}")
+
+
+def _check(plan: McaePlan, setup: McaeSetup, splits: Splits) -> None:
+    rows = splits.train.clean
+    check_model(setup.model, rows)
+    if len(rows) < 2:
+        raise InputError("an experiment needs at least two training rows")
+    if setup.model.latent_dim >= rows[0].size:
+        raise InputError(f"model.latent_dim must be below the {rows[0].size} values of a row")
+    if {"curvature", "densities"} & set(plan.figures) and not setup.model.curvature_points:
+        raise InputError("figures of curvature need model.curvature_points")
+
+
+def _levelling_off(results: Results) -> list[str]:
+    """Shows whether the steps were enough for the comparison to mean something."""
+    plain = [method for method in results.methods if method.function is methods.ae]
+    falls = []
+    for condition in results.conditions if plain else ():
+        histories = [outcome["history"] for outcome in results.final(condition, plain[0], MSE)]
+        ratios = [h.min() / h[: -(-4 * len(h) // 5)].min() for h in histories if len(h) >= 5]
+        if ratios:
+            falls.append(f"{1 - np.mean(ratios):.1%} ({condition})")
+    opening = "In the last fifth of its steps, the plain AE's lowest validation error fell by "
+    return [opening + "; ".join(falls) + "."] if falls else []

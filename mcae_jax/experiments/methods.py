@@ -1,0 +1,101 @@
+"""The methods that a config can name. To add one, write a function here and list it there.
+
+Each is the whole loss of one batch. `encode` and `decode` take one sample, and the coefficient is
+traced. A method also gets `posterior` or `neighbours` if it has an argument of that name.
+`points` limits a penalty to that many rows of the batch, which comes in random order.
+"""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.geometry.derivatives import Decoder
+from mcae_jax.losses.chart import dcae_loss, dhae_loss, irae_loss
+from mcae_jax.losses.curvature import curvature_loss
+from mcae_jax.losses.denoising import Encoder, dae_loss, rcae_loss
+from mcae_jax.losses.neighbourhood import nrae_loss
+from mcae_jax.losses.variational import Posterior, vae_loss
+
+ARGUMENTS = ("encode", "decode", "rows", "coefficient", "key")
+NEIGHBOURS = 4
+
+
+def ae(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
+    return _fit(encode, decode, rows)[0]
+
+
+def ae_early(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
+    """The plain autoencoder, scored where its error on the noisy validation rows was lowest."""
+    return _fit(encode, decode, rows)[0]
+
+
+def pca(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
+    """The plain loss for linear networks, which the runner minimises in closed form."""
+    return _fit(encode, decode, rows)[0]
+
+
+def vae(
+    encode: Encoder, decode: Decoder, rows: Array, beta: Array, key: Array, posterior: Posterior
+) -> Array:
+    return vae_loss(posterior, decode, rows, key, beta=beta)
+
+
+def dae(encode: Encoder, decode: Decoder, rows: Array, noise: Array, key: Array) -> Array:
+    return dae_loss(encode, decode, rows, key, noise=noise)
+
+
+def rcae(
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+) -> Array:
+    return _fit(encode, decode, rows)[0] + alpha * rcae_loss(encode, decode, rows[:points], key)
+
+
+def dcae(
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+) -> Array:
+    fit, zs = _fit(encode, decode, rows)
+    return fit + alpha * dcae_loss(decode, zs[:points], key)
+
+
+def dhae(
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+) -> Array:
+    fit, zs = _fit(encode, decode, rows)
+    return fit + alpha * dhae_loss(decode, zs[:points], key)
+
+
+def irae(
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+) -> Array:
+    fit, zs = _fit(encode, decode, rows)
+    return fit + alpha * irae_loss(decode, zs, key, points=points)
+
+
+def nrae(
+    encode: Encoder,
+    decode: Decoder,
+    rows: Array,
+    weight: Array,
+    key: Array,
+    neighbours: Array,
+    order: int = 1,
+) -> Array:
+    """Each step draws one of a row's neighbours to stand for them all."""
+    drawn = jax.vmap(lambda key, own: jax.random.choice(key, own, (1,)))(
+        jax.random.split(key, len(rows)), neighbours
+    )
+    return nrae_loss(encode, decode, rows, drawn, weight=weight * neighbours.shape[1], order=order)
+
+
+def mcae(
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+) -> Array:
+    fit, zs = _fit(encode, decode, rows)
+    return fit + alpha * curvature_loss(decode, zs, key, points=points)
+
+
+def _fit(encode: Encoder, decode: Decoder, rows: Array) -> tuple[Array, Array]:
+    zs = jax.vmap(encode)(rows)
+    return reconstruction_loss(jax.vmap(decode)(zs), rows), zs

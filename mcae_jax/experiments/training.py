@@ -1,0 +1,96 @@
+"""Trains a group of an experiment's cells."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from sklearn.neighbors import NearestNeighbors
+
+from mcae_jax.core.blocks import BLOCK_ROWS
+from mcae_jax.core.data.splits import Splits
+from mcae_jax.core.experiments.cells import Cell
+from mcae_jax.core.experiments.methods import Method
+from mcae_jax.core.networks import Autoencoder
+from mcae_jax.core.training.state import TrainState, init_state
+from mcae_jax.core.training.sweep import Member, Sweep
+from mcae_jax.experiments import methods
+
+PAPER_PATIENCE = 10
+
+
+def train_cells(
+    cells: Sequence[Cell], data: Sequence[Splits]
+) -> tuple[Autoencoder, list[tuple[Any, list[float]]]]:
+    """The network, and each cell's parameters and validation errors over time.
+
+    As in the paper, training stops early on clean data and runs to the end on noisy data.
+    """
+    setup, method, rows = cells[0].setup, cells[0].method, data[0].train.noisy
+    network = setup.model.build(rows.shape[1:], variational=method.takes("posterior"))
+    options, optimizer = setup.train, setup.train.optimizer()
+    stops_early = not setup.data.noise or method.function is methods.ae_early
+    members = [
+        Member(_initial_state(network, optimizer, cell.seed), _arrays(cell, splits))
+        for cell, splits in zip(cells, data, strict=True)
+    ]
+    # A short group is filled up, since another size would be compiled anew.
+    members += members[-1:] * (options.together - len(members))
+    trained = _sweep(network, method, optimizer).train(
+        members,
+        rows=len(rows),
+        steps=options.steps(len(rows)),
+        batch_size=options.batch_size,
+        report_every=options.report_every,
+        patience=(options.patience or PAPER_PATIENCE) if stops_early else None,
+    )
+    chosen = [(best if stops_early else last, scores) for last, best, scores in trained]
+    return network, chosen[: len(cells)]
+
+
+@partial(jax.jit, static_argnames=("network", "optimizer"))
+def _initial_state(
+    network: Autoencoder, optimizer: optax.GradientTransformation, seed: int
+) -> TrainState:
+    init_key, train_key = jax.random.split(jax.random.key(seed))
+    return init_state(network.init(init_key), optimizer, train_key)
+
+
+def _arrays(cell: Cell, splits: Splits) -> dict[str, Any]:
+    """Training and stopping see only noisy rows."""
+    rows = splits.train.noisy
+    arrays = {
+        "rows": rows,
+        "validation": splits.validation.noisy,
+        "coefficient": np.float32(cell.given),
+    }
+    if cell.method.takes("neighbours"):
+        search = NearestNeighbors(n_neighbors=min(methods.NEIGHBOURS, len(rows) - 1))
+        arrays["graph"] = search.fit(rows.reshape(len(rows), -1)).kneighbors()[1]
+    return arrays
+
+
+@lru_cache(maxsize=64)
+def _sweep(network: Autoencoder, method: Method, optimizer: optax.GradientTransformation) -> Sweep:
+    def loss(params: Any, data: dict, ids: Array, key: Array) -> Array:
+        extras: dict[str, Any] = dict(method.options)
+        if method.takes("posterior"):
+            extras["posterior"] = partial(network.posterior, params)
+        if method.takes("neighbours"):
+            extras["neighbours"] = data["rows"][data["graph"][ids]]
+        encode, decode = partial(network.encode, params), partial(network.decode, params)
+        return method.function(
+            encode, decode, data["rows"][ids], data["coefficient"], key, **extras
+        )
+
+    def validate(params: Any, data: dict) -> Array:
+        def error(x: Array) -> Array:
+            return jnp.mean((network.decode(params, network.encode(params, x)) - x) ** 2)
+
+        return jax.lax.map(error, data["validation"], batch_size=BLOCK_ROWS).mean()
+
+    return Sweep(loss, validate, optimizer)

@@ -1,0 +1,58 @@
+"""Baselines that penalise the decoder's derivatives, and so its chart: DCAE, DHAE and IRAE."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from mcae_jax.geometry.derivatives import Decoder, flattened, latent_batch, second_derivative
+from mcae_jax.losses.mixup import MIXUP_ETA, draw_pairs
+
+
+def dcae_loss(decode: Decoder, zs: ArrayLike, key: Array) -> Float[Array, ""]:
+    """An unbiased estimate of the mean of ‖J‖²_F at `zs`, the penalty in the MCAE paper's Eq. 10.
+
+    >>> float(dcae_loss(lambda z: 3 * z, jnp.ones((4, 2)), jax.random.key(0)))
+    18.0
+    """
+    zs = latent_batch(zs)
+    probes = jax.random.rademacher(key, zs.shape, zs.dtype)
+    return jnp.sum(jax.jvp(jax.vmap(flattened(decode)), (zs,), (probes,))[1] ** 2) / len(zs)
+
+
+def dhae_loss(decode: Decoder, zs: ArrayLike, key: Array) -> Float[Array, ""]:
+    """An unbiased estimate of the mean of Σ_ij ‖∂²f/∂z_i∂z_j‖² at `zs` (the MCAE paper's A.1).
+
+    >>> float(dhae_loss(jnp.square, jnp.ones((4, 2)), jax.random.key(0)))
+    8.0
+    """
+    zs = latent_batch(zs)
+    u, v = jax.random.rademacher(key, (2, *zs.shape), zs.dtype)
+    return jnp.sum(jax.vmap(partial(second_derivative, flattened(decode)))(zs, u, v) ** 2) / len(zs)
+
+
+def irae_loss(
+    decode: Decoder, zs: ArrayLike, key: Array, *, points: int | None = None, eta: float = MIXUP_ETA
+) -> Float[Array, ""]:
+    """mean ‖JᵀJ v‖² / (mean ‖J v‖²)² over mix-up points, with one Gaussian v for each.
+
+    This is the relaxed distortion of Lee et al. (2022), which tends to 1/m for a scaled isometry
+    and to more for anything else. It is a ratio of means, so each shard has its own, and few
+    points bias it. `points` and `eta` are as in `curvature_loss`.
+
+    >>> round(float(irae_loss(lambda z: 3 * z, jnp.ones((50_000, 2)), jax.random.key(0))), 1)
+    0.5
+    """
+    mixup_key, probe_key = jax.random.split(key)
+    zs = latent_batch(zs)
+    mixed = draw_pairs(zs, mixup_key, eta, points).mix(zs)
+    probes = jax.random.normal(probe_key, mixed.shape, mixed.dtype)
+    _, push = jax.linearize(jax.vmap(flattened(decode)), mixed)
+    pushed = push(probes)
+    stretch = jnp.sum(pushed**2) / len(mixed)
+    # Dividing before squaring keeps a decoder with a tiny Jacobian within float32.
+    (pulled,) = jax.linear_transpose(push, mixed)(pushed / jnp.where(stretch > 0, stretch, 1))
+    return jnp.sum(pulled**2) / len(mixed)

@@ -1,0 +1,50 @@
+"""Baselines that make the reconstruction insensitive to its input: DAE and RCAE."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.geometry.derivatives import Decoder, at_least_float32, flattened
+
+Encoder = Callable[[Array], Array]
+
+
+def dae_loss(
+    encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array, *, noise: ArrayLike
+) -> Float[Array, ""]:
+    """The mean of ‖x − f(g(x + ε))‖², the MCAE paper's Eq. 8. It is a whole loss.
+
+    `encode` is g and `decode` is f, each of one sample. ε is Gaussian with deviation `noise`.
+
+    >>> same = lambda x: x
+    >>> float(dae_loss(same, same, jnp.ones((4, 3)), jax.random.key(0), noise=0))
+    0.0
+    """
+    rows = sample_batch(rows)
+    noisy = rows + noise * jax.random.normal(key, rows.shape, rows.dtype)
+    return reconstruction_loss(jax.vmap(decode)(jax.vmap(encode)(noisy)), rows)
+
+
+def rcae_loss(encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array) -> Float[Array, ""]:
+    """An unbiased estimate of the mean of ‖∂(f ∘ g)/∂x‖²_F, the penalty in Eq. 9.
+
+    >>> double = lambda x: 2 * x
+    >>> float(rcae_loss(double, double, jnp.ones((4, 3)), jax.random.key(0)))
+    48.0
+    """
+    rows = sample_batch(rows)
+    probes = jax.random.rademacher(key, rows.shape, rows.dtype)
+    reconstruct = jax.vmap(lambda x: flattened(decode)(encode(x)))
+    return jnp.sum(jax.jvp(reconstruct, (rows,), (probes,))[1] ** 2) / len(rows)
+
+
+def sample_batch(rows: ArrayLike) -> Array:
+    rows = at_least_float32(rows)
+    if rows.ndim < 2 or rows.size == 0:
+        raise ValueError(f"rows must hold samples as rows, shape (batch, ...), not {rows.shape}")
+    return rows

@@ -1,0 +1,42 @@
+"""Finds what is wrong with a config and its data before anything is trained."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from mcae_jax.core.data.splits import Splits
+from mcae_jax.core.errors import InputError
+from mcae_jax.geometry.diagnosis import find_problems
+from mcae_jax.runs.model import initial_state
+from mcae_jax.runs.settings import ModelSettings, RunSettings
+
+
+def check_model(model: ModelSettings, rows: np.ndarray) -> None:
+    model.build(rows.shape[1:])
+    flat = rows.reshape(len(rows), -1)
+    # The margins leave room for data that arrives noisy.
+    if model.output == "sigmoid" and np.abs(flat.mean(axis=0) - 0.5).max() > 1:
+        raise InputError(
+            f"the data lies in [{flat.min():.4g}, {flat.max():.4g}], which a sigmoid output cannot "
+            "reach; scale it to [0, 1] or set model.output=linear"
+        )
+    if model.output == "sphere" and abs(np.linalg.norm(flat, axis=1).mean() - 1) > 0.5:
+        raise InputError("the rows are far from unit length; set model.output=linear")
+
+
+def check_setup(settings: RunSettings, splits: Splits) -> list[str]:
+    """Raises for a run that cannot work, and returns warnings about one that can."""
+    rows, model = splits.train.clean, settings.model
+    if settings.train.patience and not len(splits.validation.clean):
+        raise InputError("train.patience needs data.validation_rows above 0")
+    check_model(model, rows)
+    if not settings.curvature.alpha:
+        return []
+    network = model.build(rows.shape[1:])
+    params = initial_state(settings, network).params
+    zs = jax.jit(network.encode_rows)(params, splits.train.noisy[:64])
+    problems = find_problems(partial(network.decode, params), zs)
+    if model.latent_dim >= rows[0].size:
+        raise InputError(f"model.latent_dim: {problems[0]}")
+    return problems
