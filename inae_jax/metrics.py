@@ -1,5 +1,6 @@
 """The InAE paper's measures of graphs and of features."""
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,8 @@ from inae_jax.graph.graph import Graph
 
 SVM_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0)
 SVM_VARIANCE = 50
+# liblinear has one random generator for the whole process.
+_ONE_SVM_AT_A_TIME = threading.Lock()
 
 
 def neighbour_ratios(graph: Graph, labels: np.ndarray) -> tuple[float, float]:
@@ -49,7 +52,7 @@ def linear_svm(
     def prepared(rows: np.ndarray) -> np.ndarray:
         return ((rows - centre) / scale).reshape(len(rows), -1)
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _ONE_SVM_AT_A_TIME, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = LinearSVC(C=penalty, dual=True, tol=0.1, random_state=0)
         model.fit(prepared(features), labels)
     return lambda rows: model.predict(prepared(rows))

@@ -9,6 +9,7 @@ seeds: 3
 figures: [manifolds]
 candidates:
   ae: {}
+  ae_early: {}
   dae: {coefficients: [0.01, 0.03, 0.1, 0.2, 0.3, 1]}
   rcae: {coefficients: [0.0001, 0.001, 0.01, 0.03, 0.1, 1]}
   mcae: {coefficients: [0.00001, 0.0001, 0.001, 0.01, 0.1, 1]}

@@ -6,6 +6,8 @@ conditions: {noise: [0.3]}
 seeds: 5
 figures: [curvature, manifolds]
 candidates:
+  ae: {}
+  ae_early: {}
   irae: {coefficients: [0.001, 0.01, 0.1, 1, 3, 10, 100]}
   mcae: {coefficients: [0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3]}
   pca: {}

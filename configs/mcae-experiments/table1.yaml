@@ -10,8 +10,8 @@ candidates:
   vae: {coefficients: [0.003, 0.01, 0.03, 0.1, 0.3]}
   dae: {coefficients: [0.05, 0.1, 0.2, 0.3, 0.5]}
   rcae: {coefficients: [0.003, 0.01, 0.03, 0.1, 0.3]}
-  dcae: {coefficients: [0.001, 0.03, 1, 10, 100]}
-  dhae: {coefficients: [0.01, 1, 10, 100, 1000]}
+  dcae: {coefficients: [0.01, 0.3, 3, 15, 100]}
+  dhae: {coefficients: [0.3, 3, 15, 100, 1000]}
   irae: {coefficients: [0.03, 0.1, 1, 3, 30]}
   nrae: {coefficients: [0.01, 0.1, 0.5, 2, 10], options: {order: 2}}
   mcae: {coefficients: [0.001, 0.002, 0.008, 0.025, 0.06]}

@@ -1,6 +1,6 @@
 """`inae experiment`: scores each method's features, layer by layer, with a linear SVM."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +9,20 @@ from inae_jax.experiments import methods
 from inae_jax.metrics import can_score, fisher_eigenvalue, svm_errors
 from inae_jax.settings import StackSettings
 from inae_jax.stack import check_fit
+from mcae_jax.core.config import validated
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.cells import Cell, Outcome
 from mcae_jax.core.experiments.figure import draw_scores
+from mcae_jax.core.experiments.methods import Method
 from mcae_jax.core.experiments.plan import Plan, Setup, expand
 from mcae_jax.core.experiments.results import Measure
 from mcae_jax.core.experiments.runner import Study, run_experiment
 from mcae_jax.core.experiments.tables import write_tables
 from mcae_jax.core.report.pictures import save_figure
+
+# With fewer, the Fisher eigenvalue measures mostly how singular S_w is.
+ROWS_PER_FEATURE = 5
 
 
 class InaeSetup(Setup):
@@ -44,25 +49,37 @@ def score_cells(cells: Sequence[Cell], data: Sequence[Splits]) -> list[Outcome]:
 
 
 def _score(cell: Cell, splits: Splits) -> Outcome:
-    model, method, outcome = cell.setup.model, cell.method, {}
-    layers = method.function(splits.train.noisy, model, cell.given, cell.seed, **method.options)
+    model, method, rows = cell.setup.model, cell.method, splits.train.noisy
+    depths = range(1, len(model.hidden) + 1)
+    try:
+        layers = method.function(rows, model, cell.coefficient, cell.seed, **method.options)
+    except FloatingPointError:
+        return {f"{part}_error_{d}": np.nan for part in ("validation", "test") for d in depths}
     if not (isinstance(layers, list) and layers and all(map(callable, layers))):
         raise InputError(f"{method.name} must return a list of functions from rows to features")
-    for depth in range(1, len(model.hidden) + 1):
-        if depth <= len(layers):
-            train, validation, test = (
-                (np.asarray(layers[depth - 1](rows.noisy)), np.asarray(rows.labels))
-                for rows in splits
-            )
-            errors, eigenvalue = svm_errors(train, validation, test), fisher_eigenvalue(*test)
-        outcome[f"validation_error_{depth}"], outcome[f"test_error_{depth}"] = errors
-        outcome[f"test_eigenvalue_{depth}"] = eigenvalue
-    return outcome
+    scores = [_score_layer(layer, splits) for layer in layers]
+    return {
+        f"{name}_{depth}": value
+        for depth in depths
+        for name, value in scores[min(depth, len(scores)) - 1].items()
+    }
 
 
-def _check(setup: InaeSetup, splits: Splits) -> None:
+def _score_layer(layer: Callable[[np.ndarray], np.ndarray], splits: Splits) -> dict[str, float]:
+    train, validation, test = ((np.asarray(layer(x.noisy)), np.asarray(x.labels)) for x in splits)
+    errors = svm_errors(train, validation, test)
+    scores = dict(zip(("validation_error", "test_error"), errors, strict=True))
+    if len(test[0]) >= ROWS_PER_FEATURE * test[0][0].size:
+        scores["test_eigenvalue"] = fisher_eigenvalue(*test)
+    return scores
+
+
+def _check(setup: InaeSetup, splits: Splits, compared: Sequence[Method]) -> None:
     if not can_score([rows.labels for rows in splits]):
         raise InputError(
             f"{setup.data.source} needs labels of two or more classes; see data.labels"
         )
-    check_fit(setup.model, splits.train.noisy)
+    for method in compared:
+        if method.function.__module__ == methods.__name__:
+            settings = validated(StackSettings, setup.model.model_dump() | method.options)
+            check_fit(settings, splits.train.noisy)

@@ -16,6 +16,7 @@ from inae_jax.stack import fit_stack
 from mcae_jax.core.config import validated
 
 ARGUMENTS = ("rows", "model", "coefficient", "seed")
+EXTRAS = ()
 
 Layers = list[Callable[[np.ndarray], np.ndarray]]
 

@@ -1,6 +1,7 @@
 """YAML configs with `key=value` overrides, validated by pydantic."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -50,13 +51,18 @@ def load_shipped(schema: type[S], shelf: str, name: str, overrides: Sequence[str
 
 
 def merged(base: dict, changes: dict) -> dict:
-    """Sections are merged key by key; anything else is replaced."""
-    return base | {
-        key: merged(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
-        for key, value in changes.items()
-    }
+    """Merges sections key by key. Null removes a section or a list; other values replace."""
+    result = dict(base)
+    for key, value in changes.items():
+        # YAML reads the key 1000 as a number, and an override spells it as text.
+        key = next((known for known in base if str(known) == str(key)), key)
+        if value is None and isinstance(base.get(key), dict | list):
+            del result[key]
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = merged(base[key], value)
+        else:
+            result[key] = value
+    return result
 
 
 def validated(schema: type[S], settings: dict) -> S:
@@ -94,7 +100,7 @@ def _read(text: bytes, source: str, shelf: str) -> dict:
 
 def _resolve(schema: type[S], settings: dict, overrides: Sequence[str]) -> S:
     for override in overrides:
-        _apply(settings, override)
+        settings = _overridden(settings, override)
     return validated(schema, settings)
 
 
@@ -110,6 +116,12 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# YAML 1.1 would read 1e-3 as text.
+_UniqueKeyLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
 def _parse(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _UniqueKeyLoader)
@@ -120,29 +132,32 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source} is not a YAML text file; save it as UTF-8") from None
 
 
-def _apply(settings: dict, override: str) -> None:
+def _overridden(settings: dict, override: str) -> dict:
     key, equals, text = override.partition("=")
     if not (key and equals):
         raise InputError(f"{override!r} is not of the form key=value, such as train.epochs=10")
-    *sections, last = key.split(".")
-    for section in sections:
-        if settings.get(section) is None:
-            settings[section] = {}
-        settings = settings[section]
-        if not isinstance(settings, dict):
-            raise InputError(f"cannot set {key}: {section} is a value, not a section")
-    settings[last] = _parse(text, override)
+
+    def changed(section: dict, name: str, *rest: str) -> dict:
+        """A copy, since a YAML anchor can put one section in several places."""
+        own = next((known for known in section if str(known) == name), name)
+        if not rest:
+            value = _parse(text, override)
+            return merged(section, {own: None}) if value is None else section | {own: value}
+        inner = {} if section.get(own) is None else section[own]
+        if not isinstance(inner, dict):
+            raise InputError(f"cannot set {key}: {name} is a value, not a section")
+        return section | {own: changed(inner, *rest)}
+
+    return changed(settings, *key.split("."))
 
 
 def _keys(schema: type[pydantic.BaseModel]) -> Iterator[str]:
     for name, field in schema.model_fields.items():
         yield name
+        entries = ".NAME" if get_origin(field.annotation) is dict else ""
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Section):
-                yield from (f"{name}.{key}" for key in _keys(kind))
-            for entry in get_args(kind) if get_origin(field.annotation) is dict else ():
-                if isinstance(entry, type) and issubclass(entry, Section):
-                    yield from (f"{name}.NAME.{key}" for key in _keys(entry))
+                yield from (f"{name}{entries}.{key}" for key in _keys(kind))
 
 
 def _explain(schema: type[Section], error: Any) -> str:

@@ -1,5 +1,7 @@
 """`mcae experiment`: runs a plan and writes its tables and figures."""
 
+import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +9,8 @@ import numpy as np
 
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.experiments.methods import Method
+from mcae_jax.core.experiments.plan import expand
 from mcae_jax.core.experiments.results import Results
 from mcae_jax.core.experiments.runner import Study, run_experiment
 from mcae_jax.core.experiments.tables import write_tables
@@ -28,6 +32,7 @@ def experiment(plan: McaePlan, folder: Path) -> None:
         score_cells,
         together=lambda setup: setup.train.together,
     )
+    _warn_of_idle_penalties(plan)
     results = run_experiment(plan, study, folder)
     print(write_tables(results, plan.title, _levelling_off(results), folder))
     for name in plan.figures:
@@ -35,7 +40,7 @@ def experiment(plan: McaePlan, folder: Path) -> None:
     print(f"Tables and figures: {folder}")
 
 
-def _check(plan: McaePlan, setup: McaeSetup, splits: Splits) -> None:
+def _check(plan: McaePlan, setup: McaeSetup, splits: Splits, compared: Sequence[Method]) -> None:
     rows = splits.train.clean
     check_model(setup.model, rows)
     if len(rows) < 2:
@@ -44,6 +49,17 @@ def _check(plan: McaePlan, setup: McaeSetup, splits: Splits) -> None:
         raise InputError(f"model.latent_dim must be below the {rows[0].size} values of a row")
     if {"curvature", "densities"} & set(plan.figures) and not setup.model.curvature_points:
         raise InputError("figures of curvature need model.curvature_points")
+    if "checkpoint_every" in setup.train.model_fields_set:
+        raise InputError("train.checkpoint_every: an experiment keeps only finished cells")
+
+
+def _warn_of_idle_penalties(plan: McaePlan) -> None:
+    models = [setup.model for condition in expand(plan, McaeSetup) for setup in condition.setups]
+    if any(model.activation == "relu" and model.output == "linear" for model in models):
+        print(
+            "warning: a ReLU decoder is piecewise linear, so mcae and dhae are idle",
+            file=sys.stderr,
+        )
 
 
 def _levelling_off(results: Results) -> list[str]:

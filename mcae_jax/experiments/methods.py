@@ -5,10 +5,11 @@ traced. A method also gets `posterior` or `neighbours` if it has an argument of 
 `points` limits a penalty to that many rows of the batch, which comes in random order.
 """
 
-from typing import Any
+from typing import Literal
 
 import jax
 from jax import Array
+from pydantic import PositiveInt
 
 from mcae_jax.core.objective import reconstruction_loss
 from mcae_jax.geometry.derivatives import Decoder
@@ -19,7 +20,10 @@ from mcae_jax.losses.neighbourhood import nrae_loss
 from mcae_jax.losses.variational import Posterior, vae_loss
 
 ARGUMENTS = ("encode", "decode", "rows", "coefficient", "key")
+EXTRAS = ("posterior", "neighbours")
 NEIGHBOURS = 4
+
+Points = PositiveInt | None
 
 
 def ae(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
@@ -47,27 +51,27 @@ def dae(encode: Encoder, decode: Decoder, rows: Array, noise: Array, key: Array)
 
 
 def rcae(
-    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Points = None
 ) -> Array:
     return _fit(encode, decode, rows)[0] + alpha * rcae_loss(encode, decode, rows[:points], key)
 
 
 def dcae(
-    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Points = None
 ) -> Array:
     fit, zs = _fit(encode, decode, rows)
     return fit + alpha * dcae_loss(decode, zs[:points], key)
 
 
 def dhae(
-    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Points = None
 ) -> Array:
     fit, zs = _fit(encode, decode, rows)
     return fit + alpha * dhae_loss(decode, zs[:points], key)
 
 
 def irae(
-    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Points = None
 ) -> Array:
     fit, zs = _fit(encode, decode, rows)
     return fit + alpha * irae_loss(decode, zs, key, points=points)
@@ -80,7 +84,7 @@ def nrae(
     weight: Array,
     key: Array,
     neighbours: Array,
-    order: int = 1,
+    order: Literal[1, 2] = 1,
 ) -> Array:
     """Each step draws one of a row's neighbours to stand for them all."""
     drawn = jax.vmap(lambda key, own: jax.random.choice(key, own, (1,)))(
@@ -90,7 +94,7 @@ def nrae(
 
 
 def mcae(
-    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Any = None
+    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Points = None
 ) -> Array:
     fit, zs = _fit(encode, decode, rows)
     return fit + alpha * curvature_loss(decode, zs, key, points=points)

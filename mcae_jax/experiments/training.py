@@ -66,7 +66,7 @@ def _arrays(cell: Cell, splits: Splits) -> dict[str, Any]:
     arrays = {
         "rows": rows,
         "validation": splits.validation.noisy,
-        "coefficient": np.float32(cell.given),
+        "coefficient": None if cell.coefficient is None else np.float32(cell.coefficient),
     }
     if cell.method.takes("neighbours"):
         search = NearestNeighbors(n_neighbors=min(methods.NEIGHBOURS, len(rows) - 1))

@@ -2,6 +2,7 @@ import pytest
 
 from mcae_jax.core.config import load_config, shipped_names
 from mcae_jax.core.errors import InputError
+from mcae_jax.experiments.settings import McaePlan
 from mcae_jax.runs.settings import RunSettings
 
 MINIMAL = "data: {source: sine}\r\nmodel: {latent_dim: 1}\r\ncurvature: {alpha: 1e-2}\r\n"
@@ -60,3 +61,16 @@ def test_a_wrong_file_names_the_cause(tmp_path, text, message):
     (tmp_path / "own.yaml").write_bytes(text.encode())
     with pytest.raises(InputError, match=message):
         load(tmp_path / "own.yaml")
+
+
+def test_an_override_changes_only_the_entry_that_it_names():
+    def conditions(name, *overrides):
+        return load_config(McaePlan, "mcae-experiments", name, overrides).conditions
+
+    sizes = conditions(
+        "grey_size", "conditions.images.3000=null", "conditions.images.1000.data.x=1e-3"
+    )
+    assert list(sizes["images"]) == [1000, 2000]
+    assert sizes["images"][1000]["data"]["x"] == 0.001
+    sets = conditions("densities_full", "conditions.dataset.mnist.train.epochs=5")["dataset"]
+    assert (sets["mnist"]["train"]["epochs"], sets["kmnist"]["train"]["epochs"]) == (5, 1000)

@@ -30,7 +30,7 @@ def write_mnist(folder):
     for part, rows in ("train", slice(4)), ("t10k", slice(4, 6)):
         for name, array in ("images-idx3", GREY[rows]), ("labels-idx1", LABELS[rows]):
             whole = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-            (folder / f"{part}-{name}-ubyte").write_bytes(whole + array.tobytes())
+            (folder / f"{part}-{name.replace('-', '.')}-ubyte").write_bytes(whole + array.tobytes())
             (folder / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(whole + array.tobytes()))
     return GREY
 

@@ -32,7 +32,7 @@ def test_members_are_independent_and_new_coefficients_compile_nothing():
         first, diverged, last = sweep.train(list(map(member, rates)), patience=None, **OPTIONS)
         assert first.last == pytest.approx(10 - 10 * (1 - rates[0] / 10) ** 25)
         assert last.last == pytest.approx(10 - 10 * (1 - rates[2] / 10) ** 25)
-        assert not np.isfinite(diverged.scores[-1])
+        assert not np.isfinite([diverged.scores[-1], diverged.best]).any()
 
 
 def test_each_member_stops_by_its_own_scores():

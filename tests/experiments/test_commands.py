@@ -62,10 +62,26 @@ def test_a_users_function_is_one_entry_and_is_run_again_when_it_changes(tmp_path
     assert list(means(tmp_path / "out", "mse")) == [("mine", "2.0")]
 
 
+def test_early_stopping_and_denoising_are_what_they_say(tmp_path):
+    images = np.random.default_rng(0).integers(100, 150, (300, 1, 1), np.uint8)
+    np.save(tmp_path / "x.npy", np.tile(images, (1, 6, 6)))
+    options = [f"data.source={tmp_path / 'x.npy'}", "data.train_rows=20", "data.test_rows=30"]
+    options += ["model.latent_dim=8", "train.report_every=5", "conditions.noise=0.1", "seeds=1"]
+    options += ["methods=[ae,ae_early,pca]", "figures=[]", "--out", tmp_path / "out"]
+    assert mcae("experiment", "grey_noise", *options).exit_code == 0
+    clean, noisy, psnr = (
+        means(tmp_path / "out", n) for n in ("mse", "denoising_mse", "denoising_psnr")
+    )
+    assert noisy["ae_early", ""] < 0.7 * noisy["ae", ""]
+    # A projection keeps the noise along 8 of the 36 axes.
+    assert noisy["pca", ""] - clean["pca", ""] == pytest.approx(0.1**2 * 8 / 36, rel=0.2)
+    assert psnr["pca", ""] == pytest.approx(-10 * np.log10(noisy["pca", ""]))
+
+
 def test_the_figures_of_curves_are_drawn(tmp_path):
     figures = "figures=[scores,examples,manifolds,curvature,densities]"
     options = *QUICK, figures, "methods=[ae,pca]", "train.epochs=5", "--out", tmp_path
-    assert mcae("experiment", "isometry", "candidates.ae={}", *options).exit_code == 0
+    assert mcae("experiment", "isometry", *options).exit_code == 0
     assert len(list(tmp_path.glob("*.png"))) == 5
     curvatures = means(tmp_path, "curvature")
     assert curvatures["ae", ""] > curvatures["pca", ""] == 0
@@ -98,6 +114,11 @@ def test_poses_and_images_are_drawn(tmp_path, shape):
         (["table1", "model.latent_dim=2"], "must be below the 2 values"),
         (["table1", "data.validation_rows=0"], "validation_rows above 0"),
         (["table1", "figures=[densities]"], "model.curvature_points"),
+        (["table1", "candidates.mcae.options.points=0"], "points: Input should be greater than 0"),
+        (["table1", "candidates.mcae={}"], "mcae needs values of alpha"),
+        (["table1", "candidates.ae.coefficients=[1]"], "ae takes none"),
+        (["table1", "train.checkpoint_every=5"], "only finished cells"),
+        (["densities", "conditions.dataset.mnsit=null"], "null only removes one that exists"),
         (["poses"], "data.source is missing"),
         (["grey_noise", "data.source=absent"], "absent is missing"),
     ],
@@ -116,6 +137,7 @@ def test_inae_scores_both_layers_and_labels_generated_tasks(tmp_path):
     assert "rectangles (generated)" in result.stdout
     rows = read_csv(tmp_path / "results.csv")
     assert {row["task"] for row in rows} == {"rectangles (generated)"}
-    assert len(rows) == 7 * 4
+    assert len([row for row in rows if row["metric"].startswith("error")]) == 7 * 2
+    # Pixels and PCA have too many features for an eigenvalue from 40 rows.
     swept = means(tmp_path, "test_eigenvalue_2", "search.csv")
-    assert len(set(swept.values())) == len(swept) == 6 * 3 + 1 - 1
+    assert len(set(swept.values())) == len(swept) == 5 * 3

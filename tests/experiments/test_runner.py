@@ -13,6 +13,7 @@ from mcae_jax.core.experiments.runner import Study, run_experiment
 from mcae_jax.core.experiments.tables import write_tables
 
 ARGUMENTS = ("coefficient", "seed", "data")
+EXTRAS = ()
 
 
 def bowl(coefficient, seed, data):
@@ -29,7 +30,7 @@ def run(folder, calls, stop_after=None, **changes):
         if len(calls) == stop_after:
             raise OSError("stopped")
         calls.extend(cells)
-        scores = (c.method.function(c.given, c.seed, c.setup.data) for c in cells)
+        scores = (c.method.function(c.coefficient, c.seed, c.setup.data) for c in cells)
         return [dict(zip(("validation_error", "test_error"), s, strict=True)) for s in scores]
 
     plan = {
@@ -83,7 +84,10 @@ def test_an_axis_can_be_averaged_over(tmp_path):
 
 
 def test_divergence_is_avoided_or_shown_and_names_stay_text(tmp_path):
-    candidates = {"unstable": {"coefficients": [1, 2]}, "=1+1": {"function": "unstable"}}
+    candidates = {
+        "unstable": {"coefficients": [1, 2]},
+        "=1+1": {"function": "unstable", "coefficients": [1]},
+    }
     rows, text = run(tmp_path, [], candidates=candidates, conditions={}, seeds=1)
     assert [(r["method"], r["mean"], r["stderr"]) for r in rows] == [
         ("unstable", "0.0", ""),

@@ -45,17 +45,22 @@ def test_each_experiment_has_two_scales_with_pca_and_equal_grids(shelf):
         assert len({len(method.coefficients) for method in found.values()} - {1}) <= 1
 
 
-@pytest.mark.parametrize("name", [n for n in shipped_names("mcae-experiments") if "_full" in n])
+FULL = [name for name in shipped_names("mcae-experiments") if name.endswith("_full")]
+
+
+@pytest.mark.parametrize("name", FULL)
 def test_mcae_at_full_scale(name):
+    """Its first and last condition; the contract suite runs the other methods' terms."""
     plan, setups = load_mcae(name)
-    found, setup = resolved(plan, methods), setups[0]
-    # With curvature, a step of the full convolutional networks takes a teraflop.
-    method = found["ae" if setup.model.network != "dense" or "mcae" not in found else "mcae"]
-    brief = setup.train.model_copy(update={"max_steps": 2, "report_every": 1, "together": 1})
-    cell = Cell(setup.model_copy(update={"train": brief}), method, method.coefficients[0], 0)
-    _, [(params, scores)] = training.train_cells([cell], [stand_in(setup.data, 2)])
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
-    assert scores[1] != scores[0]
+    found = resolved(plan, methods)
+    for setup in {setup.model: setup for setup in (setups[0], setups[-1])}.values():
+        # With curvature, a step of the full convolutional networks takes a teraflop.
+        method = found["ae" if setup.model.network != "dense" or "mcae" not in found else "mcae"]
+        brief = setup.train.model_copy(update={"max_steps": 2, "report_every": 1, "together": 1})
+        cell = Cell(setup.model_copy(update={"train": brief}), method, method.coefficients[0], 0)
+        _, [(params, scores)] = training.train_cells([cell], [stand_in(setup.data, 2)])
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
+        assert scores[1] != scores[0]
 
 
 @pytest.mark.parametrize("name", ["variants_full", "table2_full"])

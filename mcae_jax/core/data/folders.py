@@ -20,8 +20,9 @@ FILE_NAMES = {
 def read_folder(folder: Path, action: int | None) -> dict[str, np.ndarray]:
     # A file that lies there both packed and unpacked counts once.
     files = {
-        path.name.lower().removesuffix(".gz"): path
+        path.name.lower().removesuffix(".gz").replace(".idx", "-idx"): path
         for path in sorted(folder.glob("[!.]*"), reverse=True)
+        if path.is_file()
     }
     paths = [path for _, path in sorted(files.items())]
     if skeletons := [path for path in paths if path.suffix.lower() == ".skeleton"]:

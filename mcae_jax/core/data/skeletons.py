@@ -35,7 +35,9 @@ def _main_actor(path: Path) -> np.ndarray:
     try:
         bodies = [np.array(frames) for frames in _bodies(path).values()]
     except (ValueError, StopIteration) as error:
-        raise InputError(f"{path} is cut off or damaged ({error or 'it ends early'})") from None
+        raise InputError(
+            f"{path} is cut off or damaged ({str(error) or 'it ends early'})"
+        ) from None
     return max(
         bodies,
         key=lambda body: len(body) * body.var(axis=0).sum(),

@@ -21,11 +21,6 @@ class Cell(NamedTuple):
     coefficient: float | None
     seed: int
 
-    @property
-    def given(self) -> float:
-        """The coefficient that the method is given: 1 if it has no grid."""
-        return 1.0 if self.coefficient is None else self.coefficient
-
 
 def cell_path(folder: Path, cell: Cell, data_checksum: str) -> Path:
     # The checksum stands for the data settings, so moving a file loses nothing.

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.plan import Candidate
 
@@ -28,7 +30,7 @@ class Method:
 
 
 def resolve(name: str, candidate: Candidate, built_in: ModuleType) -> Method:
-    """`built_in` holds the package's own methods, and their positional `ARGUMENTS`."""
+    """`built_in` holds the package's own methods, their `ARGUMENTS` and their optional `EXTRAS`."""
     reference = candidate.function or name
     place, colon, attribute = reference.rpartition(":")
     names = _load(place) if colon else _defined_in(built_in)
@@ -39,15 +41,43 @@ def resolve(name: str, candidate: Candidate, built_in: ModuleType) -> Method:
             f"candidates.{name}: {reference} was not found ({known}); "
             "name your own as FILE.py:FUNCTION or MODULE:FUNCTION"
         )
-    try:
-        inspect.signature(function).bind_partial(*built_in.ARGUMENTS, **candidate.options)
-    except TypeError as error:
-        wanted = ", ".join([*built_in.ARGUMENTS, *candidate.options])
-        raise InputError(f"candidates.{name}: {reference} must take ({wanted}): {error}") from None
-    source = zlib.crc32(Path(names["__file__"]).read_bytes()) if colon else 0
-    version = repr((attribute, source, sorted(candidate.options.items())))
+    _check_arguments(name, candidate, function, built_in)
+    if not colon:
+        _check_values(name, candidate, function, built_in)
+    source = Path(names["__file__"]).read_bytes() if colon else inspect.getsource(function).encode()
+    version = repr((name, attribute, zlib.crc32(source), sorted(candidate.options.items())))
     coefficients = tuple(sorted(set(candidate.coefficients))) or (None,)
     return Method(name, function, candidate.options, coefficients, version)
+
+
+def _check_arguments(
+    name: str, candidate: Candidate, function: Callable[..., Any], built_in: ModuleType
+) -> None:
+    signature = inspect.signature(function)
+    extras = {extra: None for extra in built_in.EXTRAS if extra in signature.parameters}
+    try:
+        signature.bind(*built_in.ARGUMENTS, **extras, **candidate.options)
+    except TypeError as error:
+        wanted = ", ".join([*built_in.ARGUMENTS, *candidate.options])
+        raise InputError(f"candidates.{name}: its function must take ({wanted}): {error}") from None
+
+
+def _check_values(
+    name: str, candidate: Candidate, function: Callable[..., Any], built_in: ModuleType
+) -> None:
+    """Our own methods annotate their options, and call a coefficient that they ignore `_`."""
+    parameters = inspect.signature(function).parameters
+    coefficient = list(parameters)[built_in.ARGUMENTS.index("coefficient")]
+    if (coefficient == "_") == bool(candidate.coefficients):
+        problem = "takes none" if coefficient == "_" else f"needs values of {coefficient}"
+        raise InputError(f"candidates.{name}.coefficients: {function.__name__} {problem}")
+    for option in candidate.options.keys() & parameters.keys():
+        try:
+            adapter: TypeAdapter = TypeAdapter(parameters[option].annotation)
+            adapter.validate_python(candidate.options[option], strict=True)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"]
+            raise InputError(f"candidates.{name}.options.{option}: {problem}") from None
 
 
 def _defined_in(module: ModuleType) -> dict[str, Any]:

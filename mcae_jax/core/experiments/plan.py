@@ -19,6 +19,11 @@ class Candidate(Section):
     coefficients: tuple[NonNegativeFloat, ...] = ()
     options: dict[str, Any] = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_bare_name_is_enough(cls, settings: Any) -> Any:
+        return {} if settings is None else settings
+
 
 class Setup(Section):
     """All that one condition fixes. Each package adds its own sections."""
@@ -28,7 +33,7 @@ class Setup(Section):
 
 class Plan(Section):
     title: str
-    candidates: dict[str, Candidate | None]
+    candidates: dict[str, Candidate]
     methods: tuple[str, ...] | None = None
     conditions: dict[str, Any] = Field(default_factory=dict)
     average_over: str | None = None
@@ -42,7 +47,7 @@ class Plan(Section):
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
-        known = [name for name, candidate in self.candidates.items() if candidate]
+        known = list(self.candidates)
         for name in self.methods or ():
             if name not in known:
                 raise ValueError(f"methods: {name} is none of the candidates ({', '.join(known)})")
@@ -56,7 +61,7 @@ class Plan(Section):
 
     def compared(self) -> dict[str, Candidate]:
         names = self.candidates if self.methods is None else self.methods
-        return {name: candidate for name in names if (candidate := self.candidates[name])}
+        return {name: self.candidates[name] for name in names}
 
 
 class Condition(NamedTuple):
@@ -72,7 +77,7 @@ class Condition(NamedTuple):
 
 def expand(plan: Plan, schema: type[Setup]) -> list[Condition]:
     shared = plan.model_dump(include={"data", "model", "train"} & plan.model_fields_set)
-    axes = {name: _levels(name, x) for name, x in plan.conditions.items() if x is not None}
+    axes = {name: _levels(name, x) for name, x in plan.conditions.items()}
     groups: dict[tuple, list[Setup]] = {}
     for combination in itertools.product(*axes.values()):
         settings = shared
@@ -100,14 +105,14 @@ def _levels(axis: str, levels: Any) -> list[tuple[Any, dict]]:
     """A list gives values of the data setting `axis`; a mapping names sets of changes."""
     found: list[tuple[Any, dict]]
     if isinstance(levels, dict):
-        found = [(label, changes) for label, changes in levels.items() if changes is not None]
+        found = list(levels.items())
     else:
         values = levels if isinstance(levels, list) else [levels]
         found = [(None, {"data": {axis: value}}) for value in values]
-    if not found or not all(isinstance(changes, dict) for _, changes in found):
+    if levels is None or not found or not all(isinstance(changes, dict) for _, changes in found):
         raise InputError(
             f"conditions.{axis} must list values of data.{axis}, or name sets of settings, "
-            "as in {low: {data: {noise: 0.1}}}"
+            "as in {clean: {}, noisy: {data: {noise: 0.1}}}; null only removes one that exists"
         )
     return found
 

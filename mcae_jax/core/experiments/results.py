@@ -49,9 +49,11 @@ class Results:
                     yield from _cells(condition, method, chosen, self.seeds)
 
     def measured(self, condition: Condition) -> list[Measure]:
-        method = self.methods[0]
-        outcomes = self.searched(condition, method, method.coefficients[0])
-        return [m for m in self.measures if all(f"test_{m.name}" in o for o in outcomes)]
+        return [m for m in self.measures if any(self.has(condition, k, m) for k in self.methods)]
+
+    def has(self, condition: Condition, method: Method, measure: Measure) -> bool:
+        outcomes = self.searched(condition, method, self.chosen(condition, method, measure))
+        return all(f"test_{measure.name}" in outcome for outcome in outcomes)
 
     def searched(self, condition: Condition, method: Method, at: float | None) -> list[Outcome]:
         return [self.outcomes[cell] for cell in _cells(condition, method, at, self.search_seeds)]
@@ -59,7 +61,7 @@ class Results:
     def chosen(self, condition: Condition, method: Method, measure: Measure) -> float | None:
         def score(coefficient: float | None) -> float:
             outcomes = self.searched(condition, method, coefficient)
-            mean = np.mean([outcome[f"validation_{measure.chosen_by}"] for outcome in outcomes])
+            mean = np.mean([o.get(f"validation_{measure.chosen_by}", np.nan) for o in outcomes])
             return float(mean) if np.isfinite(mean) else np.inf
 
         return min(method.coefficients, key=score)
@@ -69,7 +71,9 @@ class Results:
         return [self.outcomes[cell] for cell in _cells(condition, method, chosen, self.seeds)]
 
     def summary(self, condition: Condition, method: Method, measure: Measure) -> Summary:
-        values = (o[f"test_{measure.name}"] for o in self.final(condition, method, measure))
+        values = (
+            o.get(f"test_{measure.name}", np.nan) for o in self.final(condition, method, measure)
+        )
         return summarise(self.chosen(condition, method, measure), values)
 
 

@@ -19,7 +19,7 @@ from mcae_jax.core.config import Section
 from mcae_jax.core.data.splits import Splits, load_splits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.cells import Cell, Outcome, cell_path, read_cell, write_cell
-from mcae_jax.core.experiments.methods import resolve
+from mcae_jax.core.experiments.methods import Method, resolve
 from mcae_jax.core.experiments.plan import Plan, Setup, expand
 from mcae_jax.core.experiments.results import Measure, Results
 from mcae_jax.core.run_folder import claim_folder, fingerprint
@@ -35,7 +35,7 @@ class Study(NamedTuple):
     setup: type[Setup]
     methods: ModuleType
     measures: Sequence[Measure]
-    check: Callable[[Any, Splits], None]
+    check: Callable[[Any, Splits, Sequence[Method]], None]
     # It gets cells of one setup and method, at most `together(setup)` of them.
     run: Callable[[Sequence[Cell], Sequence[Splits]], list[Outcome]]
     together: Callable[[Any], int] = lambda setup: 1
@@ -70,7 +70,8 @@ class _Runner:
                 splits = self.load(setup.data, seed)
                 if not len(splits.validation.clean):
                     raise InputError("an experiment needs data.validation_rows above 0")
-                study.check(setup, splits)
+                if seed == 0:
+                    study.check(setup, splits, results.methods)
                 arrays = (x for rows in splits for x in (rows.clean, rows.noisy, rows.labels))
                 self.checksums[setup, seed] = fingerprint(*(x for x in arrays if x is not None))
 

@@ -43,7 +43,9 @@ def write_tables(results: Results, title: str, notes: Sequence[str], folder: Pat
 def _chosen_rows(results: Results) -> Iterator[list[Any]]:
     for method in results.methods:
         for condition in results.conditions:
-            for measure in results.measured(condition):
+            for measure in results.measures:
+                if not results.has(condition, method, measure):
+                    continue
                 chosen, *score = results.summary(condition, method, measure)
                 yield [method.name, *dict(condition.labels).values(), chosen, measure.name, *score]
 
@@ -55,7 +57,7 @@ def _searched_rows(results: Results) -> Iterator[list[Any]]:
                 outcomes = results.searched(condition, method, at)
                 for name in outcomes[0]:
                     if name.startswith(("validation_", "test_")):
-                        _, *score = summarise(at, (outcome[name] for outcome in outcomes))
+                        _, *score = summarise(at, (o.get(name, math.nan) for o in outcomes))
                         yield [method.name, *dict(condition.labels).values(), at, name, *score]
 
 
@@ -68,7 +70,12 @@ def _markdown(results: Results, measure: Measure) -> str:
         summaries = {m: results.summary(condition, m, measure) for m in results.methods}
         means = [summary.mean for summary in summaries.values() if not math.isnan(summary.mean)]
         best = (max if measure.higher_is_better else min)(means, default=None)
-        columns.append([_entry(m, s, measure, s.mean == best) for m, s in summaries.items()])
+        columns.append(
+            [
+                _entry(m, s, measure, s.mean == best) if results.has(condition, m, measure) else "–"
+                for m, s in summaries.items()
+            ]
+        )
     rows = list(zip([method.name for method in results.methods], *columns, strict=True))
     return f"## {measure.title}\n\n{markdown_table(['Method', *map(str, conditions)], rows)}"
 

@@ -61,7 +61,7 @@ class Sweep:
     ) -> list[Trained]:
         """With `patience`, a member ends after that many reports without a better score.
 
-        A member that diverges ends too, with a score that is not finite, and harms no other.
+        A member that diverges ends too, as its own last and best, and harms no other.
         """
         states, data = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
         orders = [Batches(rows, batch_size, 1, member.state.key) for member in members]
@@ -76,7 +76,7 @@ class Sweep:
                 _, best, history = results[index]
                 history.append(float(scores[index]))
                 finite, stale = np.isfinite(history[-1]), len(history) - 1 - np.argmin(history)
-                results[index] = Trained(params, params if finite and not stale else best, history)
+                results[index] = Trained(params, best if finite and stale else params, history)
                 if not finite or stale >= (patience or np.inf):
                     running.remove(index)
             if not running:
