@@ -1,6 +1,6 @@
 """Layers trained one after another, each on the uncorrupted features of the one below."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +63,6 @@ def fit_stack(
     folder: Path | None = None,
     progress: bool = False,
     after_round: Callable[[Stack, int], None] = lambda stack, number: None,
-    devices: Sequence[Any] | None = None,
 ) -> Stack:
     """With a folder, each layer trains in a subfolder of its own and resumes from it."""
     check_fit(settings, rows)
@@ -81,7 +80,7 @@ def fit_stack(
             own = settings.model_copy(update={"reconstruction": choice})
         key = jax.random.fold_in(jax.random.key(seed), depth)
         subfolder = folder and layer_folder(folder, depth)
-        trainer = partial(train, folder=subfolder, progress=progress, devices=devices)
+        trainer = partial(train, folder=subfolder, progress=progress)
         params = _fit_layer(own, stack.transform(rows), width, key, trainer, watch)
         watch(params, settings.rounds)
         stack.layers.append(jax.device_get(params))

@@ -7,7 +7,6 @@ Each learns from unlabelled rows and returns a function from rows to features fo
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from sklearn.decomposition import PCA
 
@@ -57,6 +56,5 @@ def _flat(rows: np.ndarray) -> np.ndarray:
 
 def _stack(rows: np.ndarray, model: StackSettings, seed: int, changes: dict[str, Any]) -> Layers:
     settings = validated(StackSettings, model.model_dump() | changes)
-    # The runner gives each cell one device, as the default.
-    stack = fit_stack(settings, rows, seed, devices=list(jax.device_put(0).devices()))
+    stack = fit_stack(settings, rows, seed)
     return [stack.lowest(depth + 1).transform for depth in range(len(stack.layers))]

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import CancelledError
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,6 +10,7 @@ import pytest
 
 from mcae_jax import init_state
 from mcae_jax.core.training.sweep import Member, Sweep
+from mcae_jax.core.training.workers import own_devices, worker_pool
 
 OPTIMIZER = optax.sgd(0.05)
 OPTIONS = {"rows": 6, "steps": 25, "batch_size": 6, "report_every": 2}
@@ -42,3 +46,18 @@ def test_each_member_stops_by_its_own_scores():
     assert (len(early.scores), len(late.scores)) == (4, 13)
     assert (early.best, early.last) == pytest.approx((10 - 10 * 0.9**4, 10 - 10 * 0.9**8))
     assert late.best == late.last
+
+
+def test_leaving_the_pool_ends_the_training_in_it():
+    started, endless = threading.Event(), OPTIONS | {"steps": 10**9}
+
+    def job():
+        started.set()
+        assert len(own_devices()) == 1
+        Sweep(loss, distance, OPTIMIZER).train([member(1)], patience=None, **endless)
+
+    with worker_pool(1) as submit:
+        running, waiting = submit(job), submit(job)
+        started.wait()
+    assert isinstance(running.exception(), CancelledError)
+    assert waiting.cancelled()

@@ -1,18 +1,13 @@
 """Runs the cells that an experiment's folder lacks."""
 
-import itertools
-import queue
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import as_completed
 from functools import lru_cache
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
-
-import jax
-import joblib
 
 from mcae_jax.core.atomic import write_text
 from mcae_jax.core.config import Section
@@ -24,8 +19,7 @@ from mcae_jax.core.experiments.plan import Plan, Setup, expand
 from mcae_jax.core.experiments.results import Measure, Results
 from mcae_jax.core.run_folder import claim_folder, fingerprint
 from mcae_jax.core.training.progress import progress_bar
-
-MOST_CPU_WORKERS = 8
+from mcae_jax.core.training.workers import usual_workers, worker_pool
 
 
 class Study(NamedTuple):
@@ -63,7 +57,7 @@ class _Runner:
         """Reads all the data once, so that a mistake shows before anything is trained."""
         self.study, self.folder, self.outcomes = study, folder, results.outcomes
         self.load = lru_cache(2 * plan.seeds)(load_splits)
-        self.workers = plan.workers or _usual_workers()
+        self.workers = plan.workers or usual_workers()
         self.checksums = {}
         for setup in (setup for condition in results.conditions for setup in condition.setups):
             for seed in range(plan.seeds):
@@ -83,27 +77,18 @@ class _Runner:
             return
         done = len(wanted) - len(missing)
         print(f"{stage}: {len(missing):,} models to train, {done:,} kept", file=sys.stderr)
-        devices: queue.SimpleQueue = queue.SimpleQueue()
-        for device in itertools.islice(itertools.cycle(jax.local_devices()), self.workers):
-            devices.put(device)
-
-        def work(group: list[Cell]) -> dict[Cell, Outcome]:
-            device = devices.get()
-            try:
-                with jax.default_device(device):
-                    data = [self.load(cell.setup.data, cell.seed) for cell in group]
-                    outcomes = dict(zip(group, self.study.run(group, data), strict=True))
-            finally:
-                devices.put(device)
-            for cell, outcome in outcomes.items():
-                write_cell(self._path(cell), outcome)
-            return outcomes
-
-        with ThreadPool(self.workers) as pool, progress_bar(done, len(wanted), True) as show:
-            for outcomes in pool.imap_unordered(work, self._groups(missing)):
-                self.outcomes |= outcomes
+        with worker_pool(self.workers) as submit, progress_bar(done, len(wanted), True) as show:
+            for job in as_completed([submit(self._run, group) for group in self._groups(missing)]):
+                self.outcomes |= (outcomes := job.result())
                 done += len(outcomes)
                 show(done, next(iter(outcomes)).method.name)
+
+    def _run(self, group: list[Cell]) -> dict[Cell, Outcome]:
+        data = [self.load(cell.setup.data, cell.seed) for cell in group]
+        outcomes = dict(zip(group, self.study.run(group, data), strict=True))
+        for cell, outcome in outcomes.items():
+            write_cell(self._path(cell), outcome)
+        return outcomes
 
     def _path(self, cell: Cell) -> Path:
         return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed])
@@ -117,10 +102,3 @@ class _Runner:
             size = self.study.together(setup)
             for start in range(0, max(map(len, by_method.values())), size):
                 yield from filter(None, (own[start : start + size] for own in by_method.values()))
-
-
-def _usual_workers() -> int:
-    """One model keeps an accelerator busy, but a small one cannot use several CPU cores."""
-    if jax.default_backend() == "cpu":
-        return min(joblib.cpu_count(), MOST_CPU_WORKERS)
-    return jax.local_device_count()

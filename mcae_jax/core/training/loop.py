@@ -23,6 +23,7 @@ from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.state import TrainState
+from mcae_jax.core.training.workers import own_devices, stop_if_cancelled
 
 
 def train(
@@ -71,7 +72,7 @@ def train(
         raise ValueError("patience needs a validate function to judge by")
     rounds = data if isinstance(data, Rounds) else None
     rows = jax.tree.map(np.asarray, rounds.rows if rounds else data)
-    devices = list(devices or jax.devices())
+    devices = list(devices or own_devices())
     batches = Batches(count_rows(rows), batch_size, len(devices), state.key)
     run = make_runner(loss, optimizer, devices[: batches.shards])
     gather = None if rounds else rows_of(rows)
@@ -89,6 +90,7 @@ def train(
 
     with progress_bar(record.step, steps, progress) as show:
         while not finished():
+            stop_if_cancelled()
             stop = min((record.step // report_every + 1) * report_every, steps)
             try:
                 if rounds:

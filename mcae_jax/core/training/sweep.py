@@ -13,6 +13,7 @@ from jax import Array
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step
+from mcae_jax.core.training.workers import stop_if_cancelled
 
 
 class Member(NamedTuple):
@@ -68,6 +69,7 @@ class Sweep:
         results = [Trained(None, member.state.params, []) for member in members]
         running = list(range(len(members)))
         for step in range(0, steps, report_every):
+            stop_if_cancelled()
             ids = np.concatenate([o.take(lambda ids, _: ids, step, report_every) for o in orders])
             states, scores = self._advance(states, data, ids, min(report_every, steps - step))
             stacked, scores = jax.device_get((states.params, scores))

@@ -1,0 +1,55 @@
+"""Trains in several threads, each with a device of its own."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import joblib
+
+MOST_CPU_WORKERS = 8
+
+_worker = threading.local()
+
+
+def usual_workers() -> int:
+    """One model keeps an accelerator busy, but a small one cannot use several CPU cores."""
+    if jax.default_backend() == "cpu":
+        return min(joblib.cpu_count(), MOST_CPU_WORKERS)
+    return jax.local_device_count()
+
+
+@contextmanager
+def worker_pool(count: int) -> Iterator[Callable[..., Future]]:
+    """Yields `submit(function, *args)`. Leaving the block ends the jobs at their next report.
+
+    It waits for that, since a thread that is still inside XLA aborts the process at exit.
+    """
+    devices, cancelled = itertools.cycle(jax.local_devices()), threading.Event()
+
+    def start() -> None:
+        _worker.device, _worker.cancelled = next(devices), cancelled
+
+    def on_own_device(function: Callable[..., Any], *args: Any) -> Any:
+        with jax.default_device(_worker.device):
+            return function(*args)
+
+    pool = ThreadPoolExecutor(count, initializer=start)
+    try:
+        yield lambda function, *args: pool.submit(on_own_device, function, *args)
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def own_devices() -> list[Any]:
+    """A worker's one device, or all of them outside a pool."""
+    return [_worker.device] if hasattr(_worker, "device") else jax.devices()
+
+
+def stop_if_cancelled() -> None:
+    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+        raise CancelledError
