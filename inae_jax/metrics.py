@@ -1,20 +1,15 @@
 """The InAE paper's measures of graphs and of features."""
 
-import threading
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import linalg
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from inae_jax.graph.graph import Graph
 
 SVM_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0)
 SVM_VARIANCE = 50
-# liblinear has one random generator for the whole process.
-_ONE_SVM_AT_A_TIME = threading.Lock()
 
 
 def neighbour_ratios(graph: Graph, labels: np.ndarray) -> tuple[float, float]:
@@ -52,9 +47,8 @@ def linear_svm(
     def prepared(rows: np.ndarray) -> np.ndarray:
         return ((rows - centre) / scale).reshape(len(rows), -1)
 
-    with _ONE_SVM_AT_A_TIME, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LinearSVC(C=penalty, dual=True, tol=0.1, random_state=0)
-        model.fit(prepared(features), labels)
+    # The dual solver draws from one generator for the whole process, so threads would disturb it.
+    model = LinearSVC(C=penalty, dual=False, tol=0.01).fit(prepared(features), labels)
     return lambda rows: model.predict(prepared(rows))
 
 

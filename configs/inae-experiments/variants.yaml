@@ -14,5 +14,5 @@ candidates:
   ae: {coefficients: [1, 3, 7]}
   rbm: {coefficients: [1, 3, 7]}
   dae: {coefficients: [0.2, 0.4, 0.6]}
-  cae: {coefficients: [0.03, 0.3, 3]}
+  cae: {coefficients: [0.01, 0.1, 1]}
   inae: {coefficients: [0.5, 2, 8]}

@@ -17,9 +17,9 @@ candidates:
   vae: {coefficients: [0.03, 0.3]}
   dae: {coefficients: [0.1, 0.3]}
   rcae: {coefficients: [0.01, 0.1], options: {points: 2}}
-  dcae: {coefficients: [0.03, 0.3], options: {points: 2}}
-  dhae: {coefficients: [0.3, 3], options: {points: 2}}
-  irae: {coefficients: [1, 10], options: {points: 2}}
-  nrae: {coefficients: [0.003, 0.03]}
+  dcae: {coefficients: [0.1, 10], options: {points: 2}}
+  dhae: {coefficients: [1, 100], options: {points: 2}}
+  irae: {coefficients: [30, 300], options: {points: 2}}
+  nrae: {coefficients: [0.02, 0.15]}
   mcae: {coefficients: [0.01, 0.1], options: {points: 1}}
   pca: {}

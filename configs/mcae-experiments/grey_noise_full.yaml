@@ -17,9 +17,9 @@ candidates:
   vae: {coefficients: [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
   dae: {coefficients: [0.01, 0.03, 0.05, 0.1, 0.2, 0.4, 0.8]}
   rcae: {coefficients: [0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1]}
-  dcae: {coefficients: [0.0001, 0.001, 0.01, 0.1, 1, 10, 100]}
-  dhae: {coefficients: [0.0001, 0.001, 0.01, 0.1, 1, 10, 100]}
-  irae: {coefficients: [0.0001, 0.001, 0.01, 0.1, 1, 10, 100]}
+  dcae: {coefficients: [0.001, 0.01, 0.1, 1, 10, 100, 1000]}
+  dhae: {coefficients: [0.001, 0.01, 0.1, 1, 10, 100, 1000]}
+  irae: {coefficients: [0.01, 0.1, 1, 10, 100, 1000, 10000]}
   nrae: {coefficients: [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
   mcae: {coefficients: [0.00001, 0.0001, 0.001, 0.01, 0.03, 0.1, 1]}
   pca: {}

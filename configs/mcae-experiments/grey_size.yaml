@@ -2,7 +2,7 @@
 title: "Clean grey images against their number (MCAE, Figure 6)"
 data: {source: tfds:fashion_mnist, test_rows: 2000}
 model: {latent_dim: 32, hidden: [128, 128], output: sigmoid}
-train: {epochs: 1000, max_steps: 4000, learning_rate: 0.002, clip_norm: 10}
+train: {epochs: 1000, max_steps: 3500, learning_rate: 0.002, clip_norm: 10}
 conditions:
   images:
     1000: {data: {train_rows: 800, validation_rows: 200}}
@@ -12,12 +12,12 @@ seeds: 3
 search_seeds: 1
 candidates:
   ae: {}
-  vae: {coefficients: [0.01, 0.05, 0.25]}
-  dae: {coefficients: [0.1, 0.2, 0.4]}
-  rcae: {coefficients: [0.003, 0.02, 0.1], options: {points: 8}}
-  dcae: {coefficients: [0.01, 0.1, 1], options: {points: 8}}
-  dhae: {coefficients: [0.03, 0.3, 3], options: {points: 8}}
-  irae: {coefficients: [0.1, 1, 10], options: {points: 8}}
-  nrae: {coefficients: [0.003, 0.02, 0.1]}
-  mcae: {coefficients: [0.0003, 0.003, 0.03], options: {points: 8}}
+  vae: {coefficients: [0.003, 0.02, 0.1]}
+  dae: {coefficients: [0.1, 0.25, 0.5]}
+  rcae: {coefficients: [0.005, 0.03, 0.15], options: {points: 8}}
+  dcae: {coefficients: [0.003, 0.1, 3], options: {points: 8}}
+  dhae: {coefficients: [0.1, 3, 100], options: {points: 8}}
+  irae: {coefficients: [10, 100, 1000], options: {points: 8}}
+  nrae: {coefficients: [0.02, 0.1, 0.4]}
+  mcae: {coefficients: [0.002, 0.01, 0.05], options: {points: 8}}
   pca: {}

@@ -15,9 +15,9 @@ candidates:
   vae: {coefficients: [0.001, 0.005, 0.02, 0.08]}
   dae: {coefficients: [0.03, 0.1, 0.2, 0.4]}
   rcae: {coefficients: [0.001, 0.01, 0.04, 0.16], options: {points: 16}}
-  dcae: {coefficients: [0.001, 0.01, 0.1, 1], options: {points: 16}}
-  dhae: {coefficients: [0.01, 0.1, 1, 10], options: {points: 16}}
-  irae: {coefficients: [0.003, 0.03, 0.3, 3], options: {points: 16}}
+  dcae: {coefficients: [0.003, 0.1, 1, 10], options: {points: 16}}
+  dhae: {coefficients: [0.03, 1, 10, 100], options: {points: 16}}
+  irae: {coefficients: [0.03, 0.3, 3, 30], options: {points: 16}}
   nrae: {coefficients: [0.01, 0.1, 0.3, 1]}
   mcae: {coefficients: [0.0001, 0.001, 0.005, 0.02], options: {points: 16}}
   pca: {}

@@ -35,7 +35,11 @@ def examples(results: Results, plan: McaePlan) -> Figure:
     conditions = [c for c in results.conditions if c.setups[0].data.noise] or results.conditions
     columns = min(len(conditions), 3)
     lines = -(-len(conditions) // columns)
-    size = (12, 3.4 * len(conditions)) if plan.joint_parents else (4.2 * columns, 5.2 * lines)
+    size = (
+        (12, 3.4 * len(conditions))
+        if plan.joint_parents
+        else (3.6 * columns, (0.44 * len(results.methods) + 1.2) * lines)
+    )
     grid = (len(conditions), 1) if plan.joint_parents else (lines, columns)
     figure = new_figure(*size)
     for panel, condition in zip(
