@@ -1,7 +1,7 @@
 # For local copies, set conditions.dataset.mnist.data.source and the same for cifar10.
 title: "MNIST and CIFAR-10 (InAE, Table 2)"
-data: {train_rows: 2500, validation_rows: 500, test_rows: 1000}
-model: {hidden: [128], steps_per_round: 400, learning_rate: 0.002}
+data: {train_rows: 2000, validation_rows: 500, test_rows: 1000}
+model: {hidden: [128], steps_per_round: 300, learning_rate: 0.002}
 conditions:
   dataset:
     mnist: {data: {source: tfds:mnist}}

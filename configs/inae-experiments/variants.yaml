@@ -1,8 +1,8 @@
 # data.task_dir names the folder of the original .amat files. Without them the tasks are
 # generated, the first four from the digits in data.source.
 title: "The seven MNIST variants (InAE, Table 1)"
-data: {source: tfds:mnist, train_rows: 2000, validation_rows: 500, test_rows: 2000}
-model: {hidden: [128, 128], steps_per_round: 300, learning_rate: 0.004}
+data: {source: tfds:mnist, train_rows: 1000, validation_rows: 500, test_rows: 2000}
+model: {hidden: [128, 128], steps_per_round: 200, learning_rate: 0.004}
 conditions:
   task: [mnist-rot, mnist-back-rand, mnist-back-image, mnist-rot-back-image,
          rectangles, rectangles-image, convex]

@@ -1,6 +1,6 @@
 title: "How a plain autoencoder's curvature varies (MCAE, Figure 9)"
 data: {train_rows: 1000, validation_rows: 250, test_rows: 1000}
-model: {output: sigmoid, curvature_points: 250}
+model: {output: sigmoid, curvature_points: 100}
 conditions:
   dataset:
     mnist:

@@ -13,9 +13,9 @@ candidates:
   vae: {coefficients: [0.03, 0.1, 0.3, 1]}
   dae: {coefficients: [0.1, 0.2, 0.4, 0.8]}
   rcae: {coefficients: [0.01, 0.04, 0.16, 0.64], options: {points: 8}}
-  dcae: {coefficients: [0.03, 3, 30, 300], options: {points: 8}}
-  dhae: {coefficients: [1, 10, 100, 1000], options: {points: 8}}
-  irae: {coefficients: [10, 100, 500, 3000], options: {points: 8}}
-  nrae: {coefficients: [0.03, 0.1, 0.3, 1]}
+  dcae: {coefficients: [0.03, 0.3, 3, 30], options: {points: 8}}
+  dhae: {coefficients: [0.1, 1, 10, 100], options: {points: 8}}
+  irae: {coefficients: [0.1, 1, 10, 100], options: {points: 8}}
+  nrae: {coefficients: [0.01, 0.03, 0.1, 0.3]}
   mcae: {coefficients: [0.003, 0.02, 0.1, 0.5], options: {points: 8}}
   pca: {}

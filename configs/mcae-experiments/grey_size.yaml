@@ -1,8 +1,8 @@
 # For a local copy, set data.source to the folder of IDX files.
 title: "Clean grey images against their number (MCAE, Figure 6)"
 data: {source: tfds:fashion_mnist, test_rows: 2000}
-model: {latent_dim: 32, hidden: [128, 128], output: sigmoid}
-train: {epochs: 1000, max_steps: 3500, learning_rate: 0.002, clip_norm: 10}
+model: {latent_dim: 32, hidden: [64, 64], output: sigmoid}
+train: {epochs: 1000, max_steps: 4000, learning_rate: 0.002, clip_norm: 10}
 conditions:
   images:
     1000: {data: {train_rows: 800, validation_rows: 200}}

@@ -12,12 +12,12 @@ joint_parents: [-1, 0, 1, 2, 1, 4, 5, 6, 7, 1, 9, 10, 11, 12, -1, 14, 15, 16, -1
 candidates:
   ae: {}
   ae_early: {}
-  vae: {coefficients: [0.001, 0.005, 0.02, 0.08]}
-  dae: {coefficients: [0.03, 0.1, 0.2, 0.4]}
-  rcae: {coefficients: [0.001, 0.01, 0.04, 0.16], options: {points: 16}}
-  dcae: {coefficients: [0.003, 0.1, 1, 10], options: {points: 16}}
-  dhae: {coefficients: [0.03, 1, 10, 100], options: {points: 16}}
-  irae: {coefficients: [0.03, 0.3, 3, 30], options: {points: 16}}
-  nrae: {coefficients: [0.01, 0.1, 0.3, 1]}
-  mcae: {coefficients: [0.0001, 0.001, 0.005, 0.02], options: {points: 16}}
+  vae: {coefficients: [0.003, 0.015, 0.06]}
+  dae: {coefficients: [0.05, 0.12, 0.3]}
+  rcae: {coefficients: [0.003, 0.02, 0.1], options: {points: 16}}
+  dcae: {coefficients: [0.03, 0.5, 10], options: {points: 16}}
+  dhae: {coefficients: [0.3, 5, 100], options: {points: 16}}
+  irae: {coefficients: [0.1, 1, 10], options: {points: 16}}
+  nrae: {coefficients: [0.05, 0.2, 0.8]}
+  mcae: {coefficients: [0.0001, 0.0012, 0.005], options: {points: 16}}
   pca: {}

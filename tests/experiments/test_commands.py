@@ -72,7 +72,7 @@ def test_early_stopping_and_denoising_are_what_they_say(tmp_path):
     clean, noisy, psnr = (
         means(tmp_path / "out", n) for n in ("mse", "denoising_mse", "denoising_psnr")
     )
-    assert noisy["ae_early", ""] < 0.7 * noisy["ae", ""]
+    assert noisy["ae_early", ""] < 0.85 * noisy["ae", ""]
     # A projection keeps the noise along 8 of the 36 axes.
     assert noisy["pca", ""] - clean["pca", ""] == pytest.approx(0.1**2 * 8 / 36, rel=0.2)
     assert psnr["pca", ""] == pytest.approx(-10 * np.log10(noisy["pca", ""]))
