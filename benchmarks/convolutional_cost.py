@@ -2,12 +2,14 @@
 
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.timing import compile_steps, median_seconds
+from mcae_jax.core.convolutional import convolve, convolve_as_product
 from mcae_jax.core.networks import Activation, Autoencoder
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.geometry.derivatives import flattened, tangents
@@ -45,7 +47,11 @@ def step_table(width: float, rounds: int, with_torch: bool) -> str:
         tasks, counts = {}, {}
         for name, penalty in PENALTIES.items():
             loss = mcae_loss(network, penalty, BATCH)
-            tasks[name], counts[name] = compile_steps(loss, params, rows, 1)
+            # Eq. 7 linearises the decoder, which loses its fast kernel gradient. Plain matrix
+            # products keep XLA's slow one from flattering the ratio.
+            suited = convolve_as_product if penalty.method == "paper" else convolve
+            with patch("mcae_jax.core.convolutional.convolve", suited):
+                tasks[name], counts[name] = compile_steps(loss, params, rows, 1)
         if with_torch:
             from benchmarks.torch_peer import TorchStep, convolutional_pair
 

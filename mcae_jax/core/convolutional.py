@@ -64,7 +64,7 @@ class Halving(nn.Module):
         kernel, bias = _kernel_and_bias(self, inputs, self.channels, fan_in=16 * inputs)
         blocks = x[: 2 * half, : 2 * half].reshape(half, 2, half, 2, inputs).swapaxes(1, 2)
         kernel = kernel.swapaxes(1, 2).reshape(2, 2, 4 * inputs, -1)
-        return _convolve(0, blocks.reshape(half, half, -1), kernel) + bias
+        return convolve(0, blocks.reshape(half, half, -1), kernel) + bias
 
 
 class Doubling(nn.Module):
@@ -78,7 +78,7 @@ class Doubling(nn.Module):
         # PyTorch takes a transposed layer's fan-in from its outputs.
         kernel, bias = _kernel_and_bias(self, inputs, self.channels, fan_in=16 * self.channels)
         kernel = kernel[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, -1)
-        blocks = _convolve(1, x, kernel).reshape(side, side, 2, 2, -1)
+        blocks = convolve(1, x, kernel).reshape(side, side, 2, 2, -1)
         return blocks.swapaxes(1, 2).reshape(2 * side, 2 * side, -1)[1:-1, 1:-1] + bias
 
 
@@ -102,26 +102,28 @@ def _kernel_and_bias(layer: nn.Module, inputs: int, outputs: int, fan_in: int) -
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _convolve(padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]) -> Image:
+def convolve(padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]) -> Image:
     layout = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(
         x[None], kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=layout
     )[0]
 
 
-@partial(_convolve.defjvp, symbolic_zeros=True)
+@partial(convolve.defjvp, symbolic_zeros=True)
 def _differentiate(padding: int, primals: Any, changes: Any) -> tuple[Image, Any]:
     """Where the kernel is being learnt, matrix products give a much faster backward pass."""
     (x, kernel), (x_change, kernel_change) = primals, changes
     if isinstance(kernel_change, SymbolicZero):
-        return _convolve(padding, x, kernel), _convolve(padding, x_change, kernel)
-    change = _as_product(padding, x, kernel_change)
+        return convolve(padding, x, kernel), convolve(padding, x_change, kernel)
+    change = convolve_as_product(padding, x, kernel_change)
     if not isinstance(x_change, SymbolicZero):
-        change += _as_product(padding, x_change, kernel)
-    return _convolve(padding, x, kernel), change
+        change += convolve_as_product(padding, x_change, kernel)
+    return convolve(padding, x, kernel), change
 
 
-def _as_product(padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]) -> Image:
+def convolve_as_product(
+    padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]
+) -> Image:
     padded = jnp.pad(x, [(padding, padding)] * 2 + [(0, 0)])
     side = len(padded) - 1
     corners = [padded[a : a + side, b : b + side] for a in (0, 1) for b in (0, 1)]

@@ -38,7 +38,7 @@ def examples(results: Results, plan: McaePlan) -> Figure:
     size = (
         (12, 3.4 * len(conditions))
         if plan.joint_parents
-        else (3.6 * columns, (0.44 * len(results.methods) + 1.2) * lines)
+        else (3.9 * columns, (0.44 * len(results.methods) + 1.2) * lines)
     )
     grid = (len(conditions), 1) if plan.joint_parents else (lines, columns)
     figure = new_figure(*size)
