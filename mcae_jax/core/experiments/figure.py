@@ -20,7 +20,7 @@ def draw_scores(results: Results, measures: list[Measure]) -> Figure:
             condition
         )
     measures = [m for m in measures if any(m in results.measured(c) for c in results.conditions)]
-    width = max(4.5, 1.3 * max(map(len, panels.values())))
+    width = max(4.5, 1.75 * max(map(len, panels.values())))
     figure = new_figure(width * len(panels) + 1.3, 3.4 * len(measures))
     axes = figure.subplots(len(measures), len(panels), squeeze=False)
     for row, measure in zip(axes, measures, strict=True):
