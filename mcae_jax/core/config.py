@@ -54,8 +54,7 @@ def merged(base: dict, changes: dict) -> dict:
     """Merges sections key by key. Null removes a section or a list; other values replace."""
     result = dict(base)
     for key, value in changes.items():
-        # YAML reads the key 1000 as a number, and an override spells it as text.
-        key = next((known for known in base if str(known) == str(key)), key)
+        key = _key_in(base, key)
         if value is None and isinstance(base.get(key), dict | list):
             del result[key]
         elif isinstance(value, dict) and isinstance(base.get(key), dict):
@@ -77,6 +76,11 @@ def validated(schema: type[S], settings: dict) -> S:
 def shipped_names(shelf: str) -> list[str]:
     files = (resources.files("mcae_jax.configs") / shelf).iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def _key_in(section: dict, key: Any) -> Any:
+    """YAML reads the key 1000 as a number, and an override spells it as text."""
+    return next((known for known in section if str(known) == str(key)), key)
 
 
 def _read_shipped(shelf: str, name: str) -> dict:
@@ -139,7 +143,7 @@ def _overridden(settings: dict, override: str) -> dict:
 
     def changed(section: dict, name: str, *rest: str) -> dict:
         """A copy, since a YAML anchor can put one section in several places."""
-        own = next((known for known in section if str(known) == name), name)
+        own = _key_in(section, name)
         if not rest:
             value = _parse(text, override)
             return merged(section, {own: None}) if value is None else section | {own: value}

@@ -16,9 +16,9 @@ from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.experiments.cells import Cell
 from mcae_jax.core.experiments.methods import Method
 from mcae_jax.core.networks import Autoencoder
-from mcae_jax.core.training.state import TrainState, init_state
 from mcae_jax.core.training.sweep import Member, Sweep
 from mcae_jax.experiments import methods
+from mcae_jax.runs.model import seeded_state
 
 PAPER_PATIENCE = 10
 
@@ -35,7 +35,7 @@ def train_cells(
     options, optimizer = setup.train, setup.train.optimizer()
     stops_early = not setup.data.noise or method.function is methods.ae_early
     members = [
-        Member(_initial_state(network, optimizer, cell.seed), _arrays(cell, splits))
+        Member(seeded_state(network, optimizer, jax.random.key(cell.seed)), _arrays(cell, splits))
         for cell, splits in zip(cells, data, strict=True)
     ]
     # A short group is filled up, since another size would be compiled anew.
@@ -50,14 +50,6 @@ def train_cells(
     )
     chosen = [(best if stops_early else last, scores) for last, best, scores in trained]
     return network, chosen[: len(cells)]
-
-
-@partial(jax.jit, static_argnames=("network", "optimizer"))
-def _initial_state(
-    network: Autoencoder, optimizer: optax.GradientTransformation, seed: int
-) -> TrainState:
-    init_key, train_key = jax.random.split(jax.random.key(seed))
-    return init_state(network.init(init_key), optimizer, train_key)
 
 
 def _arrays(cell: Cell, splits: Splits) -> dict[str, Any]:

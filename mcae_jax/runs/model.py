@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from mcae_jax.core.config import validated
@@ -27,8 +28,15 @@ class Model(NamedTuple):
 
 
 def initial_state(settings: RunSettings, network: Autoencoder) -> TrainState:
-    init_key, train_key = jax.random.split(jax.random.key(settings.seed))
-    return init_state(jax.jit(network.init)(init_key), settings.train.optimizer(), train_key)
+    return seeded_state(network, settings.train.optimizer(), jax.random.key(settings.seed))
+
+
+@partial(jax.jit, static_argnames=("network", "optimizer"))
+def seeded_state(
+    network: Autoencoder, optimizer: optax.GradientTransformation, key: Array
+) -> TrainState:
+    init_key, train_key = jax.random.split(key)
+    return init_state(network.init(init_key), optimizer, train_key)
 
 
 def load_run(folder: Folder) -> Model:

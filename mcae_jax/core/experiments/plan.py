@@ -82,7 +82,7 @@ def expand(plan: Plan, schema: type[Setup]) -> list[Condition]:
     for combination in itertools.product(*axes.values()):
         settings = shared
         for axis, (label, changes) in zip(axes, combination, strict=True):
-            for key in _leaves(changes).keys() & _leaves(settings).keys():
+            for key in set(_keys_set(changes)) & set(_keys_set(settings)):
                 place = f"{axis}=[...]" if label is None else f"{axis}.{label}.{key}=..."
                 raise InputError(f"{key} differs by condition; set conditions.{place} instead")
             settings = merged(settings, changes)
@@ -119,17 +119,14 @@ def _levels(axis: str, levels: Any) -> list[tuple[Any, dict]]:
 
 def _label(axis: str, name: str | None, changes: dict, data: DataSettings) -> Any:
     value = getattr(data, axis) if name is None else name
-    if "data.task" in _leaves(changes) and is_generated(data):
+    if "data.task" in _keys_set(changes) and is_generated(data):
         return f"{value} (generated)"
     return value if isinstance(value, int | float) else str(value)
 
 
-def _leaves(settings: dict) -> dict[str, Any]:
-    def walk(tree: dict, prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in tree.items():
-            if isinstance(value, dict):
-                yield from walk(value, f"{prefix}{key}.")
-            elif value is not None:
-                yield f"{prefix}{key}", value
-
-    return dict(walk(settings, ""))
+def _keys_set(settings: dict, prefix: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _keys_set(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}"
