@@ -6,6 +6,7 @@ from .core.training.loop import train as train
 from .core.training.state import TrainState as TrainState
 from .core.training.state import init_state as init_state
 from .core.training.step import make_train_step as make_train_step
+from .denoiser.estimator import MCAE as MCAE
 from .geometry.diagnosis import check_decoder as check_decoder
 from .geometry.estimate import estimate_curvature as estimate_curvature
 from .geometry.exact import extrinsic_curvature as extrinsic_curvature

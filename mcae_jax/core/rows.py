@@ -35,3 +35,8 @@ def as_float(array: np.ndarray) -> np.ndarray:
     rows = np.array(array, np.float32)
     rows /= unit_of(array)
     return rows
+
+
+def sample_ids(count: int, most: int) -> np.ndarray:
+    """Up to `most` row numbers, in order. A stride could fall in step with a pattern."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))

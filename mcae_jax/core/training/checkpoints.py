@@ -1,5 +1,6 @@
 """Pytrees on disk. The only module that knows Orbax."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,15 @@ def read_item(folder: Folder, name: str, like: Any) -> Any:
         return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
 
     return jax.tree.unflatten(jax.tree.structure(like), [revive(*item) for item in named.items()])
+
+
+def read_arrays(folder: Folder, name: str) -> dict[str, np.ndarray]:
+    """The leaves of one saved pytree by their dotted paths, for a caller without a template."""
+    like = {}
+    for path, layout in _read_manifest(folder)["layouts"][name].items():
+        dtype, bracket, sizes = layout.partition("[")
+        like[path] = jax.ShapeDtypeStruct(json.loads(bracket + sizes), dtype)
+    return jax.device_get(read_item(folder, name, like))
 
 
 def directory(folder: Folder) -> Path:

@@ -1,6 +1,6 @@
 """Trains several models of one shape together, each with its own data and coefficient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,15 +64,9 @@ class Sweep:
 
         A member that diverges ends too, as its own last and best, and harms no other.
         """
-        states, data = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
-        orders = [Batches(rows, batch_size, 1, member.state.key) for member in members]
         results = [Trained(None, member.state.params, []) for member in members]
         running = list(range(len(members)))
-        for step in range(0, steps, report_every):
-            stop_if_cancelled()
-            ids = np.concatenate([o.take(lambda ids, _: ids, step, report_every) for o in orders])
-            states, scores = self._advance(states, data, ids, min(report_every, steps - step))
-            stacked, scores = jax.device_get((states.params, scores))
+        for stacked, scores in self.reports(members, rows, steps, batch_size, report_every):
             for index in list(running):
                 params = jax.tree.map(partial(_member, index), stacked)
                 _, best, history = results[index]
@@ -84,6 +78,18 @@ class Sweep:
             if not running:
                 break
         return results
+
+    def reports(
+        self, members: list[Member], rows: int, steps: int, batch_size: int, report_every: int
+    ) -> Iterator[tuple[Any, np.ndarray]]:
+        """The members' stacked parameters and scores, for a caller who decides when to stop."""
+        states, data = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
+        orders = [Batches(rows, batch_size, 1, member.state.key) for member in members]
+        for step in range(0, steps, report_every):
+            stop_if_cancelled()
+            ids = np.concatenate([o.take(lambda ids, _: ids, step, report_every) for o in orders])
+            states, scores = self._advance(states, data, ids, min(report_every, steps - step))
+            yield jax.device_get((states.params, scores))
 
 
 def _member(index: int, stacked: np.ndarray) -> np.ndarray:

@@ -1,0 +1,264 @@
+"""The scikit-learn transformer."""
+
+import math
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from jax.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mcae_jax.core.config import validated
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.rows import sample_ids
+from mcae_jax.core.training.checkpoints import Folder
+from mcae_jax.denoiser.fit import fit_model
+from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.folds import FOLDS
+from mcae_jax.denoiser.manifold import decode_point, encode_point
+from mcae_jax.denoiser.saving import load_fitted, save_fitted
+from mcae_jax.denoiser.settings import Settings
+
+MOST_ROWS = 40_000
+MOST_COLUMNS = 16_384
+FLOATS = [np.float64, np.float32]
+
+
+class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Denoises and embeds rows by a minimum-curvature autoencoder, with no clean data.
+
+    Samples are rows of any shape, or of a DataFrame. NaN marks a missing cell. Results come in
+    the input's kind and units. docs/denoising.md explains the method and its limits.
+
+    Args:
+        latent_dim: the manifold's dimension.
+        alpha: the weight of curvature, in units of (noise × the data's radius)².
+        noise: the noise's standard deviation, as one number or one per column. 0 means that the
+            rows are clean samples of the manifold.
+        bounds: the lowest and highest clean value, where they are known.
+        max_steps: the most steps that any network trains. By default validation decides.
+        random_state: a seed. The same one gives the same model on the same devices.
+        verbose: whether to show a progress bar.
+
+    Attributes:
+        latent_dim_, alpha_, n_steps_: the manifold's, as given or chosen.
+        noise_: each column's standard deviation, in the shape of a sample.
+
+    >>> t = np.linspace(-1, 1, 60)
+    >>> rows = np.stack([t, t**2], axis=1) + np.random.default_rng(0).normal(0, 0.05, (60, 2))
+    >>> model = MCAE(max_steps=150, random_state=0, verbose=False).fit(rows)
+    >>> model.latent_dim_, model.denoise(rows).shape
+    (1, (60, 2))
+    """
+
+    def __init__(
+        self,
+        latent_dim: int | Literal["auto"] = "auto",
+        *,
+        alpha: float | Literal["auto"] = "auto",
+        noise: ArrayLike | Literal["auto"] = "auto",
+        bounds: tuple[float, float] | None = None,
+        max_steps: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = True,
+    ) -> None:
+        self.latent_dim = latent_dim
+        self.alpha = alpha
+        self.noise = noise
+        self.bounds = bounds
+        self.max_steps = max_steps
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learns from noisy rows. `y` is ignored.
+
+        Rows with the same label in `groups`, such as the frames of a clip, are held out together.
+        Without it, contiguous blocks are.
+        """
+        settings = self._settings()
+        if hasattr(self, "_fitted"):  # A failed fit must not leave the old model under new names.
+            del self._fitted
+        rows, shape = self._rows(X, reset=True)
+        self._check_columns(rows, settings)
+        ids = sample_ids(len(rows), MOST_ROWS)
+        if groups is not None:
+            if np.shape(groups) != (len(rows),):
+                raise InputError(f"groups needs one label for each of the {len(rows)} rows")
+            groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0][ids]
+        parts = fit_model(rows[ids].astype(np.float64), groups, settings, self.verbose)
+        return self._adopt(Fitted(settings, shape, *parts))
+
+    def denoise(self, X: Any) -> Any:
+        """The best estimate of the clean rows, with gaps filled and jumps removed.
+
+        It keeps the real detail that lies off the manifold, which decoding a row's code drops.
+        """
+        rows, shape = self._rows(X)
+        return _like(X, self._fitted.denoise(rows).astype(rows.dtype).reshape(-1, *shape))
+
+    def jumps(self, X: Any) -> Any:
+        """True for each cell that is too far off to be noise, and is treated as missing."""
+        rows, shape = self._rows(X)
+        return _like(X, self._fitted.jumps(rows).reshape(-1, *shape))
+
+    def transform(self, X: Any) -> Any:
+        """Each row's coordinates on the manifold, shape (rows, `latent_dim_`)."""
+        rows, _ = self._rows(X)
+        return _like(X, self._fitted.encode(rows).astype(rows.dtype), self.get_feature_names_out())
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The points of the manifold at these coordinates."""
+        check_is_fitted(self)
+        zs = check_array(X, dtype=FLOATS)
+        _check_shape("a latent point", zs.shape[1:], (self.latent_dim_,))
+        rows = self._fitted.decode(zs).astype(zs.dtype).reshape(-1, *self._fitted.shape)
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return _like(X, rows, names) if rows.ndim == 2 else rows
+
+    def curvature(self, X: Any) -> Any:
+        """The manifold's extrinsic curvature at each row, in 1 / unit², before any `bounds`."""
+        rows, _ = self._rows(X)
+        values = self._fitted.curvature(rows)
+        return pd.Series(values, X.index, name="curvature") if _is_table(X) else values
+
+    def interpolate(self, a: Any, b: Any, steps: int = 10) -> Any:
+        """`steps` evenly spaced points of the manifold, from the sample `a` to the sample `b`."""
+        if not isinstance(steps, Integral) or steps < 2:
+            raise InputError(f"steps must be a whole number of at least 2, not {steps!r}")
+        check_is_fitted(self)
+        for end in a, b:
+            _check_shape("a sample", np.shape(end), self._fitted.shape)
+        ends = pd.DataFrame([a, b]) if isinstance(a, pd.Series) else np.stack([a, b])
+        rows, shape = self._rows(ends)
+        path = self._fitted.interpolate(rows, steps).reshape(-1, *shape)
+        return pd.DataFrame(path, columns=a.index) if isinstance(a, pd.Series) else path
+
+    def encode(self, x: ArrayLike) -> Array:
+        """`transform` as a pure JAX function of one sample, which has no gaps or jumps."""
+        check_is_fitted(self)
+        x, (_, shape, columns, model, _) = jnp.asarray(x), self._fitted
+        _check_shape("a sample", x.shape, shape)
+        z = encode_point(model.manifold, columns.to_model(x.ravel()), model.projected)
+        return z[: self.latent_dim_]
+
+    def decode(self, z: ArrayLike) -> Array:
+        """`inverse_transform` as a pure JAX function of one latent point."""
+        check_is_fitted(self)
+        z, (settings, shape, columns, model, _) = jnp.asarray(z), self._fitted
+        _check_shape("a latent point", z.shape, (self.latent_dim_,))
+        values = columns.centre[columns.varying] + decode_point(model.manifold, z) * columns.unit
+        values = jnp.clip(values, *settings.bounds) if settings.bounds else values
+        return (
+            jnp.asarray(columns.centre, values.dtype).at[columns.varying].set(values).reshape(shape)
+        )
+
+    def summary(self) -> str:
+        """What was chosen, the estimated gain over PCA, and how much came from curvature."""
+        check_is_fitted(self)
+        return str(self._fitted.account)
+
+    def save(self, folder: Folder) -> None:
+        """Writes the fitted model to a new or empty folder, without pickle."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        save_fitted(Path(folder), self._fitted, None if names is None else names.tolist())
+
+    @classmethod
+    def load(cls, folder: Folder) -> Self:
+        """The model that `save` left in `folder`."""
+        fitted, names = load_fitted(Path(folder))
+        model = cls(
+            **fitted.settings.model_dump(exclude={"seed"}), random_state=fitted.settings.seed
+        )
+        model.n_features_in_ = math.prod(fitted.shape)
+        if names:
+            model.feature_names_in_ = np.array(names, object)
+        return model._adopt(fitted)
+
+    def _settings(self) -> Settings:
+        given = {name: getattr(self, name) for name in Settings.model_fields if name != "seed"}
+        if np.ndim(self.noise):
+            given["noise"] = np.ravel(self.noise).tolist()
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        return validated(Settings, given | {"seed": seed})
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._fitted: Fitted = fitted
+        account = fitted.account
+        self.latent_dim_, self.alpha_, self.n_steps_ = (
+            account.latent_dim,
+            account.alpha,
+            account.steps,
+        )
+        noise = np.zeros(self.n_features_in_)
+        noise[fitted.columns.varying] = fitted.columns.unit * fitted.settings.noisy
+        self.noise_ = noise.reshape(fitted.shape)
+        return self
+
+    def _rows(self, X: Any, reset: bool = False) -> tuple[np.ndarray, tuple[int, ...]]:
+        """The flat rows, and the shape that each came in."""
+        if not reset:
+            check_is_fitted(self)
+        X = np.asarray(X) if isinstance(X, list | tuple) else X
+        shape = X.shape[1:] if getattr(X, "ndim", 0) > 2 else None
+        if shape:
+            if not reset and len(self._fitted.shape) > 1:
+                _check_shape("a sample", shape, self._fitted.shape)
+            X = np.reshape(X, (len(X), math.prod(shape)))
+        rows = validate_data(
+            self,
+            X,
+            reset=reset,
+            dtype=FLOATS,
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=FOLDS if reset else 1,
+        )
+        return rows, shape or rows.shape[1:]
+
+    def _check_columns(self, rows: np.ndarray, settings: Settings) -> None:
+        count = rows.shape[1]
+        if count > MOST_COLUMNS:
+            raise InputError(f"a row has {count:,} values; the limit is {MOST_COLUMNS:,}")
+        if isinstance(settings.noise, list) and len(settings.noise) != count:
+            raise InputError(f"noise has {len(settings.noise)} levels for {count} columns")
+        empty = np.isnan(rows[sample_ids(len(rows), MOST_ROWS)]).all(axis=0)
+        for column in np.flatnonzero(empty):
+            name = getattr(self, "feature_names_in_", range(count))[column]
+            raise InputError(f"column {name!r} is missing in every row; leave it out")
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.latent_dim_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _is_table(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame)
+
+
+def _like(X: Any, values: np.ndarray, columns: Any = None) -> Any:
+    if not _is_table(X):
+        return values
+    return pd.DataFrame(values, X.index, X.columns if columns is None else columns)
+
+
+def _check_shape(what: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        raise InputError(f"{what} must have shape {wanted}, not {shape}")

@@ -1,0 +1,89 @@
+"""Cells that are missing, have jumped or were clipped, as the linear model sees them."""
+
+import numpy as np
+from scipy.stats import norm, truncnorm
+
+from mcae_jax.denoiser.linear import Axes
+
+JUMP_DEVIATIONS = 5.0
+JUMP_PASSES = 6
+FILL_ITERATIONS = 60
+# Below 1, so that a row with fewer cells than axes still has one likeliest filling.
+LARGEST_GAIN = 1 - 1e-5
+
+
+def fill(axes: Axes, rows: np.ndarray) -> np.ndarray:
+    """The rows with each NaN replaced by its mean given the rest of its row."""
+    filled, holed = rows.astype(np.float64), np.isnan(rows).any(axis=1)
+    gaps = np.isnan(rows[holed])
+    centred = np.where(gaps, 0, rows[holed] - axes.mean)
+    # Conjugate gradients with a step size per row, so that no row depends on another.
+    residual = direction = -_precision_times(axes, centred) * gaps
+    size = start = _row_dot(residual, residual)
+    for _ in range(FILL_ITERATIONS):
+        active = size > 1e-12 * start
+        if not active.any():
+            break
+        image = _precision_times(axes, direction) * gaps
+        step = active * size / np.where(active, _row_dot(direction, image), 1)
+        centred, residual = centred + step * direction, residual - step * image
+        before, size = size, _row_dot(residual, residual)
+        direction = residual + active * size / np.where(active, before, 1) * direction
+    filled[holed] = np.where(gaps, centred + axes.mean, rows[holed])
+    return filled
+
+
+def draw_fill(axes: Axes, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Like `fill`, but a random draw, so that a filled cell is as noisy as a measured one."""
+    gains = axes.gains.clip(max=LARGEST_GAIN)
+    signal = random.normal(size=(len(rows), len(gains))) * np.sqrt(gains / (1 - gains))
+    sample = signal @ axes.vectors.T + random.normal(size=rows.shape)
+    return np.where(np.isnan(rows), sample + fill(axes, rows - sample), rows)
+
+
+def find_jumps(axes: Axes, rows: np.ndarray) -> np.ndarray:
+    """The cells that lie far from what the rest of their row predicts."""
+    deviations = np.sqrt((1 - axes.vectors**2 @ axes.gains.clip(max=LARGEST_GAIN)).clip(1e-5))
+    jumps, suspects = np.zeros(rows.shape, bool), np.arange(len(rows))
+    for _ in range(JUMP_PASSES):
+        left = np.where(jumps[suspects], np.nan, rows[suspects])
+        scores = np.abs(_precision_times(axes, fill(axes, left) - axes.mean)) / deviations
+        # A row that is unusual all over holds detail, not jumps.
+        usual = np.median(scores, axis=1, keepdims=True) / norm.ppf(0.75)
+        # A jump also disturbs its neighbours' scores, so the worst go first.
+        worst = scores > 0.9 * scores.max(axis=1, keepdims=True)
+        found = worst & (scores > JUMP_DEVIATIONS * usual.clip(1)) & ~np.isnan(left)
+        jumps[suspects] |= found
+        suspects = suspects[found.any(axis=1)]
+    return jumps
+
+
+def clipped_sides(rows: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """−1 for a cell on the lower limit, 1 on the upper one and 0 elsewhere."""
+    return (rows == limits[1]).astype(np.int8) - (rows == limits[0])
+
+
+def unclip(
+    rows: np.ndarray,
+    sides: np.ndarray,
+    clean: np.ndarray,
+    random: np.random.Generator | None = None,
+) -> np.ndarray:
+    """What clipped cells held before, given an estimate of `clean`: a draw, or else the mean."""
+    cells = sides != 0
+    beyond = (sides[cells] * (rows[cells] - clean[cells])).clip(0, 30)
+    if random is None:
+        noise = np.exp(norm.logpdf(beyond) - norm.logsf(beyond))
+    else:
+        noise = truncnorm.rvs(beyond, np.inf, random_state=random)
+    restored = rows.copy()
+    restored[cells] += sides[cells] * (noise - beyond)
+    return restored
+
+
+def _precision_times(axes: Axes, centred: np.ndarray) -> np.ndarray:
+    return centred - (centred @ axes.vectors * axes.gains.clip(max=LARGEST_GAIN)) @ axes.vectors.T
+
+
+def _row_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.sum(a * b, axis=1, keepdims=True)

@@ -1,0 +1,116 @@
+"""The minimum-curvature autoencoder, on the principal axes."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcae_jax.denoiser.layers import correction, init_correction
+from mcae_jax.denoiser.linear import Axes
+from mcae_jax.geometry.derivatives import tangents
+from mcae_jax.geometry.exact import extrinsic_curvature
+from mcae_jax.geometry.metric import invert, ridged_metric
+
+PROJECTION_STEPS = 5
+# Up to this dimension a neighbour graph gives a better first chart than the principal axes.
+LOW_DIMENSION = 4
+
+
+def is_projected(dimension: int, noisy: bool) -> bool:
+    """Whether a row goes to its nearest point. Many noisy coordinates need shrinking instead."""
+    return dimension <= LOW_DIMENSION or not noisy
+
+
+class Manifold(NamedTuple):
+    """Starts as PCA. Its methods map between coefficients on `axes` and latent points.
+
+    Only the latent coordinates where `active` is 1 are used, so that one compiled step can try
+    several dimensions. `scale` brings them to about unit size.
+    """
+
+    params: Any
+    axes: Axes
+    active: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def dimension(self) -> int:
+        return int(self.active.sum())
+
+    @property
+    def is_flat(self) -> bool:
+        return not self.params["decoder"]["Dense_2"]["kernel"].any()
+
+    def encode(self, coefficients: Array) -> Array:
+        x = coefficients * self.axes.gains / self.scale
+        return (x @ self.params["down"] + correction(self.params["encoder"], x)) * self.active
+
+    def decode(self, z: Array) -> Array:
+        z = z * self.active
+        # An axis bends by no more than the rows vary along it.
+        reach = jnp.minimum(jnp.sqrt(self.axes.variances), self.scale)
+        flat = z @ self.params["up"] * self.scale * (self.axes.variances > 0)
+        return flat + correction(self.params["decoder"], z) * reach
+
+    def project(self, coefficients: Array) -> Array:
+        """The encoding of one point, moved towards the nearest one by Gauss-Newton steps."""
+
+        def distance(z: Array) -> Array:
+            return jnp.sum((self.decode(z) - coefficients) ** 2)
+
+        def improve(_: int, z: Array) -> Array:
+            frame = tangents(self.decode, z)
+            step = invert(ridged_metric(frame), None) @ (frame @ (coefficients - self.decode(z)))
+            tried = z + jnp.array([[0], [0.25], [1]]) * step * self.active
+            return tried[jnp.argmin(jnp.nan_to_num(jax.vmap(distance)(tried), nan=jnp.inf))]
+
+        return jax.lax.fori_loop(0, PROJECTION_STEPS, improve, self.encode(coefficients))
+
+
+def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold:
+    size = len(axes.gains)
+    width = 64 if size <= 16 else 128
+    params = {
+        "down": np.eye(size, slots, dtype=np.float32),
+        "up": np.eye(slots, size, dtype=np.float32),
+        "encoder": init_correction(size, width, slots, seed),
+        "decoder": init_correction(slots, width, size, seed ^ 1),
+    }
+    scale = np.sqrt(max(axes.variances[:dimension].mean(), 1), dtype=np.float32)
+    return Manifold(params, axes, (np.arange(slots) < dimension).astype("f"), np.asarray(scale))
+
+
+@partial(jax.jit, static_argnames="projected")
+def encode_point(manifold: Manifold, row: Array, projected: bool) -> Array:
+    with jax.default_matmul_precision("highest"):
+        encode = manifold.project if projected else manifold.encode
+        return encode(manifold.axes.coefficients(row))
+
+
+@jax.jit
+def decode_point(manifold: Manifold, z: Array) -> Array:
+    """`z` need not have the unused coordinates."""
+    with jax.default_matmul_precision("highest"):
+        return manifold.axes.rows(manifold.decode(jnp.pad(z, (0, len(manifold.active) - len(z)))))
+
+
+@partial(jax.jit, static_argnames="projected")
+def encode_rows(manifold: Manifold, rows: Array, projected: bool) -> Array:
+    return jax.vmap(lambda row: encode_point(manifold, row, projected))(rows)
+
+
+decode_rows = jax.jit(jax.vmap(decode_point, (None, 0)))
+
+
+@partial(jax.jit, static_argnames="projected")
+def reconstruct(manifold: Manifold, rows: Array, projected: bool) -> Array:
+    return decode_rows(manifold, encode_rows(manifold, rows, projected))
+
+
+@jax.jit
+def curvatures(manifold: Manifold, unit: Array, zs: Array) -> Array:
+    """Of the manifold with each column stretched by `unit`."""
+    return jax.vmap(partial(extrinsic_curvature, lambda z: decode_point(manifold, z) * unit))(zs)

@@ -1,0 +1,50 @@
+"""What the manifold is trained and scored by."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcae_jax.core.objective import compose, reconstruction_loss
+from mcae_jax.denoiser.manifold import Manifold
+from mcae_jax.denoiser.risk import recorrupted, stein_score
+from mcae_jax.losses.curvature import curvature_loss
+
+
+@dataclass(frozen=True)
+class MinimumCurvature:
+    """Eq. 6 of the paper, with a pull to a chart. `data["start"]` is the untrained manifold."""
+
+    points: int
+
+    def loss(self, params: Any, batch: tuple[Array, Array], data: dict, key: Array) -> Array:
+        manifold: Manifold = data["start"]._replace(params=params)
+        (rows, chart), (noise_key, key) = batch, jax.random.split(key)
+        fed, target = recorrupted(rows, data["level"] * data["recorrupt"], noise_key)
+        zs = manifold.encode(fed)
+        squared_radius = jnp.sum(manifold.axes.variances * manifold.axes.gains)
+
+        def with_flat_slots(z: Array) -> Array:
+            # Unused coordinates become a flat factor, which has full rank and adds no curvature.
+            return jnp.append(manifold.decode(z), z * (1 - manifold.active) * manifold.scale)
+
+        def strays(key: Array) -> Array:
+            return reconstruction_loss(zs * manifold.scale, chart)
+
+        loss = compose(
+            {
+                "fit": (1.0, lambda key: reconstruction_loss(manifold.decode(zs), target)),
+                "chart": (data["guide"], strays),
+                "bend": (
+                    data["alpha"] * squared_radius,
+                    lambda key: curvature_loss(with_flat_slots, zs, key, points=self.points),
+                ),
+            }
+        )
+        return loss(key)[0] / manifold.scale**2
+
+    def score(self, params: Any, data: dict) -> Array:
+        manifold = data["start"]._replace(params=params)
+        return stein_score(lambda rows: manifold.decode(manifold.encode(rows)), data)

@@ -1,0 +1,74 @@
+"""Each column's noise level, from the floor of the spectrum."""
+
+import numpy as np
+
+from mcae_jax.denoiser.linear import bulk_edge, spectrum
+
+MOST_PASSES = 15
+# Weak signal passes for noise, so columns with equal noise still differ by about this factor.
+SAME_LEVEL = 1.2
+# Less noise than this share of a column's spread would be lost to rounding in float32.
+SMALLEST_SHARE = 1e-4
+
+
+def spectral_noise(rows: np.ndarray) -> np.ndarray:
+    """The deviation of what the other columns cannot explain. Columns that agree share one."""
+    centred = rows - rows.mean(axis=0)
+    spread = centred.std(axis=0, ddof=1)
+    noise = spread
+    for _ in range(MOST_PASSES):
+        unexplained, rank = _unexplained(centred / noise)
+        before, noise = noise, np.maximum(noise * unexplained, SMALLEST_SHARE * spread)
+        if np.quantile(np.abs(np.log(noise / before)), 0.9) < 0.01:
+            break
+    noise = _pooled(noise, len(rows) - 1 - rank)
+    return np.maximum(noise * _floor_level(centred / noise), SMALLEST_SHARE * spread)
+
+
+def _signal_rank(variances: np.ndarray, shape: tuple[int, ...]) -> int:
+    clear = np.count_nonzero(variances > bulk_edge(shape[1] / (shape[0] - 1)))
+    return min(int(clear), len(variances) - 1)
+
+
+def _unexplained(whitened: np.ndarray) -> tuple[np.ndarray, int]:
+    variances, vectors = spectrum(whitened)
+    rank, freedom = _signal_rank(variances, whitened.shape), len(whitened) - 1
+    residual = vectors[:, rank:] ** 2 @ variances[rank:]
+    free_share = (1 - np.sum(vectors[:, :rank] ** 2, axis=1)).clip(1e-6)
+    return np.sqrt(residual / free_share * freedom / (freedom - rank)), rank
+
+
+def _pooled(noise: np.ndarray, freedom: int) -> np.ndarray:
+    logs = np.log(noise)
+    agree = np.abs(logs - np.median(logs)) < np.log(SAME_LEVEL) + 3 / np.sqrt(2 * freedom)
+    return np.where(agree, np.median(noise), noise) if agree.mean() > 2 / 3 else noise
+
+
+def _floor_level(whitened: np.ndarray) -> float:
+    """Matches the lower half of the bulk, where the least signal hides, to pure noise's."""
+    variances, vectors = spectrum(whitened)
+    rank, freedom = _signal_rank(variances, whitened.shape), len(whitened) - 1
+    short, long = sorted((freedom - rank, whitened.shape[1] - rank))
+    ratios = variances[rank:] * freedom / long / _marchenko_pastur(short, short / long)
+    level = np.median(ratios[short // 2 :])
+    if rank > whitened.shape[1] / 4 and len(whitened) >= 200:
+        level *= _quiet_share(whitened @ vectors)
+    return float(np.sqrt(level))
+
+
+def _quiet_share(coefficients: np.ndarray) -> float:
+    """Where signal reaches down to the floor, the rows with the least detail show the noise best.
+
+    They are picked on other axes than they are measured on, or picking would lower the result.
+    """
+    _, picking, *floor = np.array_split(coefficients**2, 4, axis=1)
+    detail, energy = picking.sum(axis=1), np.hstack(floor).sum(axis=1)
+    return energy[detail <= np.quantile(detail, 0.25)].mean() / energy.mean()
+
+
+def _marchenko_pastur(count: int, aspect: float) -> np.ndarray:
+    """Where the `count` variances of unit noise are expected, largest first."""
+    angles = (np.arange(4000) + 0.5) * np.pi / 4000
+    values = 1 + aspect + 2 * aspect**0.5 * np.cos(angles)
+    mass = np.cumsum(np.sin(angles) ** 2 / values)
+    return np.interp((np.arange(count) + 0.5) / count, mass / mass[-1], values)

@@ -1,0 +1,109 @@
+"""The error against clean rows, estimated from noisy ones."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.optimize import minimize
+
+from mcae_jax.denoiser.folds import Folds
+
+# Recorruption: with fresh unit noise e, a network is fed y + a e and aims at y − e / a. The two
+# noises are independent, so on average that is aiming at the clean row (Pang et al. 2021).
+RECORRUPTION = 0.5
+PROBE_LENGTH = 0.1
+PROBED_CELLS = 200_000
+MOST_PROBES = 32
+
+# Cleans rows with what the fold of the given number has learnt.
+FoldCleaner = Callable[[int, np.ndarray], np.ndarray]
+
+
+def recorrupted(rows: Array, level: Array, key: Array) -> tuple[Array, Array]:
+    """An input and a target. `level` is 1 on the axes that hold noise, and 0 on the others."""
+    fresh = level * jax.random.normal(key, rows.shape, rows.dtype)
+    return rows + RECORRUPTION * fresh, rows - fresh / RECORRUPTION
+
+
+def stein_score(clean: Callable[[Array], Array], data: dict) -> Array:
+    """Stein's unbiased estimate of the held-out rows' summed error, up to a constant."""
+    rows, weights = data["held"]
+    probes = data["level"] * jax.random.rademacher(jax.random.key(0), rows.shape, rows.dtype)
+    cleaned, change = jax.jvp(clean, (rows,), (probes,))
+    return weights @ jnp.sum((cleaned - rows) ** 2 + 2 * probes * change, axis=1)
+
+
+class Trial(NamedTuple):
+    """What a method does to held-out rows. Both parts are linear in the method."""
+
+    residuals: np.ndarray
+    divergences: np.ndarray
+
+    @property
+    def risks(self) -> np.ndarray:
+        """Each row's squared error, plus its number of measured cells."""
+        return np.sum(self.residuals**2, axis=1) + 2 * self.divergences
+
+
+class Jury:
+    """Tries every method on the same held-out rows with the same probes."""
+
+    def __init__(
+        self, rows: np.ndarray, measured: np.ndarray, folds: Folds, limits: np.ndarray, noisy: bool
+    ) -> None:
+        self.rows, self.measured, self.folds, self.limits = rows, measured, folds, limits
+        count = noisy * min(-(-PROBED_CELLS // rows.size), MOST_PROBES)
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (count, *rows.shape))
+        self.probes = signs * measured
+
+    def trial(self, clean: FoldCleaner) -> Trial:
+        residuals, divergences = np.zeros(self.rows.shape), np.zeros(len(self.rows))
+        for number in np.unique(self.folds.fold):
+            held = self.folds.fold == number
+            rows, probes = self.rows[held], self.probes[:, held]
+            inputs = np.concatenate([rows[None], rows + PROBE_LENGTH * probes])
+            outputs = clean(number, np.concatenate(inputs)).clip(*self.limits).reshape(inputs.shape)
+            residuals[held] = (outputs[0] - rows) * self.measured[held]
+            changes = np.sum((outputs[1:] - outputs[0]) * probes, axis=(0, 2))
+            divergences[held] = changes / PROBE_LENGTH / max(len(probes), 1)
+        return Trial(residuals, divergences)
+
+    def advantage(self, better: Trial, worse: Trial) -> tuple[float, float]:
+        """The mean fall in a row's error, and its standard error.
+
+        Neighbouring rows may be alike, so the spread between blocks counts if it is the larger.
+        """
+        falls = worse.risks - better.risks
+        by_block = np.bincount(self.folds.block, falls - falls.mean())
+        blocks = len(np.unique(self.folds.block))
+        between = np.sqrt(np.sum(by_block**2) * blocks / max(blocks - 1, 1)) / len(falls)
+        return float(falls.mean()), float(max(between, falls.std(ddof=1) / np.sqrt(len(falls))))
+
+    def error(self, trial: Trial) -> float:
+        """A row's mean error. It is rough, since a small fault in the noise level swamps it.
+
+        A denoiser's error is at least about its divergence, which is far steadier.
+        """
+        noise = self.measured.sum(axis=1).mean() if len(self.probes) else 0
+        return float(max(trial.risks.mean() - noise, trial.divergences.mean(), 1e-6))
+
+
+def best_blend(trials: list[Trial]) -> tuple[np.ndarray, Trial]:
+    """The weights, none negative and summing to 1, with the lowest risk."""
+    residuals = np.stack([trial.residuals for trial in trials])
+    divergences = np.stack([trial.divergences for trial in trials])
+    flat, count = residuals.reshape(len(trials), -1), divergences.shape[1]
+    gram, linear = flat @ flat.T / count, 2 * divergences.mean(axis=1)
+    found = minimize(
+        lambda weights: (weights @ gram @ weights + linear @ weights, 2 * gram @ weights + linear),
+        np.eye(len(trials))[np.argmin(np.diag(gram) + linear)],
+        jac=True,
+        bounds=[(0, 1)] * len(trials),
+        constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
+    )
+    weights = np.where(found.x > 0.01, found.x, 0)
+    weights /= weights.sum()
+    return weights, Trial(np.tensordot(weights, residuals, 1), weights @ divergences)

@@ -1,0 +1,32 @@
+"""The estimator's arguments, checked."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from mcae_jax.core.config import Section, Seed
+
+LARGEST_DIMENSION = 128
+
+Dimension = Annotated[int, Field(gt=0, le=LARGEST_DIMENSION)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Settings(Section):
+    latent_dim: Dimension | Literal["auto"] = "auto"
+    alpha: Amount | Literal["auto"] = "auto"
+    noise: Amount | list[Amount] | Literal["auto"] = "auto"
+    bounds: tuple[float, float] | None = None
+    max_steps: PositiveInt | None = None
+    seed: Seed = 0
+
+    @field_validator("bounds")
+    @classmethod
+    def _ordered(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds and not bounds[0] < bounds[1]:
+            raise ValueError("the lower bound must come first, and be below the upper one")
+        return bounds
+
+    @property
+    def noisy(self) -> bool:
+        return self.noise != 0
