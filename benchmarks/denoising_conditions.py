@@ -7,18 +7,23 @@ python -m benchmarks.denoising_conditions gaps jumps clipped timing --salsa F --
 import argparse
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from scipy.optimize import least_squares
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
 from benchmarks.denoising_cases import Case, add_file_options, load_case
-from mcae_jax import MCAE
+from mcae_jax import MCAE, init_state, reconstruction_loss, train
 from mcae_jax.core.data.synthetic import sine as sine_curve
 from mcae_jax.core.linear import fit_pca
 from mcae_jax.core.measures import mse, psnr
+from mcae_jax.core.networks import MLP, Autoencoder
+from mcae_jax.core.objective import Loss, Recipe
+from mcae_jax.core.training.settings import adam
 from mcae_jax.denoiser.linear import fit_axes
 
 Lines = Iterator[str]
@@ -46,17 +51,54 @@ def sine(files: argparse.Namespace) -> Lines:
 
 
 def demonstrations(files: argparse.Namespace) -> Lines:
-    """Arcs of 50 points in the plane, which differ in their direction and their bend."""
-    heading, bend = np.random.default_rng(0).uniform(-1, 1, (2, 10, 1))
-    angles = heading + 1.5 * bend * np.linspace(0, 1, 50)
-    paths = np.cumsum(np.stack([np.cos(angles), np.sin(angles)], axis=2), axis=1) / 50
-    errors = []
-    for left_out in range(10):
-        rest, held = np.delete(paths, left_out, axis=0), paths[[left_out]]
-        models = fit(rest, noise=0, latent_dim=2), fit(rest, noise=0, latent_dim=2, alpha=0)
-        nearest = [model.denoise(held) for model in models] + [fit_pca(rest, 2)(held)]
-        errors.append([mse(path, held) ** 0.5 for path in nearest])
-    yield "RMS distance: MCAE {:.4f}, plain AE {:.4f}, PCA {:.4f}".format(*np.mean(errors, axis=0))
+    """Leaves out each of ten paths in the plane, from three two-parameter families."""
+    for seed, family in enumerate((_arcs, _reaches, _hops)):
+        a, b = np.random.default_rng(seed).uniform(-1, 1, (2, 10, 1))
+        paths, errors = np.stack(family(a, b, np.linspace(0, 1, 50)), axis=2), []
+        for left_out in range(10):
+            rest, held = np.delete(paths, left_out, axis=0), paths[[left_out]]
+            ours = fit(rest, noise=0, latent_dim=2), fit(rest, noise=0, latent_dim=2, alpha=0)
+            nearest = [model.denoise(held) for model in ours]
+            nearest += [_nearest_on_plain_ae(rest, held), fit_pca(rest, 2)(held)]
+            errors.append([mse(path, held) ** 0.5 for path in nearest])
+        line = "RMS distance: MCAE {:.4f}, with α = 0 {:.4f}, plain AE {:.4f}, PCA {:.4f}"
+        yield f"{family.__name__[1:]}, {line.format(*np.mean(errors, axis=0))}"
+
+
+def _arcs(a: np.ndarray, b: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
+    return [np.cumsum(part(a + 1.5 * b * t), axis=1) / len(t) for part in (np.cos, np.sin)]
+
+
+def _reaches(a: np.ndarray, b: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
+    swerve = 0.3 * b * np.sin(np.pi * t) * np.cos(2 * a)
+    return [t * np.cos(a) * (1 + 0.3 * b), t * np.sin(a) + swerve]
+
+
+def _hops(a: np.ndarray, b: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
+    return [t + 0 * a, (1 + 0.4 * a) * np.exp(-(((t - 0.5) / 0.15 - b) ** 2))]
+
+
+def _plain_ae(shape: tuple[int, ...]) -> Autoencoder:
+    return Autoencoder(MLP((64, 64), (2,)), MLP((64, 64), shape), shape, 2)
+
+
+def _plain_loss(shape: tuple[int, ...]) -> Loss:
+    reconstruct = _plain_ae(shape).reconstruct_rows
+    return lambda params, x, key: (reconstruction_loss(reconstruct(params, x), x), {})
+
+
+def _nearest_on_plain_ae(rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The paper's network from a random start, searched for its nearest point as ours is."""
+    shape, mean, scale = rows.shape[1:], rows.mean(axis=0), rows.std(axis=0).mean()
+    network, key, optimizer = _plain_ae(shape), jax.random.key(0), adam(1e-3)
+    state, data = init_state(network.init(key), optimizer, key), (rows - mean) / scale
+    loss = Recipe(_plain_loss, shape)
+    params = train(loss, state, optimizer, data, steps=3000, progress=False).params
+    target = (held[0] - mean) / scale
+    decode = jax.jit(partial(network.decode, params))
+    start = network.encode(params, target)
+    found = least_squares(lambda z: np.ravel(decode(z) - target), start, diff_step=1e-3)
+    return mean + scale * np.asarray(decode(found.x))[None]
 
 
 def units(files: argparse.Namespace) -> Lines:

@@ -24,6 +24,7 @@ class Account:
     jumps: int
     clipped: bool
     unrelated_columns: int
+    exact_columns: int
 
     def __str__(self) -> str:
         return "\n".join(textwrap.fill(line, 88) for line in (self.headline, *self.details))
@@ -64,6 +65,11 @@ class Account:
             lines.append(
                 f"Columns that no other predicts: {self.unrelated_columns}. They cannot be told "
                 "from noise and come back almost constant; leave them out if they hold signal."
+            )
+        if self.exact_columns:
+            lines.append(
+                f"Columns that follow exactly from others: {self.exact_columns}. They seem free "
+                "of noise and come back unchanged; leave out copies and totals, or give the noise."
             )
         return lines
 

@@ -41,8 +41,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         alpha: the weight of curvature, in units of (noise × the data's radius)².
         noise: the noise's standard deviation, as one number or one per column. 0 means that the
             rows are clean samples of the manifold.
-        bounds: the lowest and highest clean value, where they are known.
-        max_steps: the most steps that any network trains. By default validation decides.
+        bounds: the lowest and highest clean value, where known. One may be infinite.
+        max_steps: a cap on every run of training. By default validation decides.
         random_state: a seed. The same one gives the same model on the same devices.
         verbose: whether to show a progress bar.
 
@@ -87,7 +87,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             del self._fitted
         rows, shape = self._rows(X, reset=True)
         self._check_columns(rows, settings)
-        ids = sample_ids(len(rows), MOST_ROWS)
+        ids = _distinct(rows, sample_ids(len(rows), MOST_ROWS))
         if groups is not None:
             if np.shape(groups) != (len(rows),):
                 raise InputError(f"groups needs one label for each of the {len(rows)} rows")
@@ -247,6 +247,12 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _distinct(rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """A repeated row would pass its noise off as signal."""
+    first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
+    return ids[first.to_numpy()] if first.sum() >= FOLDS else ids
 
 
 def _is_table(X: Any) -> bool:

@@ -66,11 +66,8 @@ def _fit_stages(
     if not (automatic and study.plenty and trials) or _is_nonlinear(study, _mix(trials)[1], linear):
         search = Search(begin("choosing the manifold"), study, whole_row)
         chosen = search.choose()
-        blend, ours = _mix(trials | {"manifold": chosen.trial})
-        fall, doubt = jury.advantage(ours, chosen.trial)
-        if fall < doubt and chosen.risk < linear.risks.mean():
-            trials, blend, ours = {}, Blend(manifold=1), chosen.trial
-        unbent = _mix(trials | {"manifold": search.candidate(chosen.dimension, 0.0).trial})[1]
+        blend, ours = _with_manifold(study, trials, chosen)
+        unbent = _with_manifold(study, trials, search.candidate(chosen.dimension, 0.0))[1]
 
     verdict = judge(study, ours, linear)
     if verdict in ("linear", "noise"):
@@ -97,6 +94,17 @@ def _fit_stages(
 
 def _is_nonlinear(study: Study, ours: Trial, linear: Trial) -> bool:
     return judge(study, ours, linear) in ("curved", "unsure")
+
+
+def _with_manifold(
+    study: Study, trials: dict[str, Trial], chosen: Candidate
+) -> tuple[Blend, Trial]:
+    """The manifold stands alone if it beats the linear model and no blend is clearly better."""
+    blend, ours = _mix(trials | {"manifold": chosen.trial})
+    fall, doubt = study.jury.advantage(ours, chosen.trial)
+    if trials and fall < doubt and chosen.risk < trials["linear"].risks.mean():
+        return Blend(manifold=1), chosen.trial
+    return blend, ours
 
 
 def _mix(trials: dict[str, Trial]) -> tuple[Blend, Trial]:

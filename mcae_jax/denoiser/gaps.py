@@ -6,7 +6,9 @@ from scipy.stats import norm, truncnorm
 from mcae_jax.denoiser.linear import Axes
 
 JUMP_DEVIATIONS = 5.0
-JUMP_PASSES = 6
+MOST_JUMP_PASSES = 50
+# Fewer cells cannot tell a row that is unusual all over from one with a jump.
+FEWEST_PEERS = 6
 FILL_ITERATIONS = 60
 # Below 1, so that a row with fewer cells than axes still has one likeliest filling.
 LARGEST_GAIN = 1 - 1e-5
@@ -45,16 +47,18 @@ def find_jumps(axes: Axes, rows: np.ndarray) -> np.ndarray:
     """The cells that lie far from what the rest of their row predicts."""
     deviations = np.sqrt((1 - axes.vectors**2 @ axes.gains.clip(max=LARGEST_GAIN)).clip(1e-5))
     jumps, suspects = np.zeros(rows.shape, bool), np.arange(len(rows))
-    for _ in range(JUMP_PASSES):
+    for _ in range(MOST_JUMP_PASSES):
         left = np.where(jumps[suspects], np.nan, rows[suspects])
         scores = np.abs(_precision_times(axes, fill(axes, left) - axes.mean)) / deviations
         # A row that is unusual all over holds detail, not jumps.
         usual = np.median(scores, axis=1, keepdims=True) / norm.ppf(0.75)
+        usual *= rows.shape[1] >= FEWEST_PEERS
         # A jump also disturbs its neighbours' scores, so the worst go first.
         worst = scores > 0.9 * scores.max(axis=1, keepdims=True)
         found = worst & (scores > JUMP_DEVIATIONS * usual.clip(1)) & ~np.isnan(left)
         jumps[suspects] |= found
-        suspects = suspects[found.any(axis=1)]
+        if not len(suspects := suspects[found.any(axis=1)]):
+            break
     return jumps
 
 

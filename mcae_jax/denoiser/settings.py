@@ -2,21 +2,24 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
 from mcae_jax.core.config import Section, Seed
 
 LARGEST_DIMENSION = 128
 
 Dimension = Annotated[int, Field(gt=0, le=LARGEST_DIMENSION)]
+Limit = Annotated[float, Field(allow_inf_nan=True)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Settings(Section):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
     latent_dim: Dimension | Literal["auto"] = "auto"
     alpha: Amount | Literal["auto"] = "auto"
     noise: Amount | list[Amount] | Literal["auto"] = "auto"
-    bounds: tuple[float, float] | None = None
+    bounds: tuple[Limit, Limit] | None = None
     max_steps: PositiveInt | None = None
     seed: Seed = 0
 
@@ -29,4 +32,4 @@ class Settings(Section):
 
     @property
     def noisy(self) -> bool:
-        return self.noise != 0
+        return any(self.noise) if isinstance(self.noise, list) else self.noise != 0

@@ -4,6 +4,7 @@ import numpy as np
 
 from mcae_jax.denoiser.account import Account, Verdict
 from mcae_jax.denoiser.model import Model
+from mcae_jax.denoiser.noise import SMALLEST_SHARE
 from mcae_jax.denoiser.prepare import Prepared
 from mcae_jax.denoiser.risk import Trial
 from mcae_jax.denoiser.search import Candidate
@@ -59,7 +60,10 @@ def give_account(
         jumps=prepared.jumps,
         clipped=prepared.clipped,
         # At the shared level of noise, a flat column is just that.
-        unrelated_columns=int(np.sum(flattened & (prepared.columns.unit != typical))),
+        unrelated_columns=int(
+            np.sum(flattened & (~np.isclose(prepared.columns.unit / (typical or 1), 1)))
+        ),
+        exact_columns=int(np.sum(prepared.rows.std(axis=0) > 0.2 / SMALLEST_SHARE)),
     )
 
 

@@ -1,0 +1,89 @@
+"""The noise level, gaps, jumps and clipping, which need no network."""
+
+import numpy as np
+import pytest
+
+from mcae_jax.denoiser import gaps
+from mcae_jax.denoiser.linear import fit_axes
+from mcae_jax.denoiser.prepare import prepare
+from mcae_jax.denoiser.settings import Settings
+
+
+def low_rank(rows, columns, rank=3, seed=0):
+    random = np.random.default_rng(seed)
+    clean = random.normal(size=(rows, rank)) @ random.normal(size=(rank, columns))
+    return clean, random.normal(size=clean.shape)
+
+
+def prepared(rows, **settings):
+    return prepare(rows, Settings(**settings), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("shape", [(600, 40), (60, 300), (600, 10)])
+def test_equal_noise_gets_one_level(shape):
+    clean, noise = low_rank(*shape)
+    unit = prepared(clean + 0.3 * noise).columns.unit
+    assert np.median(unit) == pytest.approx(0.3, rel=0.06)
+    assert np.mean(np.isclose(unit, np.median(unit))) > 0.95
+
+
+@pytest.mark.parametrize("columns", [10, 40])
+def test_each_column_gets_its_own_level(columns):
+    clean, noise = low_rank(1000, columns, rank=2)
+    levels, units = np.geomspace(0.1, 0.6, columns), 1000.0 ** (np.arange(columns) % 3 - 1)
+    found = prepared((clean + levels * noise) * units + 1e4).columns.unit
+    np.testing.assert_allclose(found, levels * units, rtol=0.25)
+
+
+def test_a_curve_in_the_plane_has_its_thickness_measured():
+    random = np.random.default_rng(0)
+    t = random.uniform(0, 2 * np.pi, 500)
+    rows = np.c_[np.cos(t), np.sin(t)] + random.normal(0, 0.05, (500, 2))
+    np.testing.assert_allclose(prepared(rows).columns.unit, 0.05, rtol=0.15)
+
+
+def test_gaps_get_the_gaussian_conditional_mean():
+    clean, noise = low_rank(300, 12)
+    axes, row = fit_axes(clean + noise), clean[0] + noise[0]
+    covariance = (axes.vectors / (1 - axes.gains)) @ axes.vectors.T
+    known = np.linalg.solve(covariance[4:, 4:], (row - axes.mean)[4:])
+    filled = gaps.fill(axes, np.r_[[np.nan] * 4, row[4:]][None])[0]
+    np.testing.assert_allclose(filled[:4], axes.mean[:4] + covariance[:4, 4:] @ known, atol=1e-5)
+    np.testing.assert_array_equal(filled[4:], row[4:])
+
+
+@pytest.mark.parametrize("noise", ["auto", 0.3])
+def test_gaps_and_jumps_of_any_size_leave_no_trace(noise):
+    clean, draws = low_rank(500, 40)
+    rows, random = clean + 0.3 * draws, np.random.default_rng(1)
+    jumped = random.random(rows.shape) < 0.01
+    rows[jumped] += 3
+    rows[0, :10], jumped[0, :10] = clean[0, :10] + 10 * 2.0 ** np.arange(10), True
+    missing = (random.random(rows.shape) < 0.1) & ~jumped
+    found = prepared(np.where(missing, np.nan, rows), noise=noise)
+    assert np.mean(~found.measured[jumped]) > 0.97
+    assert np.mean(~found.measured[~jumped & ~missing]) < 1e-3
+    assert np.median(found.columns.unit) == pytest.approx(0.3, rel=0.06)
+    assert np.std(found.columns.to_data(found.rows) - clean) < 0.34
+
+
+def test_clipped_noise_is_measured_as_it_was_before_clipping():
+    clean, noise = low_rank(800, 40)
+    found = prepared((0.3 + 0.05 * clean + 0.3 * noise).clip(0, 1), bounds=(0, 1))
+    assert found.clipped
+    assert np.median(found.columns.unit) == pytest.approx(0.3, rel=0.05)
+
+
+def test_a_gap_in_few_clean_rows_is_filled_from_the_others():
+    clean, _ = low_rank(10, 100, rank=2)
+    holed = clean.copy()
+    holed[3, :5] = np.nan
+    found = prepared(holed, noise=0)
+    error = found.columns.to_data(found.rows)[3, :5] - clean[3, :5]
+    assert np.abs(error).max() < 0.3 * np.abs(np.nanmedian(holed, axis=0) - clean[3])[:5].max()
+
+
+def test_a_column_that_changes_once_does_no_harm():
+    rows = low_rank(200, 5)[1]
+    rows[:, 0] = np.arange(200) == 7
+    np.testing.assert_allclose(prepared(rows).columns.unit[1:], 1, rtol=0.25)

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from mcae_jax.denoiser.folds import make_folds
+from mcae_jax.denoiser.risk import Jury, best_blend
+
+
+def test_blocks_are_contiguous_and_every_fold_sees_the_whole_range():
+    folds = make_folds(1000, None)
+    assert np.count_nonzero(np.diff(folds.fold)) == 19
+    assert all(np.ptp(np.flatnonzero(held)) > 800 for held in folds.held_out())
+
+
+def test_a_group_is_held_out_whole():
+    groups = np.random.default_rng(0).integers(7, size=200)
+    folds = make_folds(200, groups)
+    assert len(folds.held_out()) == 4
+    assert all(len(set(folds.fold[groups == group])) == 1 for group in range(7))
+
+
+@pytest.fixture(scope="module")
+def trials():
+    clean, noise = np.random.default_rng(0).normal(size=(2, 4000, 10))
+    rows, limits = 2 * clean + noise, np.array([-np.inf, np.inf])
+    jury = Jury(rows, np.ones(rows.shape, bool), make_folds(4000, None), limits, noisy=True)
+    methods = np.zeros_like, np.copy, lambda x: 3 * np.tanh(x / 3)
+    errors = [np.mean(np.sum((method(rows) - 2 * clean) ** 2, axis=1)) for method in methods]
+    return jury, [jury.trial(lambda fold, x, f=f: f(x)) for f in methods], errors
+
+
+def test_noisy_rows_tell_how_two_methods_differ_on_clean_ones(trials):
+    jury, (_, same, bent), errors = trials
+    fall, doubt = jury.advantage(bent, same)
+    assert abs(fall - (errors[1] - errors[2])) < 3 * doubt < 0.3
+
+
+def test_the_best_blend_of_nothing_and_everything_is_the_wiener_gain(trials):
+    weights, _ = best_blend(trials[1][:2])
+    np.testing.assert_allclose(weights, [0.2, 0.8], atol=0.01)
