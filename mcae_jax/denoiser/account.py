@@ -9,13 +9,17 @@ Verdict = Literal["noise", "linear", "unsure", "curved", "clean"]
 
 @dataclass(frozen=True)
 class Account:
-    """Gains are estimated in dB on held-out rows, each with its standard error."""
+    """Gains are estimated in dB on held-out rows, each with its standard error.
+
+    `noise_left` is the error after denoising as a share of the noise's variance, and is rough.
+    """
 
     verdict: Verdict
     noise: tuple[float, float, float]
     latent_dim: int
     alpha: float
     steps: int
+    noise_left: float
     pca_rank: int
     gain: tuple[float, float]
     curvature_gain: tuple[float, float]

@@ -38,13 +38,13 @@ class Fitted(NamedTuple):
         return flags
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        manifold = self.model.manifold
-        encode = partial(encode_rows, manifold, projected=self.model.projected)
-        codes = self._by_parts(lambda x: in_blocks(encode, self.model.complete(x)), rows)
-        return codes[:, : manifold.dimension]
+        model = self.model
+        return self._by_parts(
+            lambda x: encode_rows(model.manifold, model.complete(x), model.projected), rows
+        )
 
     def decode(self, zs: np.ndarray) -> np.ndarray:
-        return self._to_data(in_blocks(partial(decode_rows, self.model.manifold), zs))
+        return self._to_data(decode_rows(self.model.manifold, zs))
 
     def curvature(self, rows: np.ndarray) -> np.ndarray:
         if self.model.manifold.is_flat:

@@ -30,6 +30,10 @@ class Axes(NamedTuple):
     def shrink(self, rows: Any) -> Any:
         return self.rows(self.coefficients(rows) * self.gains)
 
+    def bare(self) -> "Axes":
+        """Without the vectors, so that compiled code does not depend on the number of columns."""
+        return self._replace(mean=self.mean[:1], vectors=self.vectors[:1])
+
     def first(self, count: int) -> "Axes":
         """In float32, padded to a multiple of 8 so that similar data shares compiled code."""
 

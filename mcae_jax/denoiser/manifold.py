@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mcae_jax.core.blocks import in_blocks
 from mcae_jax.denoiser.layers import correction, init_correction
 from mcae_jax.denoiser.linear import Axes
 from mcae_jax.geometry.derivatives import tangents
@@ -97,17 +98,31 @@ def decode_point(manifold: Manifold, z: Array) -> Array:
         return manifold.axes.rows(manifold.decode(jnp.pad(z, (0, len(manifold.active) - len(z)))))
 
 
-@partial(jax.jit, static_argnames="projected")
-def encode_rows(manifold: Manifold, rows: Array, projected: bool) -> Array:
-    return jax.vmap(lambda row: encode_point(manifold, row, projected))(rows)
+def encode_rows(manifold: Manifold, rows: np.ndarray, projected: bool) -> np.ndarray:
+    encode = partial(_encode_block, manifold._replace(axes=manifold.axes.bare()), projected)
+    return in_blocks(encode, manifold.axes.coefficients(rows))[:, : manifold.dimension]
 
 
-decode_rows = jax.jit(jax.vmap(decode_point, (None, 0)))
+def decode_rows(manifold: Manifold, zs: np.ndarray) -> np.ndarray:
+    decode = partial(_decode_block, manifold._replace(axes=manifold.axes.bare()))
+    zs = np.pad(zs.astype(np.float32), [(0, 0), (0, len(manifold.active) - zs.shape[1])])
+    return manifold.axes.rows(in_blocks(decode, zs).astype(np.float64))
 
 
-@partial(jax.jit, static_argnames="projected")
-def reconstruct(manifold: Manifold, rows: Array, projected: bool) -> Array:
+def reconstruct(manifold: Manifold, rows: np.ndarray, projected: bool) -> np.ndarray:
     return decode_rows(manifold, encode_rows(manifold, rows, projected))
+
+
+@partial(jax.jit, static_argnums=1)
+def _encode_block(manifold: Manifold, projected: bool, coefficients: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(manifold.project if projected else manifold.encode)(coefficients)
+
+
+@jax.jit
+def _decode_block(manifold: Manifold, zs: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return manifold.decode(zs)
 
 
 @jax.jit

@@ -1,11 +1,9 @@
 """A fitted denoiser, in the model's units."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.blocks import in_blocks
 from mcae_jax.denoiser import gaps
 from mcae_jax.denoiser.cellwise import Cellwise
 from mcae_jax.denoiser.manifold import Manifold, is_projected, reconstruct
@@ -63,6 +61,6 @@ class Model(NamedTuple):
         cells = self.cellwise.correct(rows, whole) if self.cellwise else whole
         nearest = linear
         if self.blend.manifold:
-            nearest = in_blocks(partial(reconstruct, self.manifold, projected=self.projected), rows)
+            nearest = reconstruct(self.manifold, rows, self.projected)
         stages = np.stack([linear, whole, cells, nearest]).clip(*self.limits)
         return np.tensordot(self.blend, stages, 1)

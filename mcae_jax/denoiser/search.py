@@ -1,12 +1,10 @@
 """Chooses the manifold's dimension, α and number of steps on held-out rows."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
-from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.rows import sample_ids
 from mcae_jax.denoiser.linear import Axes
@@ -66,9 +64,9 @@ class Search:
             folds = zip(self.study.fold_axes, self.study.judged, strict=False)
             splits = [(axes, ~held, held) for axes, held in folds]
             manifolds, steps = self._train(self.trainer, splits, dimension, alpha, None)
-            clean = partial(reconstruct, projected=is_projected(dimension, self.settings.noisy))
+            projected = is_projected(dimension, self.settings.noisy)
             trial = self.study.jury.trial(
-                lambda fold, rows: in_blocks(partial(clean, manifolds[fold]), rows)
+                lambda i, rows: reconstruct(manifolds[i], rows, projected)
             )
             self._candidates[dimension, alpha] = Candidate(dimension, alpha, steps, trial)
         return self._candidates[dimension, alpha]

@@ -106,8 +106,7 @@ def fold_data(axes: Axes, train: np.ndarray, held: np.ndarray, noisy: bool) -> d
         "train": padded(axes.coefficients(train)),
         "held": repeated(axes.coefficients(held), SCORED_ROWS),
         "level": np.float32(noisy) * (axes.variances > 0),
-        # Without the vectors, the compiled code does not depend on the number of columns.
-        "axes": axes._replace(mean=axes.mean[:1], vectors=axes.vectors[:1]),
+        "axes": axes.bare(),
     }
 
 

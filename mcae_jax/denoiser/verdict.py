@@ -52,6 +52,7 @@ def give_account(
         chosen.dimension,
         chosen.alpha,
         chosen.steps,
+        study.jury.error(ours) / study.jury.measured.sum(axis=1).mean(),
         rank,
         _gain(study, ours, pca),
         _gain(study, ours, unbent),

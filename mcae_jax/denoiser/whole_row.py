@@ -33,7 +33,9 @@ class WholeRow(NamedTuple):
     axes: list[Axes]
 
     def clean_held_out(self, fold: int, rows: np.ndarray) -> np.ndarray:
-        return in_blocks(partial(_clean_rows, self.params[fold], self.axes[fold]), rows)
+        axes = self.axes[fold]
+        clean = partial(_clean_precisely, self.params[fold], axes.bare())
+        return axes.rows(in_blocks(clean, axes.coefficients(rows)))
 
     def clean(self, rows: np.ndarray) -> np.ndarray:
         return np.mean([self.clean_held_out(fold, rows) for fold in range(len(self.axes))], axis=0)
@@ -44,7 +46,9 @@ class WholeRow(NamedTuple):
         A denoiser's Jacobian is near 1 along the manifold and near 0 across it.
         """
         jacobians = in_blocks(
-            partial(_jacobians, self.params[0], self.axes[0]), self.axes[0].coefficients(rows), 16
+            partial(_jacobians, self.params[0], self.axes[0].bare()),
+            self.axes[0].coefficients(rows),
+            16,
         )
         responses = np.linalg.eigvalsh(jacobians + jacobians.swapaxes(1, 2)) / 2
         return int(np.quantile(np.sum(responses > 0.5, axis=1), 0.75))
@@ -73,9 +77,9 @@ def _clean_coefficients(params: Any, axes: Axes, coefficients: Array) -> Array:
 
 
 @jax.jit
-def _clean_rows(params: Any, axes: Axes, rows: Array) -> Array:
+def _clean_precisely(params: Any, axes: Axes, coefficients: Array) -> Array:
     with jax.default_matmul_precision("highest"):
-        return axes.rows(_clean_coefficients(params, axes, axes.coefficients(rows)))
+        return _clean_coefficients(params, axes, coefficients)
 
 
 _jacobians = jax.jit(jax.vmap(jax.jacfwd(_clean_coefficients, argnums=2), (None, None, 0)))
