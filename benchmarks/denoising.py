@@ -42,8 +42,8 @@ def measure(case: Case, seed: int) -> dict[str, dict[str, float]]:
         facts[f"manifold alone, {name}"] = case.score(on_manifold, test)
         if not options:
             facts["noise / true"] = float(np.median(model.noise_)) / case.noise
-            facts["dimension"], facts["α"] = model.latent_dim_, model.alpha_
-            facts["gain over PCA, estimated"] = model._fitted.account.gain[0]
+            facts["dimension"] = model.latent_dim_
+            facts["gain over PCA, estimated"], facts["its error"] = model._fitted.account.gain
             facts["true"] = scores[name] - scores["PCA"]
     scores["MCAE − Wiener"] = scores["MCAE"] - scores["Wiener"]
     return {"PSNR in dB": scores, "Seconds to fit": seconds, "What MCAE found": facts}

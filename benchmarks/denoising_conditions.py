@@ -149,7 +149,8 @@ def clipped(files: argparse.Namespace) -> Lines:
 
 
 def timing(files: argparse.Namespace) -> Lines:
-    for name, noise, copies in ("salsa", 0.3, 1), ("salsa", 0.1, 10), ("mnist", 0.1, 1):
+    usual = [(name, noise, 1) for name in ("salsa", "mnist") for noise in (0.1, 0.3)]
+    for name, noise, copies in (*usual, ("salsa", 0.1, 10)):
         case = load_case(name, files, 0, noise)
         clean = np.tile(case.clean, (copies, 1))
         case = case._replace(noisy=clean + np.random.default_rng(1).normal(0, noise, clean.shape))

@@ -3,7 +3,7 @@
 They are told the true noise, and the clean `tuning` rows on which they choose their settings.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -40,22 +40,21 @@ def pca(rows: np.ndarray, noise: float, judge: Judge, seed: int) -> Denoiser:
 
 
 def kernel_pca(rows: np.ndarray, noise: float, judge: Judge, seed: int) -> Denoiser:
-    """With scikit-learn's learnt pre-image."""
-    mean, rank = rows.mean(axis=0), max(fit_axes(rows / noise).rank, 2)
+    """Maps back by linear regression, which did far better than scikit-learn's kernel ridge."""
 
-    def fitted(width: float, ridge: float) -> Denoiser:
-        model = KernelPCA(
-            min(2 * rank, len(rows) - 1),
-            kernel="rbf",
-            gamma=1 / (width * rows.var(axis=0).sum()),
-            alpha=ridge,
-            fit_inverse_transform=True,
-            eigen_solver="randomized",
-            random_state=seed,
-        ).fit((rows - mean).astype(np.float32))
-        return lambda x: mean + model.inverse_transform(model.transform(np.float32(x - mean)))
+    def fitted(width: float) -> Iterator[Denoiser]:
+        gamma, most = 1 / (width * rows.var(axis=0).sum()), min(256, len(rows) // 2)
+        model = KernelPCA(most, kernel="rbf", gamma=gamma, eigen_solver="randomized")
+        codes = model.set_params(random_state=seed).fit_transform(rows)
+        # The codes are uncorrelated, so each has a slope of its own.
+        slopes = codes.T @ rows / np.sum(codes**2, axis=0)[:, None]
 
-    return best((fitted(width, ridge) for width in (1, 6) for ridge in (1e-3, 3e-2)), judge)
+        def at_rank(rank: int) -> Denoiser:
+            return lambda x: rows.mean(axis=0) + model.transform(x)[:, :rank] @ slopes[:rank]
+
+        return map(at_rank, np.unique(np.geomspace(3, most, 14).astype(int)))
+
+    return best((denoiser for width in (0.5, 2, 8) for denoiser in fitted(width)), judge)
 
 
 def neighbours(rows: np.ndarray, noise: float, judge: Judge, seed: int) -> Denoiser:

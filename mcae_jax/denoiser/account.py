@@ -57,7 +57,7 @@ class Account:
             f"Manifold: dimension {self.latent_dim}, curvature weight α = {self.alpha:g}, "
             f"{self.steps:,} training steps.",
             f"Estimated gain over PCA with {self.pca_rank} components: {_in_db(self.gain)} "
-            "(one standard error; 3 dB halves the squared error).",
+            "(3 dB halves the squared error).",
             f"Of that, from the curvature penalty: {_in_db(self.curvature_gain)}.",
             f"A denoised row is {', '.join(shares)}.",
         ]

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -41,7 +40,11 @@ class Cellwise(NamedTuple):
     likeness: Likeness
 
     def correct(self, rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-        return _in_pairs(partial(_correct, self), rows, estimate)
+        def correct_block(rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+            cells = describe_cells(self.likeness, rows, estimate)
+            return estimate + np.mean([_changes(params, cells) for params in self.params], axis=0)
+
+        return _in_pairs(correct_block, rows, estimate)
 
 
 def has_enough_cells(rows: np.ndarray) -> bool:
@@ -83,17 +86,14 @@ def _examples(study: Study, first: WholeRow, fold: int, likeness: Likeness) -> n
     return np.dstack([features, target.astype(np.float32)])[study.measured[ids]]
 
 
-def _in_pairs(function: Callable[..., Array], rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+def _in_pairs(function: Callable[..., Any], rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     both = np.stack([rows, estimate], axis=1, dtype=np.float32)
     return in_blocks(lambda block: function(block[:, 0], block[:, 1]), both, ROWS_AT_ONCE)
 
 
 @jax.jit
-def _correct(stage: Cellwise, rows: Array, estimate: Array) -> Array:
-    cells = describe_cells(stage.likeness, rows, estimate)
-    flat = cells.reshape(-1, cells.shape[-1])
-    changes = jnp.stack([correction(params, flat) for params in stage.params])
-    return estimate + changes.mean(axis=0).reshape(estimate.shape)
+def _changes(params: Any, cells: Array) -> Array:
+    return correction(params, cells.reshape(-1, cells.shape[-1])).reshape(cells.shape[:-1])
 
 
 @dataclass(frozen=True)

@@ -82,13 +82,14 @@ class Jury:
         between = np.sqrt(np.sum(by_block**2) * blocks / max(blocks - 1, 1)) / len(falls)
         return float(falls.mean()), float(max(between, falls.std(ddof=1) / np.sqrt(len(falls))))
 
-    def error(self, trial: Trial) -> float:
+    def error(self, trial: Trial, hidden: float = 0) -> float:
         """A row's mean error. It is rough, since a small fault in the noise level swamps it.
 
-        A denoiser's error is at least about its divergence, which is far steadier.
+        `hidden` is the signal per row that was taken for noise. A denoiser's error is at least
+        about its divergence, which is far steadier.
         """
         noise = self.measured.sum(axis=1).mean() if len(self.probes) else 0
-        return float(max(trial.risks.mean() - noise, trial.divergences.mean(), 1e-6))
+        return float(max(trial.risks.mean() - noise + hidden, trial.divergences.mean(), 1e-6))
 
 
 def best_blend(trials: list[Trial]) -> tuple[np.ndarray, Trial]:

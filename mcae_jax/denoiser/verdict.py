@@ -52,7 +52,7 @@ def give_account(
         chosen.dimension,
         chosen.alpha,
         chosen.steps,
-        study.jury.error(ours) / study.jury.measured.sum(axis=1).mean(),
+        study.jury.error(ours, _hidden_signal(study)) / study.jury.measured.sum(axis=1).mean(),
         rank,
         _gain(study, ours, pca),
         _gain(study, ours, unbent),
@@ -81,8 +81,26 @@ def _pca(study: Study, dimension: int) -> tuple[int, Trial]:
     return rank, study.jury.trial(lambda fold, rows: projections[fold].shrink(rows))
 
 
+def _hidden_signal(study: Study) -> float:
+    """The signal per row that is too weak to show, and so was counted as noise.
+
+    It is part of every method's error. If the axes' signal falls with the square of their number,
+    it is twice the detection limit for each axis that is less than four times that strong.
+    """
+    if study.settings.noise != "auto":
+        return 0
+    limit = (study.rows.shape[1] / len(study.rows)) ** 0.5
+    weak = study.axes.variances < (1 + 4 * limit) * (1 + limit / 4)
+    return 2 * limit * int(np.sum(weak & (study.axes.gains > 0)))
+
+
 def _gain(study: Study, ours: Trial, other: Trial) -> tuple[float, float]:
     fall, doubt = study.jury.advantage(ours, other)
-    error = study.jury.error(ours)
-    theirs = max(error + fall, 1e-3 * error)
-    return float(10 * np.log10(theirs / error)), float(10 / np.log(10) * doubt / theirs)
+
+    def decibels(fall: float, hidden: float) -> float:
+        return float(10 * np.log10(max(1 + fall / study.jury.error(ours, hidden), 1e-3)))
+
+    hidden = _hidden_signal(study)
+    gain = decibels(fall, hidden)
+    by_rows, by_noise = decibels(fall + doubt, hidden) - gain, decibels(fall, hidden / 2) - gain
+    return gain, float(np.hypot(by_rows, by_noise))

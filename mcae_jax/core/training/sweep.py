@@ -83,13 +83,19 @@ class Sweep:
         self, members: list[Member], rows: int, steps: int, batch_size: int, report_every: int
     ) -> Iterator[tuple[Any, np.ndarray]]:
         """The members' stacked parameters and scores, for a caller who decides when to stop."""
-        states, data = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
+        states, data = jax.tree.map(lambda *leaves: _stacked(leaves), *members)
         orders = [Batches(rows, batch_size, 1, member.state.key) for member in members]
         for step in range(0, steps, report_every):
             stop_if_cancelled()
             ids = np.concatenate([o.take(lambda ids, _: ids, step, report_every) for o in orders])
             states, scores = self._advance(states, data, ids, min(report_every, steps - step))
             yield jax.device_get((states.params, scores))
+
+
+def _stacked(leaves: tuple[Array, ...]) -> Array:
+    # On the host where that is possible, since each new shape would compile on the device.
+    is_key = jnp.issubdtype(jnp.result_type(leaves[0]), jax.dtypes.prng_key)
+    return jnp.stack(leaves) if is_key else jax.device_put(np.stack(leaves))
 
 
 def _member(index: int, stacked: np.ndarray) -> np.ndarray:
