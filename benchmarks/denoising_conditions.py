@@ -52,7 +52,7 @@ def sine(files: argparse.Namespace) -> Lines:
 
 def demonstrations(files: argparse.Namespace) -> Lines:
     """Leaves out each of ten paths in the plane, from three two-parameter families."""
-    for seed, family in enumerate((_arcs, _reaches, _hops)):
+    for seed, family in enumerate((_arcs, _reaches, _hops), start=10):  # 0 to 2 shaped the method.
         a, b = np.random.default_rng(seed).uniform(-1, 1, (2, 10, 1))
         paths, errors = np.stack(family(a, b, np.linspace(0, 1, 50)), axis=2), []
         for left_out in range(10):

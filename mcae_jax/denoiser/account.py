@@ -9,7 +9,7 @@ Verdict = Literal["noise", "linear", "unsure", "curved", "clean"]
 
 @dataclass(frozen=True)
 class Account:
-    """Gains are estimated in dB on held-out rows, each with its standard error.
+    """Gains are estimated in dB on held-out rows, each with its uncertainty.
 
     `noise_left` is the error after denoising as a share of the noise's variance, and is rough.
     """

@@ -19,13 +19,14 @@ from mcae_jax.denoiser.manifold_loss import MinimumCurvature
 from mcae_jax.denoiser.risk import Trial
 from mcae_jax.denoiser.study import Study
 from mcae_jax.denoiser.training import Best, Schedule, Task, Trainer, fold_data, padded
-from mcae_jax.denoiser.unroll import unroll, unrolled_dimension
+from mcae_jax.denoiser.unroll import peel, unroll, unrolled_dimension
 from mcae_jax.denoiser.whole_row import WholeRow
 
 ALPHAS = (0.0002, 0.001, 0.007, 0.05, 0.3, 2.0)
 FIRST_ALPHA = 0.05
 LARGEST_AUTO_DIMENSION = 32
 PROBED_ROWS = 48
+FEWEST_ROWS_FOR_A_GRAPH = 20
 GUIDED_STEPS = 300
 STEPS = 1200
 
@@ -169,7 +170,8 @@ class Search:
         chart = np.zeros((len(self.cleaned), self.slots))
         if dimension <= LOW_DIMENSION:
             if dimension not in self._charts:
-                self._charts[dimension] = unroll(self.cleaned, dimension)
+                few = dimension > 1 and len(self.cleaned) < FEWEST_ROWS_FOR_A_GRAPH
+                self._charts[dimension] = (peel if few else unroll)(self.cleaned, dimension)
             unrolled, flat = self._charts[dimension], axes.coefficients(self.cleaned)[:, :dimension]
             chart[:, :dimension] = unrolled @ orthogonal_procrustes(unrolled, flat)[0]
         return chart

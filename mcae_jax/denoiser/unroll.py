@@ -1,4 +1,4 @@
-"""Coordinates along a manifold, from distances on a neighbour graph."""
+"""Coordinates along a manifold, for the encoder to start from."""
 
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
@@ -28,6 +28,20 @@ def unroll(rows: np.ndarray, dimension: int) -> np.ndarray:
     chart = (vectors * np.sqrt(values.clip(0)))[:, : -dimension - 1 : -1]
     others = KNeighborsRegressor(min(3, len(landmarks)), weights="distance").fit(landmarks, chart)
     return others.predict(rows)
+
+
+def peel(rows: np.ndarray, dimension: int) -> np.ndarray:
+    """Each coordinate is the main axis of what parabolas in the earlier ones leave unexplained.
+
+    A few rows make no useful graph, and their second principal axis may be only the first's bend.
+    """
+    chart, left = np.empty((len(rows), 0)), rows - rows.mean(axis=0)
+    while chart.shape[1] < dimension:
+        directions, lengths, _ = np.linalg.svd(left, full_matrices=False)
+        chart = np.c_[chart, directions[:, 0] * lengths[0]]
+        terms = np.c_[np.ones(len(rows)), chart, chart**2]
+        left = rows - terms @ np.linalg.lstsq(terms, rows)[0]
+    return chart
 
 
 def unrolled_dimension(rows: np.ndarray, most: int) -> int:

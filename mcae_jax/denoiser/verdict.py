@@ -16,6 +16,8 @@ SMALLEST_GAIN = 0.05
 SURE, POSSIBLE = 2.5, 0.5
 # Less signal than this, as a share of the noise, counts as none.
 FAINT = 0.02
+# How far off an estimate of the noise's variance is, even where no signal hides in it.
+NOISE_DOUBT = 0.02
 STAGE_NAMES = "linear shrinkage", "whole-row network", "cellwise network", "manifold"
 
 
@@ -102,5 +104,9 @@ def _gain(study: Study, ours: Trial, other: Trial) -> tuple[float, float]:
 
     hidden = _hidden_signal(study)
     gain = decibels(fall, hidden)
-    by_rows, by_noise = decibels(fall + doubt, hidden) - gain, decibels(fall, hidden / 2) - gain
+    unsure = max(hidden / 2, NOISE_DOUBT * study.rows.shape[1]) * (study.settings.noise == "auto")
+    by_rows, by_noise = (
+        decibels(fall + doubt, hidden) - gain,
+        decibels(fall, hidden + unsure) - gain,
+    )
     return gain, float(np.hypot(by_rows, by_noise))

@@ -3,6 +3,13 @@ import pytest
 
 from mcae_jax.denoiser.folds import make_folds
 from mcae_jax.denoiser.risk import Jury, best_blend
+from mcae_jax.denoiser.unroll import peel
+
+
+def test_a_narrow_ribbon_is_charted_by_its_width_and_not_by_its_bend():
+    along, across = np.repeat([-2, -1, 0, 1, 2], 2), np.tile([-0.1, 0.1], 5)
+    chart = peel(np.c_[along, along**2 / 4, across], 2)
+    np.testing.assert_allclose(np.abs(chart), np.abs(np.c_[along, across]), atol=1e-9)
 
 
 def test_blocks_are_contiguous_and_every_fold_sees_the_whole_range():
