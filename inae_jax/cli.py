@@ -1,8 +1,42 @@
 """The `inae` command. Slow imports wait until a command runs."""
 
+from typing import Annotated
+
+from mcae_jax.core import file_options as flags
 from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
 
 app = make_app("Learn robust features with incremental auto-encoders.")
+
+
+@app.command()
+def features(
+    source: flags.Source,
+    out: flags.OutFile,
+    force: flags.Force = False,
+    save_model: flags.SaveModel = None,
+    model: flags.Model = None,
+    columns: flags.Columns = None,
+    keep: flags.Keep = None,
+    missing: flags.Missing = None,
+    min_likelihood: flags.MinLikelihood = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_rows: flags.HeaderRows = None,
+    array: flags.ArrayName = None,
+    hidden: Annotated[list[int] | None, flags.fitting("A layer's width; repeat to stack.")] = None,
+    steps_per_round: Annotated[int | None, flags.fitting("Fewer steps train sooner.")] = None,
+    seed: flags.Seed = None,
+) -> None:
+    """Write each row's learnt features beside the columns that label it."""
+    given = dict(locals())
+    from inae_jax.features import run
+
+    with one_line_errors():
+        run(
+            flags.make_job(given),
+            {"hidden": hidden, "steps_per_round": steps_per_round, "seed": seed},
+        )
 
 
 @app.command()

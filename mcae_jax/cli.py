@@ -1,10 +1,54 @@
 """The `mcae` command. Slow imports wait until a command runs."""
 
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from mcae_jax.core import file_options as flags
 from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
 
 app = make_app("Learn a manifold from few or noisy samples with minimum-curvature autoencoders.")
+
+
+@app.command("embed", help="Write each row's coordinates on the manifold, and a report.")
+@app.command("denoise", help="Write the same file with less noise and no gaps, and a report.")
+def clean(
+    context: typer.Context,
+    source: flags.Source,
+    out: flags.OutFile,
+    force: flags.Force = False,
+    save_model: flags.SaveModel = None,
+    model: flags.Model = None,
+    color_by: Annotated[
+        str | None, typer.Option(help="Colour the report's embedding by this column.")
+    ] = None,
+    columns: flags.Columns = None,
+    keep: flags.Keep = None,
+    missing: flags.Missing = None,
+    min_likelihood: flags.MinLikelihood = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_rows: flags.HeaderRows = None,
+    array: flags.ArrayName = None,
+    dim: Annotated[int | None, flags.fitting("The manifold's dimension.")] = None,
+    noise: Annotated[float | None, flags.fitting("Its standard deviation; 0 for none.")] = None,
+    alpha: Annotated[float | None, flags.fitting("The weight of curvature.")] = None,
+    bounds: Annotated[
+        tuple[float, float] | None, flags.fitting("The lowest and highest clean value.")
+    ] = None,
+    groups: Annotated[str | None, flags.fitting("A column that labels clips or subjects.")] = None,
+    max_steps: Annotated[int | None, flags.fitting("A cap on each run of training.")] = None,
+    seed: flags.Seed = None,
+) -> None:
+    given = dict(locals())
+    from mcae_jax.cleaning.command import run
+
+    names = "dim", "noise", "alpha", "bounds", "groups", "max_steps", "seed"
+    fitting = {name: given[name] for name in names}
+    with one_line_errors():
+        run(flags.make_job(given), context.info_name == "embed", fitting, color_by)
 
 
 @app.command()
@@ -31,8 +75,10 @@ def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
 
 @app.command()
 def demo(out: Out = Path("mcae-demo")) -> None:
-    """Train with and without curvature on a noisy sine curve and on noisy digits."""
+    """Train with and without curvature on a sine curve and on digits, and clean a table."""
+    from mcae_jax.cleaning.demo import demo_table
     from mcae_jax.runs.demo import demo
 
     with one_line_errors():
         demo(out)
+        demo_table(out)

@@ -1,5 +1,6 @@
-"""Files that are written whole or not at all."""
+"""Files and folders that are written whole or not at all."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,36 @@ DRAFT_PREFIX = ".draft-"
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which takes the place of `path` if nothing goes wrong."""
     draft = path.with_name(DRAFT_PREFIX + path.name)
+    _remove(draft)
     try:
         yield draft
-        draft.replace(path)
+        if draft.is_dir() and path.is_dir():
+            _swap_folders(draft, path)
+        else:
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        _remove(draft)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def _swap_folders(draft: Path, path: Path) -> None:
+    old = draft.with_name(draft.name + "-old")
+    _remove(old)
+    try:
+        path.rename(old)
+        draft.rename(path)
+    finally:
+        if not path.exists():
+            old.rename(path)
+    _remove(old)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

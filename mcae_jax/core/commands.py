@@ -1,5 +1,6 @@
 """What the command lines share. It imports nothing slow, so that `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ def make_app(summary: str) -> typer.Typer:
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may not fit the console.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (InputError, OSError, FloatingPointError) as error:

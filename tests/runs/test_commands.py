@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -22,6 +23,8 @@ def test_the_demo_shows_that_curvature_helps(tmp_path):
         assert scores["MCAE"]["denoising_psnr"] > scores["AE"]["denoising_psnr"] + 1
         assert f"{scores['PCA']['denoising_psnr']:.2f} dB" in printed
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+    assert float(re.search(r"fell from 0.5 to ([\d.]+)", printed)[1]) < 0.4
+    assert "Denoising helps" in (tmp_path / "cells-clean.html").read_text(encoding="utf-8")
 
     model, clean = mcae_jax.load_run(tmp_path / "sine"), sine(np.linspace(0, 1, 1000))
     error = np.mean((jax.vmap(model.decode)(jax.vmap(model.encode)(clean)) - clean) ** 2)

@@ -24,7 +24,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) >= 2 and min(shape[:2]) >= 5 and shape[2:] in ((), (1,), (3,))
+    return len(shape) >= 2 and min(shape[:2]) >= 5 and shape[2:] in ((), (1,), (3,), (4,))
 
 
 def draw_reconstructions(
@@ -60,9 +60,11 @@ def draw_points(
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
-def draw_images(figure: FigureBase, rows: Mapping[str, np.ndarray]) -> None:
-    """One strip of images per entry, all on the first entry's scale."""
-    first = next(iter(rows.values()))
+def draw_images(
+    figure: FigureBase, rows: Mapping[str, np.ndarray], scale: np.ndarray | None = None
+) -> None:
+    """One strip of images per entry, all in the range of `scale`, or else of the first entry."""
+    first = next(iter(rows.values())) if scale is None else scale
     low, span = first.min(), np.ptp(first) or 1
     axes = figure.subplots(len(rows), 1, squeeze=False)[:, 0]
     for axis, (name, images) in zip(axes, rows.items(), strict=True):

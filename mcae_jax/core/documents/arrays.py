@@ -1,0 +1,86 @@
+"""A .npy or .npz file."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.documents.dialect import Dialect
+from mcae_jax.core.documents.document import ReadOptions
+from mcae_jax.core.documents.numbers import parse_number
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.report.tables import as_text
+
+
+class Samples:
+    """What documents without named columns have in common."""
+
+    names: list[str] | None = None
+    dialect = Dialect()
+
+    def __init__(self, array: np.ndarray, source: Path, options: ReadOptions) -> None:
+        if options.columns or options.keep or options.min_likelihood is not None:
+            raise InputError("--columns, --keep and --min-likelihood are for tables, not arrays")
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{source} holds {array.dtype} values, not real numbers")
+        if array.ndim < 2 or array.size == 0:
+            raise InputError(f"{source} has shape {array.shape}; it needs one sample per row")
+        self._dtype, self.values = array.dtype, np.array(array, np.float64)
+        for marker in options.missing:
+            if (number := parse_number(marker, ".")) is None:
+                raise InputError(f"--missing must be a number for an array, not {marker!r}")
+            self.values[array == number] = np.nan
+        for index in np.argwhere(np.isinf(self.values))[:1]:
+            raise InputError(f"{source} holds an infinity at index {index.tolist()}")
+        self.bounds: tuple[float, float] | None = (0, 255) if array.dtype == np.uint8 else None
+        self.labels = [f"sample {index}" for index in range(len(array))]
+        self.kept: list[tuple[str, list[str]]] = []
+        self.notes = [f"Read {len(array):,} samples of shape {array.shape[1:]}."]
+
+    def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
+        return self.kept, codes
+
+    def _typed(self, values: np.ndarray) -> np.ndarray:
+        """Bytes stay bytes. Other whole numbers would lose what denoising gained."""
+        if self._dtype == np.uint8:
+            return values.round().clip(0, 255).astype(np.uint8)
+        return values.astype(self._dtype if self._dtype.kind == "f" else np.float64)
+
+
+class ArrayFile(Samples):
+    """The other arrays of an .npz file pass through."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._suffix, self._arrays = path.suffix.lower(), read_arrays(path)
+        tables = [name for name, array in self._arrays.items() if array.ndim > 1]
+        chosen = [options.array] if options.array else tables or list(self._arrays)
+        if len(chosen) != 1 or chosen[0] not in self._arrays:
+            raise InputError(f"{path} holds {', '.join(self._arrays)}; choose one with --array")
+        self._name = chosen[0]
+        super().__init__(self._arrays[self._name], path, options)
+        self.kept = [
+            (name, [str(as_text(value)) for value in array.tolist()])
+            for name, array in self._arrays.items()
+            if array.shape == self.values.shape[:1]
+        ]
+
+    def check_output(self, path: Path) -> None:
+        if path.suffix.lower() != self._suffix:
+            raise InputError(
+                f"the output has the input's format, so {path} must end in {self._suffix}"
+            )
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        if self._suffix == ".npy":
+            return save_array(path, self._typed(values))
+        # np.savez takes names as keywords, and so fails on an array called "file".
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in (self._arrays | {self._name: self._typed(values)}).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, array, allow_pickle=False)
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    with path.open("wb") as file:  # Given a name, NumPy would add .npy to .NPY.
+        np.save(file, array, allow_pickle=False)

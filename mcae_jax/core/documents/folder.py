@@ -1,0 +1,76 @@
+"""A folder with one sample per file: images, or .npy demonstrations."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.documents.arrays import Samples, save_array
+from mcae_jax.core.documents.document import ReadOptions
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.report.tables import as_text
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "F")
+JPEG_QUALITY = 95
+
+
+class SampleFolder(Samples):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        entries = sorted(path.glob("[!.]*"), key=_natural_order)
+        images = [file for file in entries if file.suffix.lower() in IMAGE_SUFFIXES]
+        arrays = [file for file in entries if file.suffix.lower() == ".npy"]
+        if bool(images) == bool(arrays):
+            raise InputError(f"{path} must hold either images or .npy files, one per sample")
+        files = images or arrays
+        samples = [_read_image(f) if images else np.array(read_arrays(f)["train"]) for f in files]
+        for file, sample in zip(files, samples, strict=True):
+            other_depth = images and sample.dtype != samples[0].dtype
+            if sample.shape != samples[0].shape or other_depth:
+                raise InputError(
+                    f"{file.name} is {sample.dtype} of shape {sample.shape}, but {files[0].name} "
+                    f"is {samples[0].dtype} of shape {samples[0].shape}; they must be alike"
+                )
+        super().__init__(np.stack(samples), path, options)
+        self._images, self.labels = bool(images), [file.name for file in files]
+        self.kept = [("file", [str(as_text(name)) for name in self.labels])]
+        if skipped := len(entries) - len(files):
+            self.notes.append(f"Skipped {skipped} other file(s) or folder(s).")
+
+    def check_output(self, path: Path) -> None:
+        if path.is_file() or path.suffix.lower() in (".csv", ".npy", ".npz", *IMAGE_SUFFIXES):
+            raise InputError(f"the input is a folder, so {path} must be one too")
+        for other in (file for file in path.glob("*") if file.name not in self.labels):
+            raise InputError(f"{path} holds {other.name}, which would be lost; choose a new folder")
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        path.mkdir()
+        for name, sample in zip(self.labels, self._typed(values), strict=True):
+            if not self._images:
+                save_array(path / name, sample)
+                continue
+            if self._dtype == np.uint16:
+                sample = sample.round().clip(0, 2**16 - 1).astype(np.uint16)
+            lossy = Path(name).suffix.lower() in (".jpg", ".jpeg", ".webp")
+            options: dict = {"quality": JPEG_QUALITY} if lossy else {}
+            Image.fromarray(sample).save(path / name, **options)
+
+
+def _read_image(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as opened:
+            if getattr(opened, "n_frames", 1) > 1:
+                raise InputError(f"{path} holds several frames; save each as a file of its own")
+            image = ImageOps.exif_transpose(opened)
+            if image.mode not in ARRAY_MODES:
+                image = image.convert("L" if image.mode == "1" else "RGB")
+            return np.asarray(image)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} is not an image that can be read ({error})") from None
+
+
+def _natural_order(path: Path) -> list[str]:
+    """frame2 comes before frame10, so that neighbouring frames are held out together."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]

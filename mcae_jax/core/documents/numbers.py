@@ -1,0 +1,124 @@
+"""Numbers as people and spreadsheets spell them."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from mcae_jax.core.errors import InputError
+
+MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "?"})
+MOST_DECIMALS = 12
+
+_AFFIXES = re.compile(r"([$€£¥]\s?)?(.*?)(\s?[%$€£¥])?", re.S)
+_MINUS = str.maketrans("−–", "--")
+_GAPS = " '’\u00a0\u202f"
+
+
+@lru_cache
+def _pattern(decimal: str) -> re.Pattern[str]:
+    group = _GAPS + ("," if decimal == "." else ".")
+    whole = rf"(?:[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}|\d+)"
+    return re.compile(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.A)
+
+
+def parse_number(cell: str, decimal: str) -> float | None:
+    """None for anything that is not a finite number."""
+    text = cell.strip().translate(_MINUS)
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    text = re.sub(r"[$€£¥]\s?|\s?[%$€£¥]$", "", text).strip()
+    if not _pattern(decimal).fullmatch(text):
+        return None
+    value = float(re.sub(rf"[^-+\deE{decimal}]", "", text).replace(",", "."))
+    return value if math.isfinite(value) else None
+
+
+def is_number(cell: str) -> bool:
+    return any(parse_number(cell, decimal) is not None for decimal in ".,")
+
+
+def is_missing(cell: str, markers: Sequence[str] = ()) -> bool:
+    text = cell.strip().casefold()
+    return text in MISSING or text in (marker.strip().casefold() for marker in markers)
+
+
+def parse_column(
+    cells: Sequence[str], decimal: str, markers: Sequence[str]
+) -> tuple[np.ndarray, list[int]]:
+    """The values, with NaN for gaps and for words, and where the words are."""
+    values, words = _parse_plain(cells, decimal), []
+    if values is None:
+        values = np.full(len(cells), np.nan)
+        meanings = {cell: parse_number(cell, decimal) for cell in set(cells)}
+        for row, cell in enumerate(cells):
+            if (value := meanings[cell]) is not None:
+                values[row] = value
+            elif not is_missing(cell, markers):
+                words.append(row)
+        # Among small numbers, 1.234 with the wrong mark is a slip, not a thousand.
+        if np.sum(np.abs(values) < 100) > 0.9 * np.sum(~np.isnan(values)):
+            other = "," if decimal == "." else "."
+            slips = (
+                row for row in np.flatnonzero(np.abs(values) >= 1000) if decimal not in cells[row]
+            )
+            words += [int(row) for row in slips if other in cells[row]]
+    numbers = (parse_number(marker.replace(",", "."), ".") for marker in markers)
+    values[np.isin(values, [number for number in numbers if number is not None])] = np.nan
+    return values, words
+
+
+def _parse_plain(cells: Sequence[str], decimal: str) -> np.ndarray | None:
+    """The quick way, for a column of bare numbers and gaps."""
+    text = "\0".join(cells)
+    if "_" in text or (decimal == "," and "." in text):
+        return None
+    spelt = text.replace(decimal, ".").split("\0")
+    try:
+        values = np.array([cell or "nan" for cell in spelt], float)
+    except ValueError:
+        return None
+    return None if np.isinf(values).any() else values
+
+
+def find_decimal(columns: Iterable[Sequence[str]], separator: str) -> str:
+    """The mark under which more cells are numbers. A cell such as 1,234 is one under both."""
+    votes, doubtful, mixed = {".": 0, ",": 0}, None, False
+    for cells in columns:
+        marked = bare = False
+        for cell in cells:
+            point, comma = parse_number(cell, "."), parse_number(cell, ",")
+            if (point is None) != (comma is None):
+                votes["." if comma is None else ","] += 1
+            elif point != comma:
+                doubtful, marked = cell.strip(), True
+            elif point is not None:
+                bare = True
+        mixed |= marked and bare
+    if any(votes.values()) or doubtful is None:
+        return max(votes, key=lambda mark: votes[mark])
+    mark = "." if "." in doubtful else ","
+    usual = "," if separator == ";" else "."
+    if (mixed and separator != ",") or (mark == "," and mark != usual):
+        raise InputError(
+            f"in {doubtful}, the {mark!r} could mark decimals or thousands; "
+            "say which is the decimal mark with --decimal . or --decimal ,"
+        )
+    return mark
+
+
+def format_column(values: np.ndarray, resolution: float, decimal: str, like: str = "") -> list[str]:
+    """With the currency or percent sign of the cell `like`, and NaN as an empty cell."""
+    decimals = max(math.ceil(-math.log10(resolution)), 0) if resolution > 0 else MOST_DECIMALS + 1
+    form = f"{{:z.{decimals}f}}" if decimals <= MOST_DECIMALS else "{:.9g}"
+    affixes = _AFFIXES.fullmatch(like.strip().lstrip("-−("))
+    assert affixes
+    form = (affixes[1] or "") + form + (affixes[3] or "")
+    cells = "\0".join(map(form.format, values.tolist())).replace(".", decimal).split("\0")
+    for row in np.flatnonzero(np.isnan(values)):
+        cells[row] = ""
+    return cells
