@@ -4,12 +4,12 @@ python -m benchmarks.table_cost
 """
 
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.timing import median_seconds
 from mcae_jax.core.documents.document import ReadOptions
 from mcae_jax.core.documents.table import Table
 
@@ -21,12 +21,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "in.csv"), Path(folder, "out.csv")
         pd.DataFrame(values).add_prefix("x").to_csv(source, index_label="id")
-        start = time.perf_counter()
-        pd.read_csv(source).to_csv(out, index=False)
-        middle = time.perf_counter()
-        table = Table(source, ReadOptions())
-        table.write(out, table.values + 1, np.full(COLUMNS, 1e-4))
-        ours, theirs = time.perf_counter() - middle, middle - start
+
+        def with_pandas() -> None:
+            pd.read_csv(source).to_csv(out, index=False)
+
+        def with_ours() -> None:
+            table = Table(source, ReadOptions())
+            table.write(out, table.values + 1, np.full(COLUMNS, 1e-4))
+
+        theirs, ours = median_seconds({0: with_pandas, 1: with_ours}, 3, warm_up=False).values()
     print(f"pandas {theirs:.1f} s, ours {ours:.1f} s: {ours / theirs:.2f} times as long")
 
 

@@ -109,6 +109,8 @@ def noise_levels(findings: Findings) -> Picture:
     axis.set_ylim(bottom=None if wide else 0)
     axis.locator_params(axis="x", integer=True)
     caption = "Where the two meet, a column holds nothing but noise."
+    if (noise > spread).any():
+        caption += " The noise can lie above, as when the values were clipped to a range."
     return _picture(figure, caption, ((BEFORE, "all variation"), (AFTER, "noise")))
 
 

@@ -77,9 +77,11 @@ def _parse_plain(cells: Sequence[str], decimal: str) -> np.ndarray | None:
     text = "\0".join(cells)
     if "_" in text or (decimal == "," and "." in text):
         return None
-    spelt = text.replace(decimal, ".").split("\0")
+    spelt = cells if decimal == "." else text.replace(decimal, ".").split("\0")
+    if "\0\0" in f"\0{text}\0":
+        spelt = [cell or "nan" for cell in spelt]
     try:
-        values = np.array([cell or "nan" for cell in spelt], float)
+        values = np.fromiter(map(float, spelt), float, len(spelt))
     except ValueError:
         return None
     return None if np.isinf(values).any() else values
@@ -114,11 +116,15 @@ def find_decimal(columns: Iterable[Sequence[str]], separator: str) -> str:
 def format_column(values: np.ndarray, resolution: float, decimal: str, like: str = "") -> list[str]:
     """With the currency or percent sign of the cell `like`, and NaN as an empty cell."""
     decimals = max(math.ceil(-math.log10(resolution)), 0) if resolution > 0 else MOST_DECIMALS + 1
-    form = f"{{:z.{decimals}f}}" if decimals <= MOST_DECIMALS else "{:.9g}"
+    form = "%.9g"
+    if decimals <= MOST_DECIMALS:
+        form = f"%.{decimals}f"
+        values = np.where(np.abs(values) <= 0.5 * 10**-decimals, 0, values)  # Never -0.00.
     affixes = _AFFIXES.fullmatch(like.strip().lstrip("-−("))
     assert affixes
-    form = (affixes[1] or "") + form + (affixes[3] or "")
-    cells = "\0".join(map(form.format, values.tolist())).replace(".", decimal).split("\0")
+    form = (affixes[1] or "") + form + (affixes[3] or "").replace("%", "%%")
+    text = "\0".join([form] * len(values)) % tuple(values.tolist())
+    cells = text.replace(".", decimal).split("\0")
     for row in np.flatnonzero(np.isnan(values)):
         cells[row] = ""
     return cells

@@ -40,11 +40,11 @@ def is_label_column(
     values = values[~np.isnan(values)]
     if any(re.fullmatch(r"0\d+", cell.strip()) for cell in cells[:1000]):
         return True
-    if among_fractions and not (values % 1).any():
+    steps, whole = np.diff(values), not has_fractions(values)
+    if among_fractions and whole:
         distinct = len(np.unique(values))
         if distinct == len(values) or distinct <= min(MOST_CATEGORIES, len(values) / 4):
             return True
-    steps, whole = np.diff(values), not (values % 1).any()
     if whole and 1900_01_01 <= values.min() <= values.max() <= 2100_12_31:
         return True
     if len(steps) < FEWEST_STEPS:
@@ -55,6 +55,10 @@ def is_label_column(
         return True
     # A clock may jitter, skip and start again, but it seldom does.
     return bool(np.mean(np.abs(steps / usual - 1) < 0.5) > 0.9)
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    return bool((np.floor(values) < values).any())
 
 
 def pick(names: Sequence[str], patterns: Sequence[str], option: str) -> list[int]:

@@ -72,14 +72,16 @@ class Table:
             raise InputError(f"a table is written as text, so {path} should end in .csv or .tsv")
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
-        columns = list(self._cells)
+        columns, changed = list(self._cells), values != self.values
         for index, column in enumerate(self._modelled):
-            cells = np.array(columns[column], object)
-            like = next(filter(is_number, cells), "")
-            new = format_column(values[:, index], resolution[index], self.dialect.decimal, like)
-            same = values[:, index] == self.values[:, index]
-            cells[self._filled] = np.where(same, cells[self._filled], np.array(new, object))
-            columns[column] = cells.tolist()
+            old, own = columns[column], np.full(len(self._filled), np.nan)
+            own[self._filled] = np.where(changed[:, index], values[:, index], np.nan)
+            like = next(filter(is_number, old), "")
+            columns[column] = new = format_column(
+                own, resolution[index], self.dialect.decimal, like
+            )
+            for row in np.flatnonzero(np.isnan(own)).tolist():
+                new[row] = old[row]
         rows: list[Sequence[str]] = list(self._rows)
         needed = max(self._modelled) + 1
         for place, row in zip(self._places, zip(*columns, strict=True), strict=True):
@@ -123,7 +125,7 @@ class Table:
                 if np.sum(~np.isnan(values)) > len(words) and not roles.is_label_name(names[column])
             ]
             many = len(numeric) > 3
-            fractions = sum(np.nansum(parsed[c][0] % 1) > 0 for c in numeric) > len(numeric) / 2
+            fractions = sum(roles.has_fractions(parsed[c][0]) for c in numeric) > len(numeric) / 2
             chosen = [
                 c
                 for c in numeric
