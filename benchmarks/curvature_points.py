@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.timing import median_seconds
 from mcae_jax import train
 from mcae_jax.core.blocks import in_blocks
-from mcae_jax.core.config import load_shipped
+from mcae_jax.core.config_files import load_shipped
 from mcae_jax.core.data.splits import Splits, load_splits
 from mcae_jax.core.linear import fit_pca
 from mcae_jax.core.measures import mse, psnr
@@ -57,7 +57,7 @@ def trainer_call(settings: RunSettings, rows: np.ndarray) -> partial:
     loss = mcae_loss(network, settings.curvature, size)
     run = make_runner(loss, settings.train.optimizer(), jax.devices()[:1])
     batches = np.resize(rows, (1, TIMED_STEPS, size, *rows.shape[1:]))
-    return partial(run, initial_state(settings, network), batches, TIMED_STEPS)
+    return partial(run, initial_state(settings, network), batches, 0, TIMED_STEPS)
 
 
 def points_table(overrides: Sequence[str], counts: Sequence[int], folder: Path) -> str:
@@ -81,8 +81,8 @@ def points_table(overrides: Sequence[str], counts: Sequence[int], folder: Path) 
         axis.plot(*curve.T, label=name)
         cost = seconds[name] / seconds["no curvature"]
         table.append([name, f"{cost:.2f}", f"{curve[-1, 0]:.0f}", f"{curve[-1, 1]:.2f}"])
-    project = fit_pca(splits.train.noisy, plain.model.latent_dim)
-    linear = psnr(mse(project(splits.test.noisy).clip(0, 1), splits.test.clean))
+    project = fit_pca(splits.train.noisy, plain.model.latent_dim, bounded=True)
+    linear = psnr(mse(project(splits.test.noisy), splits.test.clean))
     axis.axhline(linear, color="black", linestyle=":", label="PCA")
     axis.set(xlabel="training time, s", ylabel="PSNR of new noisy rows, dB")
     axis.legend()

@@ -16,6 +16,7 @@ import numpy as np
 
 from benchmarks.denoising_cases import OTHERS, SIX, Case, add_file_options, load_case
 from benchmarks.denoising_peers import PEERS, Denoiser
+from benchmarks.summary import mean_and_error
 from mcae_jax import MCAE
 from mcae_jax.core.report.tables import markdown_table
 
@@ -52,8 +53,7 @@ def measure(case: Case, seed: int) -> dict[str, dict[str, float]]:
 def summarise(title: str, values: list[float]) -> str:
     if title == "Seconds to fit":
         return f"{max(values):.1f}"  # The first seed's, as a rule, since it compiles.
-    error = np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
-    return f"{np.mean(values):.2f} ± {error:.2f}".removesuffix(" ± nan")
+    return mean_and_error(values)
 
 
 def main() -> None:

@@ -22,7 +22,8 @@ from mcae_jax.core.data.synthetic import sine as sine_curve
 from mcae_jax.core.linear import fit_pca
 from mcae_jax.core.measures import mse, psnr
 from mcae_jax.core.networks import MLP, Autoencoder
-from mcae_jax.core.objective import Loss, Recipe
+from mcae_jax.core.objective import Loss
+from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.settings import adam
 from mcae_jax.denoiser.linear import fit_axes
 

@@ -12,6 +12,7 @@ import argparse
 import numpy as np
 import yaml
 
+from benchmarks.summary import mean_and_error
 from inae_jax.metrics import linear_svm, svm_errors
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
@@ -62,8 +63,7 @@ def split(part: Part) -> tuple[Part, Part]:
 
 
 def with_error(values: np.ndarray) -> list[str]:
-    spread = values.std(axis=0, ddof=1) / len(values) ** 0.5
-    return [f"{mean:.2f} ± {error:.2f}" for mean, error in zip(values.mean(0), spread, strict=True)]
+    return list(map(mean_and_error, values.T))
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from mcae_jax.core import cluster
 from mcae_jax.core import file_options as flags
 from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
 
@@ -40,20 +41,31 @@ def features(
 
 
 @app.command()
-def train(config: Config, out: Out, overrides: Overrides = None) -> None:
+def train(
+    config: Config,
+    out: Out,
+    overrides: Overrides = None,
+    distributed: cluster.Distributed = False,
+    coordinator: cluster.Coordinator = None,
+    processes: cluster.Processes = None,
+    process_id: cluster.ProcessId = None,
+    heartbeat: cluster.Heartbeat = cluster.HEARTBEAT_SECONDS,
+) -> None:
     """Train a stack of layers, score its features and draw them round by round."""
     from inae_jax.run import RunSettings, run
-    from mcae_jax.core.config import load_config
+    from mcae_jax.core.config_files import load_config
 
     with one_line_errors():
-        run(load_config(RunSettings, "inae", config, overrides or ()), out)
+        settings = load_config(RunSettings, "inae", config, overrides or ())
+        with cluster.joined(distributed, coordinator, processes, process_id, heartbeat):
+            run(settings, out)
 
 
 @app.command()
 def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Compare feature learners over data sets, coefficients and seeds, as in the InAE paper."""
     from inae_jax.experiments.experiment import experiment
-    from mcae_jax.core.config import load_config
+    from mcae_jax.core.config_files import load_config
     from mcae_jax.core.experiments.plan import Plan
 
     with one_line_errors():

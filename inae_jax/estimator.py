@@ -23,7 +23,10 @@ from inae_jax.settings import (
 )
 from inae_jax.stack import fit_stack
 from mcae_jax.core.config import validated
-from mcae_jax.core.run_folder import claim_folder, fingerprint, read_description
+from mcae_jax.core.fingerprint import fingerprint
+from mcae_jax.core.precision import Dtype
+from mcae_jax.core.rows import float_type
+from mcae_jax.core.run_folder import claim_folder, read_description
 from mcae_jax.core.training.checkpoints import Folder
 
 _DEFAULT = StackSettings()
@@ -70,6 +73,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         steps_per_round: int | None = _DEFAULT.steps_per_round,
         batch_size: int = _DEFAULT.batch_size,
         learning_rate: float = _DEFAULT.learning_rate,
+        dtype: Dtype = _DEFAULT.dtype,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
     ) -> None:
@@ -91,6 +95,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.steps_per_round = steps_per_round
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
 
@@ -110,7 +115,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The last layer's features, in [0, 1]. A row's do not depend on the other rows."""
         check_is_fitted(self)
         rows = self._rows(X, reset=False)
-        return self._stack.transform(rows).astype(rows.dtype, copy=False)
+        return self._stack.transform(rows, float_type(rows))
 
     def save(self, folder: Folder) -> None:
         """Writes the fitted model to a new or empty folder, without pickle."""
@@ -140,7 +145,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _rows(self, X: Any, **options: Any) -> np.ndarray:
         if getattr(X, "ndim", 0) > 2:
             X = np.reshape(X, (len(X), -1))
-        return validate_data(self, X, dtype=[np.float64, np.float32], **options)
+        return validate_data(self, X, **options)
 
     @property
     def _n_features_out(self) -> int:

@@ -1,11 +1,13 @@
 """`inae features`: the estimator on a user's file."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from inae_jax.estimator import InAE
-from mcae_jax.core.documents.job import Job, as_input, check_codes_output, write_codes
+from mcae_jax.core.documents.codes import check_codes_output, write_codes
+from mcae_jax.core.documents.job import Job, applied, as_input
 from mcae_jax.core.errors import InputError
 
 
@@ -15,21 +17,21 @@ def run(job: Job, fitting: dict[str, Any]) -> None:
     check_codes_output(job.out)
     model = InAE.load(job.model) if job.model else None
     document = job.read(model)
-    values = _without_gaps(document.values, document.names)
+    fill = _gap_filler(document.values, document.names)
     if model is None:
         given = {name: value for name, value in fitting.items() if value is not None}
         model = InAE(random_state=given.pop("seed", 0), verbose=True).set_params(**given)
-        model.fit(as_input(document, values, None))
-    features = model.transform(as_input(document, values, model))
+        model.fit(as_input(document, fill(document.values), None))
+    transform, names = applied(model, "transform", document), model.get_feature_names_out()
     with job.writing(model, job.out) as (out,):
-        write_codes(out, document, features, model.get_feature_names_out().tolist())
+        write_codes(out, document, lambda values: transform(fill(values)), names.tolist())
 
 
-def _without_gaps(values: np.ndarray, names: list[str] | None) -> np.ndarray:
-    rows = values.reshape(len(values), -1)
-    gaps = np.isnan(rows)
-    for column in np.flatnonzero(gaps.all(axis=0)):
+def _gap_filler(values: np.ndarray, names: list[str] | None) -> Callable[[np.ndarray], np.ndarray]:
+    gaps = np.isnan(values)
+    for column in np.flatnonzero(gaps.all(axis=0)).tolist():
         raise InputError(f"column {names[column] if names else column!r} is missing in every row")
     if gaps.any():
         print(f"Filled {gaps.sum():,} gaps with column means; mcae denoise fills them better.")
-    return np.where(gaps, np.nanmean(rows, axis=0), rows)
+    means = np.nanmean(values, axis=0)
+    return lambda rows: np.where(np.isnan(rows), means, rows)

@@ -19,6 +19,7 @@ from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.objective import Loss
 from mcae_jax.core.training.batches import rows_of
 from mcae_jax.core.training.rounds import Gather
+from mcae_jax.core.training.workers import own_devices
 
 # Targets are learnt to a few per cent at best, and float32 cannot reach 1e-5 for a long step.
 SOLVE_TOLERANCE = 1e-3
@@ -105,7 +106,7 @@ def build_graph(settings: StackSettings, rows: np.ndarray) -> Graph:
 
 
 def _diffused(graph: Graph, h: np.ndarray, tau: float, number: int) -> np.ndarray:
-    solved = diffuse(graph, h, tau, tolerance=SOLVE_TOLERANCE)
+    solved = diffuse(graph, h, tau, tolerance=SOLVE_TOLERANCE, devices=own_devices())
     if not solved.converged:
         raise FloatingPointError(
             f"the diffusion solve of round {number} did not converge "
@@ -123,9 +124,14 @@ def _with_spread_of(before: np.ndarray, diffused: np.ndarray) -> np.ndarray:
 
 def _edges_like(ids: np.ndarray, graph: Graph, steps: np.ndarray, key: Array) -> list[np.ndarray]:
     """One edge for each row of each step's batch, in the (steps, rows) shape of `ids`."""
-    return list(map(np.asarray, _sample_steps(graph, ids.shape[1], steps, key)))
+    return list(map(np.asarray, _sample_steps(graph, ids, steps, key)))
 
 
-@partial(jax.jit, static_argnames="count")
-def _sample_steps(graph: Graph, count: int, steps: Array, key: Array) -> Any:
-    return jax.vmap(lambda step: sample_edges(graph, count, jax.random.fold_in(key, step)))(steps)
+@jax.jit
+def _sample_steps(graph: Graph, ids: Array, steps: Array, key: Array) -> Any:
+    # The row's number is in the key, so the draw does not depend on which process reads it.
+    def one(number: Array, step: Array) -> Any:
+        edges = sample_edges(graph, 1, jax.random.fold_in(jax.random.fold_in(key, step), number))
+        return jax.tree.map(jnp.squeeze, edges)
+
+    return jax.vmap(jax.vmap(one, (0, None)))(ids, steps)

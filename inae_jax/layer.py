@@ -32,7 +32,10 @@ def init_layer(key: Array, inputs: int, width: int) -> Params:
 
 
 def affine(params: Params, rows: Array) -> Array:
-    return rows @ params["kernel"] + params["bias"][None]
+    """Only the product is taken in the kernel's type, which may be bfloat16."""
+    kernel = params["kernel"]
+    narrow = rows.astype(kernel.dtype) if kernel.dtype == jnp.bfloat16 else rows
+    return (narrow @ kernel).astype(rows.dtype) + params["bias"][None]
 
 
 @jax.jit

@@ -14,8 +14,10 @@ from inae_jax.stack import Stack, check_fit, fit_stack, layer_folder
 from mcae_jax.core.atomic import write_text
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.splits import Splits, load_splits
+from mcae_jax.core.fingerprint import fingerprint
+from mcae_jax.core.hosts import all_hosts
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.core.run_folder import claim_folder, fingerprint
+from mcae_jax.core.run_folder import running_in
 from mcae_jax.core.training.history import read_history, write_history
 
 
@@ -27,11 +29,15 @@ def run(settings: RunSettings, folder: Path) -> None:
     splits = load_splits(settings.data, settings.seed)
     rows = splits.train.noisy
     check_fit(settings.model, rows)
-    claim_folder(folder, KIND, settings, data_checksum=fingerprint(rows))
+    first = all_hosts().first
+    with running_in(folder, KIND, settings, data_checksum=fingerprint(rows)):
+        after_round = partial(keep_view, folder, rows) if first else None
+        stack = fit_stack(settings.model, rows, settings.seed, folder, True, after_round)
+        if first:
+            _report(stack, settings, splits, folder)
 
-    stack = fit_stack(
-        settings.model, rows, settings.seed, folder, True, partial(keep_view, folder, rows)
-    )
+
+def _report(stack: Stack, settings: RunSettings, splits: Splits, folder: Path) -> None:
     # The saved model takes rows in the source's own units.
     unit = splits.train.unit
     save_stack(folder, stack._replace(shift=unit * stack.shift, scale=unit * stack.scale))

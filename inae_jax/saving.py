@@ -14,15 +14,16 @@ KIND = "InAE model"
 
 def save_stack(folder: Path, stack: Stack) -> None:
     """The folder must be claimed for this very stack, so a checkpoint found there is the same."""
-    if checkpoints.latest_step(folder) is None:
+    if not checkpoints.saved_steps(folder):
         # As JSON the shift keeps its float64 digits.
         notes = {"shift": stack.shift.tolist(), "scale": stack.scale}
         checkpoints.write_checkpoint(folder, 0, {"layers": stack.layers}, notes)
 
 
 def load_stack(folder: Path, hidden: tuple[int, ...]) -> Stack:
-    notes = checkpoints.read_notes(folder)
+    saved = checkpoints.read_checkpoint(folder)
+    notes = saved.notes
     shapes = zip((len(notes["shift"]), *hidden), hidden, strict=False)
     like = jax.eval_shape(lambda: [init_layer(jax.random.key(0), *shape) for shape in shapes])
-    layers = jax.device_get(checkpoints.read_item(folder, "layers", like))
+    layers = jax.device_get(saved.item("layers", like))
     return Stack(np.array(notes["shift"]), notes["scale"], layers)

@@ -12,7 +12,9 @@ from pydantic import (
 )
 
 from inae_jax.graph.build import Weights
-from mcae_jax.core.config import Section, Seed
+from mcae_jax.core.config import Section, Seed, Units
+from mcae_jax.core.limits import MOST_LAYERS
+from mcae_jax.core.precision import Dtype
 
 Method = Literal["inae", "ae", "dae", "cae", "rbm"]
 Form = Literal["solve", "penalty"]
@@ -28,7 +30,7 @@ EPOCHS_PER_ROUND = 10
 
 class StackSettings(Section):
     method: Method = "inae"
-    hidden: tuple[PositiveInt, ...] = Field(default=(256,), min_length=1)
+    hidden: tuple[Units, ...] = Field(default=(256,), min_length=1, max_length=MOST_LAYERS)
     alpha: NonNegativeFloat | None = None
     tau: NonNegativeFloat = 30.0
     rounds: NonNegativeInt = 3
@@ -47,6 +49,7 @@ class StackSettings(Section):
     steps_per_round: PositiveInt | None = None
     batch_size: PositiveInt = 100
     learning_rate: PositiveFloat = 2e-3
+    dtype: Dtype = "float32"
 
     @model_validator(mode="after")
     def _masking_leaves_something(self) -> Self:
@@ -56,7 +59,7 @@ class StackSettings(Section):
 
     def structure(self) -> Self:
         """The settings that decide what is compiled; the others are left at their defaults."""
-        kept = "method", "form", "corruption", "copies", "average_copies", "reconstruction"
+        kept = "method", "form", "corruption", "copies", "average_copies", "reconstruction", "dtype"
         return type(self)(**self.model_dump(include=set(kept)))
 
     def diffusion_weight(self) -> float:

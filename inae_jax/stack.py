@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +16,13 @@ from inae_jax.layer import Params, encode, init_layer
 from inae_jax.settings import StackSettings
 from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.objective import Recipe
+from mcae_jax.core.limits import MOST_PARAMETERS, MOST_VALUES_IN_MEMORY, check_limit, check_row_size
+from mcae_jax.core.objective import Loss
+from mcae_jax.core.precision import cast
+from mcae_jax.core.rows import float_type
 from mcae_jax.core.training.batches import rows_of
 from mcae_jax.core.training.loop import train
+from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.settings import adam
 from mcae_jax.core.training.state import TrainState, init_state
@@ -36,18 +41,26 @@ class Stack(NamedTuple):
     def lowest(self, layers: int) -> "Stack":
         return self._replace(layers=self.layers[:layers])
 
-    def transform(self, rows: np.ndarray) -> np.ndarray:
+    def transform(self, rows: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         def block(rows: np.ndarray) -> Any:
             h: Any = (rows.reshape(len(rows), -1) - self.shift) / self.scale
             h = h.clip(-INPUT_LIMIT, INPUT_LIMIT).astype(np.float32)
             for layer in self.layers:
                 h = encode(layer, h)
-            return h
+            return np.asarray(h, dtype)
 
         return in_blocks(block, rows)
 
 
 def check_fit(settings: StackSettings, rows: np.ndarray) -> None:
+    check_row_size(rows.shape[1:], "the data")
+    widths = rows[0].size, *settings.hidden
+    held = len(rows) * max(widths)
+    check_limit(
+        "the rows or their features have {} values", held, MOST_VALUES_IN_MEMORY, "fit a sample"
+    )
+    count = 2 * max(inputs * width for inputs, width in pairwise(widths))
+    check_limit("a layer has {} parameters", count, MOST_PARAMETERS)
     if settings.reconstruction == "cross_entropy" and _full_scale(rows) is None:
         raise InputError(
             f"cross-entropy needs data in [0, 1], not in [{rows.min():.4g}, {rows.max():.4g}]"
@@ -62,7 +75,7 @@ def fit_stack(
     seed: int,
     folder: Path | None = None,
     progress: bool = False,
-    after_round: Callable[[Stack, int], None] = lambda stack, number: None,
+    after_round: Callable[[Stack, int], None] | None = None,
 ) -> Stack:
     """With a folder, each layer trains in a subfolder of its own and resumes from it."""
     check_fit(settings, rows)
@@ -71,7 +84,8 @@ def fit_stack(
     stack = Stack(np.zeros(rows.shape[1]), full_scale, []) if full_scale else _standardised(rows)
 
     def watch(params: Params, number: int) -> None:
-        after_round(stack._replace(layers=[*stack.layers, params]), number)
+        if after_round:
+            after_round(stack._replace(layers=[*stack.layers, params]), number)
 
     for depth, width in enumerate(settings.hidden):
         own = settings
@@ -87,6 +101,11 @@ def fit_stack(
     return stack
 
 
+def layer_loss(settings: StackSettings) -> Loss:
+    loss = BASELINES.get(settings.method, incremental_loss)(settings)
+    return lambda params, batch, key: loss(cast(params, settings.dtype), batch, key)
+
+
 def layer_folder(folder: Path, depth: int) -> Path:
     return folder / f"layer-{depth + 1}"
 
@@ -97,12 +116,16 @@ def _full_scale(rows: np.ndarray) -> float | None:
     # Scalers leave values a rounding error outside the range.
     if low >= -1e-6 and low + 0.1 <= high <= 1 + 1e-6:
         return 1.0
-    return high if 0 <= low < high / 2 and high <= 255 and not (rows % 1).any() else None
+    return high if 0 <= low < high / 2 and high <= 255 and not _has_fractions(rows) else None
+
+
+def _has_fractions(rows: np.ndarray) -> bool:
+    return rows.dtype.kind == "f" and bool((rows % 1).any())
 
 
 def _standardised(rows: np.ndarray) -> Stack:
     """One scale for all columns, since a scale for each would change who is whose neighbour."""
-    centre = np.median(rows, axis=0).astype(np.float64)
+    centre = np.median(rows.astype(float_type(rows), copy=False), axis=0).astype(np.float64)
     distances = in_blocks(lambda block: np.sqrt(np.mean((block - centre) ** 2, axis=1)), rows)
     return Stack(centre, float(np.median(distances[distances > 0])) if distances.any() else 1.0, [])
 
@@ -128,7 +151,7 @@ def _fit_layer(
 
     round_steps, optimizer = settings.round_steps(len(rows)), adam(settings.learning_rate)
     return trainer(
-        Recipe(BASELINES.get(settings.method, incremental_loss), settings.structure()),
+        Recipe(layer_loss, settings.structure()),
         init_state(init_layer(init_key, rows.shape[1], width), optimizer, train_key),
         optimizer,
         Rounds(rows, round_steps, start_round),

@@ -1,8 +1,8 @@
 from .core.objective import compose as compose
 from .core.objective import reconstruction_loss as reconstruction_loss
-from .core.training.checkpoints import restore_state as restore_state
-from .core.training.checkpoints import save_state as save_state
 from .core.training.loop import train as train
+from .core.training.saving import restore_state as restore_state
+from .core.training.saving import save_state as save_state
 from .core.training.state import TrainState as TrainState
 from .core.training.state import init_state as init_state
 from .core.training.step import make_train_step as make_train_step

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from mcae_jax.core import cluster
 from mcae_jax.core import file_options as flags
 from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
 
@@ -52,20 +53,31 @@ def clean(
 
 
 @app.command()
-def train(config: Config, out: Out, overrides: Overrides = None) -> None:
+def train(
+    config: Config,
+    out: Out,
+    overrides: Overrides = None,
+    distributed: cluster.Distributed = False,
+    coordinator: cluster.Coordinator = None,
+    processes: cluster.Processes = None,
+    process_id: cluster.ProcessId = None,
+    heartbeat: cluster.Heartbeat = cluster.HEARTBEAT_SECONDS,
+) -> None:
     """Train an autoencoder, print its errors beside PCA's and draw the result."""
-    from mcae_jax.core.config import load_config
+    from mcae_jax.core.config_files import load_config
     from mcae_jax.runs.run import run
     from mcae_jax.runs.settings import RunSettings
 
     with one_line_errors():
-        run(load_config(RunSettings, "mcae", config, overrides or ()), out)
+        settings = load_config(RunSettings, "mcae", config, overrides or ())
+        with cluster.joined(distributed, coordinator, processes, process_id, heartbeat):
+            run(settings, out)
 
 
 @app.command()
 def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Compare methods over conditions, coefficients and seeds, as in the MCAE paper."""
-    from mcae_jax.core.config import load_config
+    from mcae_jax.core.config_files import load_config
     from mcae_jax.experiments.experiment import experiment
     from mcae_jax.experiments.settings import McaePlan
 

@@ -1,3 +1,6 @@
+import gc
+import os
+
 import jax
 import pytest
 import sklearn  # noqa: F401  It loads the thread pools that are limited below.
@@ -9,15 +12,29 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 # Compiling takes most of the time. The demo test runs optimised, in a process of its own.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # They halve the compiling, but XLA aborts on a retired flag.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
+gc.set_threshold(100_000)  # Tracing makes many objects, and full collections walk JAX's caches.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def little_compiling(tmp_path_factory):
+    """Each worker thread would compile for its own device. The demo test has several."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in "denoiser.fit", "core.experiments.runner":
+            patch.setattr(f"mcae_jax.{module}.usual_workers", lambda: 1)
+        yield
 
 
 @pytest.fixture(scope="module")
 def long_training():
-    """Optimised code on one device, for tests that train for longer than they compile."""
+    """Optimised code, for tests that train for longer than they compile."""
     jax.config.update("jax_disable_most_optimizations", False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mcae_jax.denoiser.fit.usual_workers", lambda: 1)
-        yield
+    yield
     jax.config.update("jax_disable_most_optimizations", True)
 
 

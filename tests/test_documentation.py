@@ -48,6 +48,23 @@ def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     exec(code_in(page), {"__name__": "docs"})
 
 
+def test_the_api_reference_is_built_from_todays_docstrings():
+    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["reference"]()
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == built, "run docs/build_api.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")
+    ):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
 def test_importing_is_light_and_starts_no_backend():
     script = """
 import sys, inae_jax.cli, mcae_jax.cli

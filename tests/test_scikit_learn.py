@@ -7,10 +7,9 @@ from mcae_jax import MCAE
 
 @pytest.mark.parametrize(
     "estimator",
-    [MCAE(max_steps=2, verbose=False), InAE((4,), rounds=1, steps_per_round=1)],
+    [MCAE(alpha=0.1, max_steps=2, verbose=False), InAE((4,), rounds=1, steps_per_round=1)],
     ids=["MCAE", "InAE"],
 )
-def test_scikit_learn_checks(estimator, monkeypatch):
-    monkeypatch.setattr("mcae_jax.denoiser.fit.usual_workers", lambda: 1)
+def test_scikit_learn_checks(estimator):
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from inae_jax.experiments import methods
+from inae_jax.experiments.coefficients import TUNED, settings_of
 from inae_jax.metrics import can_score, fisher_eigenvalue, svm_errors
 from inae_jax.settings import StackSettings
 from inae_jax.stack import check_fit
-from mcae_jax.core.config import validated
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.cells import Cell, Outcome
@@ -80,6 +80,10 @@ def _check(setup: InaeSetup, splits: Splits, compared: Sequence[Method]) -> None
             f"{setup.data.source} needs labels of two or more classes; see data.labels"
         )
     for method in compared:
-        if method.function.__module__ == methods.__name__:
-            settings = validated(StackSettings, setup.model.model_dump() | method.options)
-            check_fit(settings, splits.train.noisy)
+        name = method.function.__name__ if method.function.__module__ == methods.__name__ else ""
+        for value in method.coefficients:
+            if name in TUNED:
+                settings = settings_of(name, setup.model, value, method.options)
+                check_fit(settings, splits.train.noisy)
+            elif name == "pca" and (not value or value % 1):
+                raise InputError(f"{method.name}: a rank is a whole number above 0, not {value}")

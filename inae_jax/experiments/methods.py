@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from sklearn.decomposition import PCA
 
+from inae_jax.experiments.coefficients import settings_of
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
-from mcae_jax.core.config import validated
 
 ARGUMENTS = ("rows", "model", "coefficient", "seed")
 EXTRAS = ()
@@ -25,36 +25,35 @@ def pixels(rows: np.ndarray, model: StackSettings, _: float, seed: int) -> Layer
 
 
 def pca(rows: np.ndarray, model: StackSettings, rank: float, seed: int) -> Layers:
-    fitted = PCA(min(max(int(rank), 1), *_flat(rows).shape), random_state=seed).fit(_flat(rows))
+    fitted = PCA(min(int(rank), *_flat(rows).shape), random_state=seed).fit(_flat(rows))
     return [lambda x: fitted.transform(_flat(x))]
 
 
 def ae(rows: np.ndarray, model: StackSettings, rounds: float, seed: int, **options: Any) -> Layers:
     """It has no weight to tune, so its coefficient is how long it trains."""
-    return _stack(rows, model, seed, options | {"method": "ae", "rounds": rounds})
+    return _stack(rows, settings_of("ae", model, rounds, options), seed)
 
 
 def rbm(rows: np.ndarray, model: StackSettings, rounds: float, seed: int, **options: Any) -> Layers:
-    return _stack(rows, model, seed, options | {"method": "rbm", "rounds": rounds})
+    return _stack(rows, settings_of("rbm", model, rounds, options), seed)
 
 
 def dae(rows: np.ndarray, model: StackSettings, noise: float, seed: int, **options: Any) -> Layers:
-    return _stack(rows, model, seed, options | {"method": "dae", "noise": noise})
+    return _stack(rows, settings_of("dae", model, noise, options), seed)
 
 
 def cae(rows: np.ndarray, model: StackSettings, weight: float, seed: int, **options: Any) -> Layers:
-    return _stack(rows, model, seed, options | {"method": "cae", "contraction": weight})
+    return _stack(rows, settings_of("cae", model, weight, options), seed)
 
 
 def inae(rows: np.ndarray, model: StackSettings, alpha: float, seed: int, **options: Any) -> Layers:
-    return _stack(rows, model, seed, options | {"method": "inae", "alpha": alpha})
+    return _stack(rows, settings_of("inae", model, alpha, options), seed)
 
 
 def _flat(rows: np.ndarray) -> np.ndarray:
     return rows.reshape(len(rows), -1)
 
 
-def _stack(rows: np.ndarray, model: StackSettings, seed: int, changes: dict[str, Any]) -> Layers:
-    settings = validated(StackSettings, model.model_dump() | changes)
+def _stack(rows: np.ndarray, settings: StackSettings, seed: int) -> Layers:
     stack = fit_stack(settings, rows, seed)
     return [stack.lowest(depth + 1).transform for depth in range(len(stack.layers))]

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from inae_jax.graph.approximate import approximate_neighbours
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.lasso import neighbour_coefficients
 from inae_jax.graph.neighbours import centred, nearest_neighbours
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import MOST_EDGES, check_limit
 from mcae_jax.core.rows import check_rows
 
 Weights = Literal["gaussian", "cosine"]
@@ -18,25 +20,33 @@ Weights = Literal["gaussian", "cosine"]
 # Keeps the edges of outliers and of opposed rows in the graph, at no effect on the diffusion.
 SMALLEST_WEIGHT = 1e-12
 SPARSITY = 0.1
+MOST_EXACT_ROWS = 100_000
 
 
 def knn_graph(
-    x: ArrayLike, k: int = 10, *, weights: Weights = "gaussian", sigma: float | None = None
+    x: ArrayLike,
+    k: int = 10,
+    *,
+    weights: Weights = "gaussian",
+    sigma: float | None = None,
+    exact: bool = False,
 ) -> Graph:
-    """Joins each row to its k nearest rows, by exact Euclidean search. Call it outside `jit`.
+    """Joins each row to its k nearest rows in Euclidean distance. Call it outside `jit`.
 
     Args:
         x: samples as rows, each of any shape.
         k: the neighbours that each row chooses. A row also gains those that choose it.
         weights: "gaussian" is exp(−d² / 2σ²); "cosine" is the cosine, clipped at zero.
         sigma: the Gaussian's width, by default the median distance to a chosen neighbour.
+        exact: search exactly past 100,000 rows too, in time quadratic in the rows. Otherwise an
+            index finds about 97% of the neighbours there, and rows almost as near for the rest.
 
     >>> knn_graph([[0.0], [1.0], [3.0]], k=1).pairs.tolist()
     [[0, 1], [1, 2]]
     """
     rows = _checked(x, k, weights, sigma)
     points, unit = centred(rows)
-    neighbours, distances = nearest_neighbours(points, k)
+    neighbours, distances = _search(points, k, exact)
     chosen = np.ones(neighbours.shape, bool)
     return _join(rows, neighbours, unit * distances, chosen, weights, sigma)
 
@@ -48,6 +58,7 @@ def adaptive_graph(
     sparsity: float = SPARSITY,
     weights: Weights = "gaussian",
     sigma: float | None = None,
+    exact: bool = False,
 ) -> Graph:
     """Joins each row to those of its k nearest that a lasso picks to rebuild it (Eq. 8).
 
@@ -59,10 +70,15 @@ def adaptive_graph(
         raise InputError(f"sparsity must be above 0 and at most 1, not {sparsity}")
     rows = _checked(x, k, weights, sigma)
     points, unit = centred(rows)
-    neighbours, distances = nearest_neighbours(points, k)
+    neighbours, distances = _search(points, k, exact)
     chosen = neighbour_coefficients(points, neighbours, sparsity) != 0
     chosen[:, 0] |= ~chosen.any(axis=1)
     return _join(rows, neighbours, unit * distances, chosen, weights, sigma)
+
+
+def _search(points: np.ndarray, k: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    small = len(points) <= MOST_EXACT_ROWS
+    return (nearest_neighbours if exact or small else approximate_neighbours)(points, k)
 
 
 def _checked(x: ArrayLike, k: int, weights: Weights, sigma: float | None) -> np.ndarray:
@@ -70,6 +86,7 @@ def _checked(x: ArrayLike, k: int, weights: Weights, sigma: float | None) -> np.
     check_rows(rows, "x")
     if not 0 < operator.index(k) < len(rows):
         raise InputError(f"k must be at least 1 and below the number of rows, {len(rows)}, not {k}")
+    check_limit("the graph would have {} edges", len(rows) * k, MOST_EDGES, "lower k")
     if weights not in ("gaussian", "cosine"):
         raise InputError(f"weights must be 'gaussian' or 'cosine', not {weights!r}")
     if sigma is not None and not (sigma > 0 and weights == "gaussian"):

@@ -39,17 +39,22 @@ def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
     return np.ldexp(offsets, -exponent, out=offsets).astype(np.float32, copy=False), 2.0**exponent
 
 
-def nearest_neighbours(x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The indices and distances of the k nearest other rows of `centred` data, nearest first."""
-    points = jnp.asarray(x)
+def nearest_neighbours(
+    x: np.ndarray, k: int, rows: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and distances of the k nearest other rows of `centred` data, nearest first.
+
+    `rows` are the numbers of those to ask about, by default all.
+    """
+    points, rows = jnp.asarray(x), np.arange(len(x)) if rows is None else rows
     norms = _squared_norms(points)
     block = int(np.clip(MAX_BLOCK_ENTRIES // len(x), 1, min(MAX_BLOCK_ROWS, len(x) // 2)))
     indices, squares, doubtful = _over_blocks(
-        partial(_search_by_products, points, norms, k), np.arange(len(x)), block
+        partial(_search_by_products, points, norms, k), rows, block
     )
     if doubtful.any():
         indices[doubtful], squares[doubtful] = _over_blocks(
-            partial(_search_by_differences, points, k), np.flatnonzero(doubtful), min(block, 16)
+            partial(_search_by_differences, points, k), rows[doubtful], min(block, 16)
         )
     return indices, np.sqrt(squares, dtype=np.float64)
 

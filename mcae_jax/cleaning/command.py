@@ -8,8 +8,10 @@ import numpy as np
 from mcae_jax.cleaning.findings import Findings, examine
 from mcae_jax.cleaning.page import render
 from mcae_jax.core.documents import roles
+from mcae_jax.core.documents.codes import check_codes_output, write_codes
 from mcae_jax.core.documents.document import Document
-from mcae_jax.core.documents.job import Job, as_input, check_codes_output, write_codes
+from mcae_jax.core.documents.job import Job, applied, as_input
+from mcae_jax.core.documents.large_array import LargeArray
 from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.estimator import MCAE
 
@@ -31,8 +33,10 @@ def run(job: Job, embed: bool, fitting: dict[str, Any], color_by: str | None = N
     findings = examine(model, document, rows, colours, job.source.name, bool(job.model))
     with job.writing(model, job.out, report) as (out, page):
         if embed:
-            codes = np.asarray(model.transform(rows))
-            write_codes(out, document, codes, model.get_feature_names_out().tolist())
+            encode = applied(model, "transform", document)
+            write_codes(out, document, encode, model.get_feature_names_out().tolist())
+        elif isinstance(document, LargeArray):
+            document.write_cleaned(out, applied(model, "denoise", document))
         else:
             spread = findings.denoised.std(axis=0).ravel()
             noise = model.noise_.ravel()

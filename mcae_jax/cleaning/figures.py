@@ -43,14 +43,13 @@ def before_and_after(findings: Findings) -> list[Picture]:
     mended = (np.isnan(before) | findings.jumps).reshape(len(before), -1)
     before, after = before.reshape(mended.shape), after.reshape(mended.shape)
     names = document.names or [f"value {index}" for index in range(before.shape[1])]
-    spread = np.ma.masked_invalid(before).std(axis=0).filled(0)
-    unit = np.where(findings.noise.ravel() > 0, findings.noise.ravel(), 1)
+    spread, unit = findings.spread, findings.unit
     clearest = [int(c) for c in np.argsort(-after.std(axis=0) / unit) if spread[c] > 0]
     pictures = []
     if len(clearest) > 1:
         pair = _related_pair(after[findings.plotted], clearest)
         caption = f"{names[pair[1]]} (up) against {names[pair[0]]} (across), one point per row."
-        cells = np.ix_(findings.plotted, pair)
+        cells = np.ix_(findings.plotted, np.array(pair))
         pictures.append(_cloud(before[cells], after[cells], caption))
     if findings.in_order or len(clearest) < FEWEST_TRACED_COLUMNS:
         for column in clearest[:TRACES_SHOWN] if findings.in_order or len(clearest) != 2 else ():
@@ -101,7 +100,7 @@ def embedding(findings: Findings) -> Picture:
 def noise_levels(findings: Findings) -> Picture:
     figure, noise = new_figure(9, 2.2), findings.noise.ravel()
     axis = figure.subplots()
-    spread = np.ma.masked_invalid(findings.document.values).std(axis=0).filled(0).ravel()
+    spread = findings.spread
     for values, colour in (spread, BEFORE), (noise, AFTER):
         axis.plot(1 + np.arange(len(noise)), np.where(values > 0, values, np.nan), ".", c=colour)
     wide = noise.any() and spread.max() > 30 * noise[noise > 0].min()

@@ -36,8 +36,17 @@ class Findings:
     colours: tuple[str, list[str]] | None
 
     @property
+    def spread(self) -> np.ndarray:
+        """Each flat column's standard deviation before denoising."""
+        return np.ma.masked_invalid(self.document.values).std(axis=0).filled(0).ravel()
+
+    @property
+    def unit(self) -> np.ndarray:
+        return _unit(self.noise).ravel()
+
+    @property
     def in_order(self) -> bool:
-        rows = self.denoised.reshape(len(self.denoised), -1) / _unit(self.noise).ravel()
+        rows = self.denoised.reshape(len(self.denoised), -1) / self.unit
         if len(rows) < 20:
             return False
         steps = np.mean(np.diff(rows, axis=0) ** 2)

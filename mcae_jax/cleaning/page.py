@@ -33,7 +33,7 @@ def render(findings: Findings) -> str:
     return environment.get_template("page.html").render(
         findings=findings,
         account=account,
-        verdict=_verdict(account),
+        verdict=_verdict(account, findings.noise.size),
         comparison=_comparison(account),
         before_and_after=figures.before_and_after(findings),
         embedding=figures.embedding(findings),
@@ -45,13 +45,13 @@ def render(findings: Findings) -> str:
     )
 
 
-def _verdict(account: Account) -> tuple[str, str]:
+def _verdict(account: Account, columns: int) -> tuple[str, str]:
     """A tone for the style sheet, and the answer to "did it help?"."""
     if account.verdict == "noise":
         return "bad", "No structure was found. Do not rely on the result."
     if account.verdict == "clean":
         return "fair", "The rows were taken as clean, and moved onto one smooth surface."
-    if account.noise_left > LITTLE_CHANGE or account.exact_columns:
+    if account.noise_left > LITTLE_CHANGE or account.exact_columns > columns / 4:
         return "fair", "Little of the noise could be told from the signal."
     left = max(round(10 * account.noise_left**0.5), 1) * 10
     return "good", f"Denoising helps: the typical error falls to roughly {left}% of what it was."

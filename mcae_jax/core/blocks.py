@@ -8,13 +8,25 @@ from jax.typing import ArrayLike
 BLOCK_ROWS = 256
 
 
+def in_parts(
+    function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray, size: int
+) -> np.ndarray:
+    """Only the result is ever held whole."""
+    first = np.asarray(function(rows[:size]))
+    result = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    result[:size] = first
+    for start in range(size, len(rows), size):
+        result[start : start + size] = function(rows[start : start + size])
+    return result
+
+
 def in_blocks(
     function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray, size: int = BLOCK_ROWS
 ) -> np.ndarray:
     """The last block is padded, so that a jitted `function` compiles once."""
-    results = []
-    for start in range(0, len(rows), size):
-        block = rows[start : start + size]
-        padded = block[np.minimum(np.arange(size), len(block) - 1)]
-        results.append(np.asarray(function(padded))[: len(block)])
-    return np.concatenate(results)
+
+    def padded(block: np.ndarray) -> np.ndarray:
+        full = block[np.minimum(np.arange(size), len(block) - 1)]
+        return np.asarray(function(full))[: len(block)]
+
+    return in_parts(padded, rows, size)

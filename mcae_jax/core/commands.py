@@ -1,7 +1,9 @@
 """What the command lines share. It imports nothing slow, so that `--help` is quick."""
 
 import io
+import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,10 +28,20 @@ def make_app(summary: str) -> typer.Typer:
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
+    """Also shortens warnings, and lets SIGTERM unwind, so that no draft is left behind."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may not fit the console.
         sys.stdout.reconfigure(errors="backslashreplace")
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        yield
-    except (InputError, OSError, FloatingPointError) as error:
-        print("error:", *str(error).split(), file=sys.stderr)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            yield
+    except (InputError, OSError, FloatingPointError, MemoryError) as error:
+        _say("error", error if str(error) else "out of memory")
         raise typer.Exit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}:", *str(message).split(), file=sys.stderr)

@@ -23,8 +23,8 @@ Image = Float[Array, "height width channels"]
 
 class ConvEncoder(nn.Module):
     outputs: int
-    width: float = 1.0
-    activation: Activation = "relu"
+    width: float
+    activation: Activation
 
     @nn.compact
     def __call__(self, x: Image) -> Array:
@@ -38,9 +38,9 @@ class ConvEncoder(nn.Module):
 
 class ConvDecoder(nn.Module):
     colours: int
-    width: float = 1.0
-    activation: Activation = "relu"
-    output: Output = "sigmoid"
+    width: float
+    activation: Activation
+    output: Output
 
     @nn.compact
     def __call__(self, z: Array) -> Image:

@@ -1,8 +1,7 @@
 """Weighted sums of named terms, and the terms that every method uses."""
 
 import zlib
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import chex
@@ -15,21 +14,6 @@ from jaxtyping import Float
 Term = Callable[..., Array]
 Weight = ArrayLike | Callable[..., ArrayLike]
 Loss = Callable[..., tuple[Array, dict[str, Array]]]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The loss `build(settings)`, equal to any other from equal settings.
-
-    The trainer compiles it once, for all the seeds and folds of a search. It cannot do that for
-    any callable, which may read variables that have changed since.
-    """
-
-    build: Callable[[Any], Loss]
-    settings: Hashable
-
-    def __call__(self, *args: Any) -> tuple[Array, dict[str, Array]]:
-        return self.build(self.settings)(*args)
 
 
 def reconstruction_loss(output: ArrayLike, target: ArrayLike) -> Float[Array, ""]:

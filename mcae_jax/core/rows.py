@@ -3,27 +3,38 @@
 import numpy as np
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.stream import Stream
 
 CHECKED_AT_ONCE = 4096
 
 
 def check_rows(array: np.ndarray, source: str) -> None:
+    check_layout(array, source)
+    for start in range(0, len(array), CHECKED_AT_ONCE):
+        block = array[start : start + CHECKED_AT_ONCE]
+        checked_finite(block, np.arange(start, start + len(block)), source)
+
+
+def check_layout(array: np.ndarray | Stream, source: object) -> None:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {array.dtype} values, not real numbers")
-    if array.ndim < 2 or array.size == 0:
+    if len(array.shape) < 2 or 0 in array.shape:
         raise InputError(
             f"{source} has shape {array.shape}; it needs one sample per row, as in (rows, columns)"
         )
-    if array.dtype.kind != "f":
-        return
-    for start in range(0, len(array), CHECKED_AT_ONCE):
+
+
+def checked_finite(rows: np.ndarray, ids: np.ndarray, source: str) -> np.ndarray:
+    """`ids` are the rows' numbers in the source."""
+    if rows.dtype.kind == "f":
         with np.errstate(over="ignore"):
-            finite = np.isfinite(array[start : start + CHECKED_AT_ONCE].astype(np.float32))
+            finite = np.isfinite(rows.astype(np.float32, copy=False))
         if not finite.all():
             row, *cell = np.argwhere(~finite)[0].tolist()
-            index = (start + row, *cell)
-            what = "NaN" if np.isnan(array[index]) else f"{array[index]}, not finite in float32,"
-            raise InputError(f"{source} holds {what} at index {list(index)}")
+            value = rows[(row, *cell)]
+            what = "NaN" if np.isnan(value) else f"{value}, not finite in float32,"
+            raise InputError(f"{source} holds {what} at index {[int(ids[row]), *cell]}")
+    return rows
 
 
 def unit_of(array: np.ndarray) -> float:
@@ -32,9 +43,14 @@ def unit_of(array: np.ndarray) -> float:
 
 
 def as_float(array: np.ndarray) -> np.ndarray:
-    rows = np.array(array, np.float32)
-    rows /= unit_of(array)
-    return rows
+    """A float32 array comes back as it is, not as a copy."""
+    rows = np.asarray(array, np.float32)
+    return rows / unit_of(array) if array.dtype == np.uint8 else rows
+
+
+def float_type(array: np.ndarray) -> type:
+    """The type of an estimator's results."""
+    return np.float32 if array.dtype == np.float32 else np.float64
 
 
 def sample_ids(count: int, most: int) -> np.ndarray:

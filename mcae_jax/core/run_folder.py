@@ -1,26 +1,34 @@
 """`run.json`: what a folder holds, so that a command never overwrites another's work."""
 
-import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from mcae_jax.core.atomic import DRAFT_PREFIX, write_text
 from mcae_jax.core.config import Section, validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.formats import FORMAT, check_format
+from mcae_jax.core.hosts import all_hosts
+from mcae_jax.core.lock import LOCK_NAME, locked
 
 FILE_NAME = "run.json"
 
 
-def fingerprint(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
+@contextmanager
+def running_in(folder: Path, kind: str, config: Section, **facts: Any) -> Iterator[None]:
+    """Claims the folder for all the processes of a run, and keeps other runs out meanwhile."""
+    with ExitStack() as stack:
+
+        def take() -> None:
+            if not (folder / FILE_NAME).exists():
+                _check_free(folder)
+            stack.enter_context(locked(folder))
+            claim_folder(folder, kind, config, **facts)
+
+        all_hosts().on_first(take)
+        yield
 
 
 def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None:
@@ -35,11 +43,8 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
                 f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
                 f"and {here} here; choose another folder"
             )
-    elif folder.is_file():
-        raise InputError(f"{folder} is a file, not a folder")
-    elif any(not path.name.startswith(DRAFT_PREFIX) for path in folder.glob("*")):
-        raise InputError(f"{folder} is not empty and holds no run; choose another folder")
     else:
+        _check_free(folder)
         folder.mkdir(parents=True, exist_ok=True)
         content = {"format": FORMAT, "kind": kind, **description}
         write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
@@ -58,6 +63,13 @@ def read_description(folder: Path, kind: str) -> dict[str, Any]:
     if found != kind:
         raise InputError(f"{folder} holds an {found}, not an {kind}")
     return content
+
+
+def _check_free(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, not a folder")
+    if any(not path.name.startswith((DRAFT_PREFIX, LOCK_NAME)) for path in folder.glob("*")):
+        raise InputError(f"{folder} is not empty and holds no run; choose another folder")
 
 
 def _differences(saved: Any, wanted: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mcae_jax.core.config import validated
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import sample_ids
+from mcae_jax.core.limits import check_limit
+from mcae_jax.core.rows import float_type, sample_ids
 from mcae_jax.core.training.checkpoints import Folder
 from mcae_jax.denoiser.fit import fit_model
 from mcae_jax.denoiser.fitted import Fitted
@@ -92,7 +93,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             if np.shape(groups) != (len(rows),):
                 raise InputError(f"groups needs one label for each of the {len(rows)} rows")
             groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0][ids]
-        parts = fit_model(rows[ids].astype(np.float64), groups, settings, self.verbose)
+        parts = fit_model(settings.widened(rows[ids]), groups, settings, self.verbose)
         return self._adopt(Fitted(settings, shape, *parts))
 
     def denoise(self, X: Any) -> Any:
@@ -101,7 +102,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         It keeps the real detail that lies off the manifold, which decoding a row's code drops.
         """
         rows, shape = self._rows(X)
-        return _like(X, self._fitted.denoise(rows).astype(rows.dtype).reshape(-1, *shape))
+        return _like(X, self._fitted.denoise(rows).reshape(-1, *shape))
 
     def jumps(self, X: Any) -> Any:
         """True for each cell that is too far off to be noise, and is treated as missing."""
@@ -111,7 +112,9 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Each row's coordinates on the manifold, shape (rows, `latent_dim_`)."""
         rows, _ = self._rows(X)
-        return _like(X, self._fitted.encode(rows).astype(rows.dtype), self.get_feature_names_out())
+        return _like(
+            X, self._fitted.encode(rows).astype(float_type(rows)), self.get_feature_names_out()
+        )
 
     def inverse_transform(self, X: Any) -> Any:
         """The points of the manifold at these coordinates."""
@@ -218,7 +221,6 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self,
             X,
             reset=reset,
-            dtype=FLOATS,
             ensure_all_finite="allow-nan",
             ensure_min_samples=FOLDS if reset else 1,
         )
@@ -226,8 +228,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _check_columns(self, rows: np.ndarray, settings: Settings) -> None:
         count = rows.shape[1]
-        if count > MOST_COLUMNS:
-            raise InputError(f"a row has {count:,} values; the limit is {MOST_COLUMNS:,}")
+        check_limit("a row has {} values", count, MOST_COLUMNS)
         if isinstance(settings.noise, list) and len(settings.noise) != count:
             raise InputError(f"noise has {len(settings.noise)} levels for {count} columns")
         empty = np.isnan(rows[sample_ids(len(rows), MOST_ROWS)]).all(axis=0)

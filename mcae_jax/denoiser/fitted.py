@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.blocks import in_blocks, in_parts
+from mcae_jax.core.rows import float_type
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.manifold import curvatures, decode_rows, encode_rows
@@ -17,6 +18,10 @@ ROWS_AT_ONCE = 2048
 PATH_POINTS = 256
 
 
+def _by_parts(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    return lambda self, rows: in_parts(partial(method, self), rows, ROWS_AT_ONCE)
+
+
 class Fitted(NamedTuple):
     settings: Settings
     shape: tuple[int, ...]
@@ -24,25 +29,27 @@ class Fitted(NamedTuple):
     model: Model
     account: Account
 
+    @_by_parts
     def denoise(self, rows: np.ndarray) -> np.ndarray:
         model = self.model
-        cleaned = self._to_data(self._by_parts(lambda x: model.clean(model.complete(x)), rows))
+        cleaned = self._to_data(model.clean(model.complete(self._to_model(rows))))
         # A column that was constant has no model, so whatever it holds now is kept.
         kept = ~np.isnan(rows)
         kept[:, self.columns.varying] = False
-        return np.where(kept, rows, cleaned)
+        return np.where(kept, rows, cleaned).astype(float_type(rows))
 
+    @_by_parts
     def jumps(self, rows: np.ndarray) -> np.ndarray:
         flags = np.zeros(rows.shape, bool)
-        flags[:, self.columns.varying] = self._by_parts(self.model.jumps, rows)
+        flags[:, self.columns.varying] = self.model.jumps(self._to_model(rows))
         return flags
 
+    @_by_parts
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        model = self.model
-        return self._by_parts(
-            lambda x: encode_rows(model.manifold, model.complete(x), model.projected), rows
-        )
+        model, scaled = self.model, self._to_model(rows)
+        return encode_rows(model.manifold, model.complete(scaled), model.projected)
 
+    @_by_parts
     def decode(self, zs: np.ndarray) -> np.ndarray:
         return self._to_data(decode_rows(self.model.manifold, zs))
 
@@ -62,10 +69,8 @@ class Fitted(NamedTuple):
         wanted = np.linspace(0, along[-1], steps)
         return self.decode(np.stack([np.interp(wanted, along, z) for z in fine.T], axis=1))
 
-    def _by_parts(self, work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-        starts = range(0, len(rows), ROWS_AT_ONCE)
-        parts = (self.columns.to_model(rows[start : start + ROWS_AT_ONCE]) for start in starts)
-        return np.concatenate([work(part) for part in parts])
+    def _to_model(self, rows: np.ndarray) -> np.ndarray:
+        return self.columns.to_model(self.settings.widened(rows))
 
     def _to_data(self, rows: np.ndarray) -> np.ndarray:
         result, varying = self.columns.to_data(rows), self.columns.varying

@@ -45,7 +45,10 @@ def draw_fill(axes: Axes, rows: np.ndarray, random: np.random.Generator) -> np.n
 
 def find_jumps(axes: Axes, rows: np.ndarray) -> np.ndarray:
     """The cells that lie far from what the rest of their row predicts."""
-    deviations = np.sqrt((1 - axes.vectors**2 @ axes.gains.clip(max=LARGEST_GAIN)).clip(1e-5))
+    variances = (1 - axes.vectors**2 @ axes.gains.clip(max=LARGEST_GAIN)).clip(1e-5)
+    # An axis beyond the largest gain leaks signal into the scores, as a precise column's does.
+    leaks = (axes.gains > LARGEST_GAIN) * (1 - LARGEST_GAIN) ** 2 * axes.variances
+    deviations = np.sqrt(variances + axes.vectors**2 @ leaks)
     jumps, suspects = np.zeros(rows.shape, bool), np.arange(len(rows))
     for _ in range(MOST_JUMP_PASSES):
         left = np.where(jumps[suspects], np.nan, rows[suspects])

@@ -16,7 +16,7 @@ from sklearn.mixture import GaussianMixture
 
 from mcae_jax.denoiser.noise import SMALLEST_SHARE
 
-MOST_COLUMNS = 16
+FEW_COLUMNS = 16
 PIECE_COUNTS = (1, 2, 3, 4, 6, 9, 13, 20, 30, 45)
 ROWS_PER_PIECE_AND_COLUMN = 5
 # Columns whose spreads differ by more are taken to be in different units.

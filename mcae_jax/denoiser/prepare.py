@@ -9,7 +9,7 @@ from mcae_jax.core.rows import sample_ids
 from mcae_jax.denoiser import gaps
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.linear import fit_axes
-from mcae_jax.denoiser.local_noise import MOST_COLUMNS, local_noise
+from mcae_jax.denoiser.local_noise import FEW_COLUMNS, local_noise
 from mcae_jax.denoiser.noise import SMALLEST_SHARE, spectral_noise
 from mcae_jax.denoiser.settings import Settings
 
@@ -60,7 +60,7 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
         drift = max(_change(before, unit).mean() * 6, _change(spread, rows.std(axis=0)).max())
         if settings.noisy and number >= FEWEST_PASSES and drift < 3 / np.sqrt(len(rows)):
             break
-    if settings.noise == "auto" and len(varying) <= MOST_COLUMNS:
+    if settings.noise == "auto" and len(varying) <= FEW_COLUMNS:
         unit = local_noise(_thinned(rows, telling_rows(measured)))
     return Prepared(columns._replace(unit=unit), rows / unit, measured, clipped, int(jumps.sum()))
 
@@ -68,7 +68,7 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
 def telling_rows(measured: np.ndarray) -> np.ndarray:
     """With few columns a linear guess at a gap lies off the manifold, so whole rows are used."""
     complete = np.asarray(measured.all(axis=1))
-    if measured.shape[1] <= MOST_COLUMNS and complete.sum() >= max(len(measured) / 3, 20):
+    if measured.shape[1] <= FEW_COLUMNS and complete.sum() >= max(len(measured) / 3, 20):
         return complete
     return np.asarray(measured.any(axis=1))
 
@@ -112,7 +112,7 @@ def _working_unit(rows: np.ndarray, settings: Settings, varying: np.ndarray) -> 
         return np.maximum(np.array(settings.noise)[varying], SMALLEST_SHARE * spread)
     if settings.noise != "auto":
         return np.maximum(settings.noise, SMALLEST_SHARE * spread)
-    if len(varying) <= MOST_COLUMNS:
+    if len(varying) <= FEW_COLUMNS:
         # Low enough that the linear model keeps every direction in which the rows vary.
         correlations = np.corrcoef(rows.T) + SMALLEST_SHARE**2 * np.eye(len(varying))
         return spread * np.sqrt(max(np.linalg.eigvalsh(correlations)[0], SMALLEST_SHARE**2) / 2)

@@ -10,7 +10,8 @@ from flax.serialization import to_state_dict
 from flax.traverse_util import unflatten_dict
 
 from mcae_jax.core.config import validated
-from mcae_jax.core.run_folder import claim_folder, fingerprint, read_description
+from mcae_jax.core.fingerprint import fingerprint
+from mcae_jax.core.run_folder import claim_folder, read_description
 from mcae_jax.core.training import checkpoints
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.cellwise import Cellwise
@@ -40,7 +41,7 @@ def save_fitted(folder: Path, fitted: Fitted, names: list[str] | None) -> None:
         account=asdict(fitted.account),
         model_checksum=checksum,
     )
-    if checkpoints.latest_step(folder) is None:
+    if not checkpoints.saved_steps(folder):
         # As JSON the columns keep their float64 digits.
         columns = {name: part.tolist() for name, part in fitted.columns._asdict().items()}
         notes = {"columns": columns, "blend": model.blend._asdict(), "clipped": model.clipped}
@@ -48,10 +49,11 @@ def save_fitted(folder: Path, fitted: Fitted, names: list[str] | None) -> None:
 
 
 def load_fitted(folder: Path) -> tuple[Fitted, list[str] | None]:
-    description, notes = read_description(folder, KIND), checkpoints.read_notes(folder)
+    description, saved = read_description(folder, KIND), checkpoints.read_checkpoint(folder)
+    notes = saved.notes
     settings = validated(Settings, description["config"])
     columns = Columns(**{name: np.array(part) for name, part in notes["columns"].items()})
-    stages = unflatten_dict(checkpoints.read_arrays(folder, "stages"), sep=".")
+    stages = unflatten_dict(saved.items["stages"], sep=".")
     manifold, whole, cells = (stages.get(name) for name in STAGES)
     model = Model(
         Manifold(**manifold | {"axes": Axes(**manifold["axes"])}),

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
 from mcae_jax.core.config import Section, Seed
@@ -29,6 +30,13 @@ class Settings(Section):
         if bounds and not bounds[0] < bounds[1]:
             raise ValueError("the lower bound must come first, and be below the upper one")
         return bounds
+
+    def widened(self, rows: np.ndarray) -> np.ndarray:
+        """In float64, where a cell that was clipped in float32 still lies on its bound."""
+        wide = rows.astype(np.float64)
+        for bound in self.bounds if self.bounds and rows.dtype == np.float32 else ():
+            wide[rows == np.float32(bound)] = bound
+        return wide
 
     @property
     def noisy(self) -> bool:

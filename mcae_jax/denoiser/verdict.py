@@ -66,8 +66,14 @@ def give_account(
         unrelated_columns=int(
             np.sum(flattened & (~np.isclose(prepared.columns.unit / (typical or 1), 1)))
         ),
-        exact_columns=int(np.sum(prepared.rows.std(axis=0) > 0.2 / SMALLEST_SHARE)),
+        exact_columns=count_exact(prepared) if study.settings.noise == "auto" else 0,
     )
+
+
+def count_exact(prepared: Prepared) -> int:
+    """The columns whose estimated noise fell to near its floor, or far below the others'."""
+    clarity = prepared.rows.std(axis=0)
+    return int(np.sum(clarity > np.clip(30 * np.median(clarity), 100, 0.2 / SMALLEST_SHARE)))
 
 
 def _pca(study: Study, dimension: int) -> tuple[int, Trial]:

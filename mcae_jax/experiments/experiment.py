@@ -19,7 +19,7 @@ from mcae_jax.experiments import methods
 from mcae_jax.experiments.figures import FIGURES
 from mcae_jax.experiments.scoring import MEASURES, MSE, score_cells
 from mcae_jax.experiments.settings import McaePlan, McaeSetup
-from mcae_jax.runs.checks import check_model
+from mcae_jax.runs.checks import check_model, check_room_to_bend
 
 
 def experiment(plan: McaePlan, folder: Path) -> None:
@@ -45,8 +45,7 @@ def _check(plan: McaePlan, setup: McaeSetup, splits: Splits, compared: Sequence[
     check_model(setup.model, rows)
     if len(rows) < 2:
         raise InputError("an experiment needs at least two training rows")
-    if setup.model.latent_dim >= rows[0].size:
-        raise InputError(f"model.latent_dim must be below the {rows[0].size} values of a row")
+    check_room_to_bend(setup.model, rows)
     if {"curvature", "densities"} & set(plan.figures) and not setup.model.curvature_points:
         raise InputError("figures of curvature need model.curvature_points")
     if "checkpoint_every" in setup.train.model_fields_set:
@@ -56,10 +55,10 @@ def _check(plan: McaePlan, setup: McaeSetup, splits: Splits, compared: Sequence[
 def _warn_of_idle_penalties(plan: McaePlan) -> None:
     models = [setup.model for condition in expand(plan, McaeSetup) for setup in condition.setups]
     if any(model.activation == "relu" and model.output == "linear" for model in models):
-        print(
-            "warning: a ReLU decoder is piecewise linear, so mcae and dhae are idle",
-            file=sys.stderr,
-        )
+        for name in sorted({"mcae", "dhae"} & set(plan.compared())):
+            print(
+                f"warning: a ReLU decoder is piecewise linear, so {name} is idle", file=sys.stderr
+            )
 
 
 def _levelling_off(results: Results) -> list[str]:

@@ -32,12 +32,12 @@ def ae(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> A
 
 def ae_early(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
     """The plain autoencoder, scored where its error on the noisy validation rows was lowest."""
-    return _fit(encode, decode, rows)[0]
+    return ae(encode, decode, rows, _, key)
 
 
 def pca(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
     """The plain loss for linear networks, which the runner minimises in closed form."""
-    return _fit(encode, decode, rows)[0]
+    return ae(encode, decode, rows, _, key)
 
 
 def vae(

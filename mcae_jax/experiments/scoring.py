@@ -15,6 +15,7 @@ from mcae_jax.core.experiments.results import Measure
 from mcae_jax.core.linear import fit_pca
 from mcae_jax.core.measures import mse, psnr
 from mcae_jax.core.networks import Autoencoder
+from mcae_jax.core.rows import sample_ids
 from mcae_jax.experiments import methods
 from mcae_jax.experiments.training import train_cells
 from mcae_jax.geometry.estimate import estimate_curvature
@@ -23,7 +24,7 @@ MSE = Measure("mse", "MSE x 1,000, clean rows in", "mse", 1e3)
 DENOISING_MSE = Measure("denoising_mse", "MSE x 1,000, noisy rows in", "denoising_mse", 1e3)
 PSNR = Measure("psnr", "PSNR in dB, clean rows in", "mse", higher_is_better=True)
 DENOISING_PSNR = Measure("denoising_psnr", "PSNR in dB, noisy rows in", "denoising_mse", 1, True)
-CURVATURE = Measure("curvature", "Mean extrinsic curvature", "mse")
+CURVATURE = Measure("curvature", "Mean extrinsic curvature, at training rows", "mse")
 MEASURES = (MSE, DENOISING_MSE, PSNR, DENOISING_PSNR, CURVATURE)
 
 EXAMPLES = 8
@@ -44,7 +45,7 @@ def score_cells(cells: Sequence[Cell], data: Sequence[Splits]) -> list[Outcome]:
         outcomes.append(_errors(reconstruct, setup, splits) | {"history": np.array(history)})
         if count := setup.model.curvature_points:
             rows = splits.train.noisy
-            values = np.asarray(_curvatures(network, params, rows[:: -(-len(rows) // count)]))
+            values = np.asarray(_curvatures(network, params, rows[sample_ids(len(rows), count)]))
             outcomes[-1] |= {"curvatures": values, "test_curvature": values.mean()}
     return outcomes
 

@@ -12,7 +12,7 @@ FigureName = Literal["scores", "examples", "manifolds", "curvature", "densities"
 
 
 class SweepSettings(TrainSettings):
-    together: PositiveInt = 1
+    together: PositiveInt = Field(default=1, exclude=True)  # It is no part of a cell's name.
 
 
 class MeasuredModel(ModelSettings):

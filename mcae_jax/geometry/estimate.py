@@ -48,6 +48,8 @@ def estimate_curvature(
         raise ValueError(f"inverse must be 'direct' or 'newton_schulz', not {inverse!r}")
     if iterations < 1:
         raise ValueError(f"iterations must be at least 1, not {iterations}")
+    if inverse == "direct" and iterations != NEWTON_SCHULZ_ITERATIONS:
+        raise ValueError("iterations would be ignored without inverse='newton_schulz'")
     if method == "fast":
         if inverse != "direct":
             raise ValueError(

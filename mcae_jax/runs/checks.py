@@ -7,13 +7,16 @@ import numpy as np
 
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import MOST_PARAMETERS, MOST_STEPS, check_limit
 from mcae_jax.geometry.diagnosis import find_problems
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import ModelSettings, RunSettings
 
 
 def check_model(model: ModelSettings, rows: np.ndarray) -> None:
-    model.build(rows.shape[1:])
+    params = jax.eval_shape(model.build(rows.shape[1:]).init, jax.random.key(0))
+    count = sum(leaf.size for leaf in jax.tree.leaves(params))
+    check_limit("the model has {} parameters", count, MOST_PARAMETERS)
     flat = rows.reshape(len(rows), -1)
     # The margins leave room for data that arrives noisy.
     if model.output == "sigmoid" and np.abs(flat.mean(axis=0) - 0.5).max() > 1:
@@ -25,18 +28,27 @@ def check_model(model: ModelSettings, rows: np.ndarray) -> None:
         raise InputError("the rows are far from unit length; set model.output=linear")
 
 
+def check_room_to_bend(model: ModelSettings, rows: np.ndarray) -> None:
+    if model.latent_dim >= rows[0].size:
+        raise InputError(
+            f"model.latent_dim must be below the {rows[0].size} values of a row, "
+            "or the curvature is zero"
+        )
+
+
 def check_setup(settings: RunSettings, splits: Splits) -> list[str]:
     """Raises for a run that cannot work, and returns warnings about one that can."""
     rows, model = splits.train.clean, settings.model
     if settings.train.patience and not len(splits.validation.clean):
         raise InputError("train.patience needs data.validation_rows above 0")
     check_model(model, rows)
+    check_limit(
+        "the run has {} steps", settings.train.steps(len(splits.train.all_noisy)), MOST_STEPS
+    )
     if not settings.curvature.alpha:
         return []
+    check_room_to_bend(model, rows)
     network = model.build(rows.shape[1:])
     params = initial_state(settings, network).params
     zs = jax.jit(network.encode_rows)(params, splits.train.noisy[:64])
-    problems = find_problems(partial(network.decode, params), zs)
-    if model.latent_dim >= rows[0].size:
-        raise InputError(f"model.latent_dim: {problems[0]}")
-    return problems
+    return find_problems(partial(network.decode, params), zs)

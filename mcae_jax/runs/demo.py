@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from mcae_jax.core.config import Section, load_shipped
+from mcae_jax.core.config import Section
+from mcae_jax.core.config_files import load_shipped
 from mcae_jax.core.report.pictures import new_figure, save_figure
 from mcae_jax.core.run_folder import claim_folder
 from mcae_jax.runs.run import run

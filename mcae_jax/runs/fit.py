@@ -13,17 +13,25 @@ from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.measures import mse
 from mcae_jax.core.networks import Autoencoder
 from mcae_jax.core.objective import Loss, compose, reconstruction_loss
+from mcae_jax.core.precision import Dtype, computed_in
 from mcae_jax.core.training.loop import train
 from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import CurvatureSettings, RunSettings
 
 
-def mcae_loss(network: Autoencoder, curvature: CurvatureSettings, batch_size: int) -> Loss:
-    """Eq. 6. The curvature points are shared out among the devices, as the batch is."""
+def mcae_loss(
+    network: Autoencoder, curvature: CurvatureSettings, batch_size: int, dtype: Dtype = "float32"
+) -> Loss:
+    """Eq. 6. The curvature points are shared out among the devices, as the batch is.
+
+    Curvature sees the decoder in float32: second derivatives need its digits.
+    """
+    encode_rows = computed_in(dtype, network.encode_rows)
+    decode_rows = computed_in(dtype, jax.vmap(network.decode, (None, 0)))
 
     def fit(params: Any, rows: Array, zs: Array, key: Array) -> Array:
-        return reconstruction_loss(jax.vmap(partial(network.decode, params))(zs), rows)
+        return reconstruction_loss(decode_rows(params, zs), rows)
 
     def bend(params: Any, rows: Array, zs: Array, key: Array) -> Array:
         return curvature_loss(
@@ -37,12 +45,12 @@ def mcae_loss(network: Autoencoder, curvature: CurvatureSettings, batch_size: in
     penalty = {"curvature": (curvature.alpha, bend)} if curvature.alpha else {}
     terms = compose({"reconstruction": (1.0, fit), **penalty})
     # Encoding outside the terms gives the encoder one backward pass instead of one for each.
-    return lambda params, rows, key: terms(params, rows, network.encode_rows(params, rows), key)
+    return lambda params, rows, key: terms(params, rows, encode_rows(params, rows), key)
 
 
-def fit(settings: RunSettings, splits: Splits, folder: Path | None, progress: bool = True) -> Any:
+def fit(settings: RunSettings, splits: Splits, folder: Path) -> Any:
     """The trained parameters. Training and validation see only noisy rows."""
-    rows, validation, options = splits.train.noisy, splits.validation.noisy, settings.train
+    rows, validation, options = splits.train.all_noisy, splits.validation.noisy, settings.train
     network = settings.model.build(rows.shape[1:])
     reconstruct = jax.jit(network.reconstruct_rows)
 
@@ -50,7 +58,9 @@ def fit(settings: RunSettings, splits: Splits, folder: Path | None, progress: bo
         return mse(in_blocks(partial(reconstruct, params), validation), validation)
 
     return train(
-        mcae_loss(network, settings.curvature, min(options.batch_size, len(rows))),
+        mcae_loss(
+            network, settings.curvature, min(options.batch_size, len(rows)), settings.model.dtype
+        ),
         initial_state(settings, network),
         options.optimizer(),
         rows,
@@ -61,5 +71,4 @@ def fit(settings: RunSettings, splits: Splits, folder: Path | None, progress: bo
         patience=options.patience,
         report_every=options.report_every,
         checkpoint_every=options.checkpoint_every,
-        progress=progress,
     ).params

@@ -13,7 +13,8 @@ from jax import Array
 from mcae_jax.core.config import validated
 from mcae_jax.core.networks import Autoencoder
 from mcae_jax.core.run_folder import read_description
-from mcae_jax.core.training.checkpoints import Folder, restore_state
+from mcae_jax.core.training.checkpoints import Folder
+from mcae_jax.core.training.saving import restore_state
 from mcae_jax.core.training.state import TrainState, init_state
 from mcae_jax.runs.settings import RunSettings
 

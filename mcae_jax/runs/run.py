@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,13 @@ from matplotlib.figure import FigureBase
 from mcae_jax.core.atomic import write_text
 from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.data.splits import Splits, load_splits
+from mcae_jax.core.fingerprint import fingerprint
+from mcae_jax.core.hosts import all_hosts
 from mcae_jax.core.linear import fit_pca
 from mcae_jax.core.measures import mse, psnr
 from mcae_jax.core.report.pictures import draw_reconstructions, new_figure, save_figure
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.core.run_folder import claim_folder, fingerprint
+from mcae_jax.core.run_folder import running_in
 from mcae_jax.runs.checks import check_setup
 from mcae_jax.runs.fit import fit
 from mcae_jax.runs.model import KIND
@@ -38,35 +41,36 @@ class Outcome:
 
 
 def run(settings: RunSettings, folder: Path) -> Outcome:
-    splits = load_splits(settings.data, settings.seed)
+    """Every process trains, and the first reports."""
+    splits, first = load_splits(settings.data, settings.seed, may_stream=True), all_hosts().first
     warnings = check_setup(settings, splits)
-    _claim(folder, settings, splits)
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-
-    name = "MCAE" if settings.curvature.alpha else "AE"
-    models = {name: _trained(name, settings, splits, folder)}
-    if settings.compare and settings.curvature.alpha:
-        flat = settings.curvature.model_copy(update={"alpha": 0.0})
-        plain = settings.model_copy(update={"curvature": flat})
-        _claim(folder / "ae", plain, splits)
-        models["AE"] = _trained("AE", plain, splits, folder / "ae")
-    bounded = settings.model.output == "sigmoid"
-    models["PCA"] = fit_pca(splits.train.noisy, settings.model.latent_dim, bounded)
-
-    outcome = Outcome(splits, models)
-    _report(outcome, settings.data.noise > 0, folder)
+    with _running(folder, settings, splits):
+        for warning in warnings if first else ():
+            print(f"warning: {warning}", file=sys.stderr)
+        name = "MCAE" if settings.curvature.alpha else "AE"
+        models = {name: _trained(name, settings, splits, folder)}
+        if settings.compare and settings.curvature.alpha:
+            flat = settings.curvature.model_copy(update={"alpha": 0.0})
+            plain = settings.model_copy(update={"curvature": flat})
+            with _running(folder / "ae", plain, splits):
+                models["AE"] = _trained("AE", plain, splits, folder / "ae")
+        outcome = Outcome(splits, models)
+        if first:
+            bounded = settings.model.output == "sigmoid"
+            models["PCA"] = fit_pca(splits.train.noisy, settings.model.latent_dim, bounded)
+            _report(outcome, settings.data.noise > 0, folder)
     return outcome
 
 
-def _claim(folder: Path, settings: RunSettings, splits: Splits) -> None:
+def _running(folder: Path, settings: RunSettings, splits: Splits) -> AbstractContextManager:
     shape = splits.train.clean.shape[1:]
     checksum = fingerprint(splits.train.noisy, splits.validation.noisy)
-    claim_folder(folder, KIND, settings, sample_shape=shape, data_checksum=checksum)
+    return running_in(folder, KIND, settings, sample_shape=shape, data_checksum=checksum)
 
 
 def _trained(name: str, settings: RunSettings, splits: Splits, folder: Path) -> Reconstruct:
-    print(f"Training {name} on {len(splits.train.noisy):,} rows", file=sys.stderr)
+    if all_hosts().first:
+        print(f"Training {name} on {len(splits.train.all_noisy):,} rows", file=sys.stderr)
     network = settings.model.build(splits.train.clean.shape[1:])
     params = fit(settings, splits, folder)
     return partial(in_blocks, partial(jax.jit(network.reconstruct_rows), params))

@@ -3,22 +3,24 @@
 from typing import Literal, Self
 
 import flax.linen as nn
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from mcae_jax.core.config import Section, Seed
+from mcae_jax.core.config import Section, Seed, Units
 from mcae_jax.core.convolutional import ConvDecoder, ConvEncoder, check_image_shape
 from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.limits import MOST_LATENT_DIMENSIONS, MOST_LAYERS
 from mcae_jax.core.networks import MLP, Activation, Autoencoder, Output, narrowed
+from mcae_jax.core.precision import Dtype
 from mcae_jax.core.training.settings import TrainSettings
 from mcae_jax.geometry.estimate import NEWTON_SCHULZ_ITERATIONS, Inverse, Method
 from mcae_jax.losses.mixup import MIXUP_ETA
 
 
 class ModelSettings(Section):
-    latent_dim: PositiveInt
+    latent_dim: int = Field(gt=0, le=MOST_LATENT_DIMENSIONS)
     network: Literal["dense", "convolutional"] = "dense"
-    hidden: tuple[PositiveInt, ...] = (512, 512)
-    width: PositiveFloat = 1.0
+    hidden: tuple[Units, ...] = Field(default=(512, 512), max_length=MOST_LAYERS)
+    width: float = Field(default=1.0, gt=0, le=100)
     activation: Activation = "elu"
     output: Output = "linear"
 
@@ -38,6 +40,10 @@ class ModelSettings(Section):
         return Autoencoder(encoder, decoder, shape, self.latent_dim)
 
 
+class TrainedModel(ModelSettings):
+    dtype: Dtype = "float32"
+
+
 class CurvatureSettings(Section):
     alpha: NonNegativeFloat
     points: PositiveInt | None = None
@@ -50,12 +56,14 @@ class CurvatureSettings(Section):
     def _inverse_needs_paper(self) -> Self:
         if self.method == "fast" and self.inverse != "direct":
             raise ValueError("inverse=newton_schulz needs curvature.method=paper")
+        if self.inverse == "direct" and self.iterations != NEWTON_SCHULZ_ITERATIONS:
+            raise ValueError("iterations needs curvature.inverse=newton_schulz")
         return self
 
 
 class RunSettings(Section):
     data: DataSettings
-    model: ModelSettings
+    model: TrainedModel
     curvature: CurvatureSettings
     train: TrainSettings = TrainSettings()
     compare: bool = False

@@ -30,9 +30,7 @@ def work(tmp_path_factory):
     text = "Messung 1\r\n" + table.to_csv(index=False, lineterminator="\r\n", sep=";", decimal=",")
     (folder / "in.csv").write_bytes(text.encode("cp1252"))
     fitting = "--save-model", folder / "model", "--max-steps", 1, "--color-by", "note"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mcae_jax.denoiser.fit.usual_workers", lambda: 1)
-        result = mcae("denoise", folder / "in.csv", "-o", folder / "out.csv", *fitting)
+    result = mcae("denoise", folder / "in.csv", "-o", folder / "out.csv", *fitting)
     assert result.exit_code == 0, result.stderr
     assert "Kept as they are: 3 column(s) (Prüfung, Uhr, note)" in result.stdout
     return folder, table, clean
@@ -167,3 +165,17 @@ def test_the_page_opens_offline_and_shows_a_users_words_as_text(work):
     assert text.index("Denoising helps") < text.index("Before and after")
     assert f"row 8\t{HOSTILE}\t999" in text
     assert "</table><script>alert(1)</script>" in text
+
+
+@pytest.mark.parametrize(("command", "name"), [("denoise", "o.npy"), ("embed", "o.csv")])
+def test_a_large_array_goes_through_in_blocks(work, tmp_path, monkeypatch, command, name):
+    folder, table, _ = work
+    np.save(tmp_path / "x.npy", table[NAMES])
+    monkeypatch.setattr("mcae_jax.core.documents.job.MOST_DOCUMENT_VALUES", 100)
+    monkeypatch.setattr("mcae_jax.core.documents.large_array.SAMPLED_ROWS", 50)
+    monkeypatch.setattr("mcae_jax.core.documents.large_array.BLOCK_VALUES", 7000)
+    result = mcae(command, tmp_path / "x.npy", "-o", tmp_path / name, "--model", folder / "model")
+    assert "Only 50 of them" in result.stdout
+    model = MCAE.load(folder / "model")
+    read, apply = (pd.read_csv, model.transform) if command == "embed" else (np.load, model.denoise)
+    np.testing.assert_allclose(read(tmp_path / name), apply(table[NAMES]), atol=1e-3)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from mcae_jax.core.documents.codes import write_codes
 from mcae_jax.core.documents.document import ReadOptions
-from mcae_jax.core.documents.job import write_codes
 from mcae_jax.core.documents.table import Table
 from mcae_jax.core.errors import InputError
 
@@ -55,7 +55,7 @@ def test_every_way_of_saving_reads_alike_and_comes_back_as_it_was(read, tmp_path
         ("name", ["Zoë", "Li, W", "=1+1", "Sam"]),
     ]
     table.write(tmp_path / "out.csv", table.values, np.ones(3))
-    assert (tmp_path / "out.csv").read_bytes() == SAVED[way].replace(b", N/A ,", b",,")
+    assert (tmp_path / "out.csv").read_bytes() == SAVED[way]
 
 
 def test_new_values_get_the_files_own_spelling(read, tmp_path):
@@ -180,6 +180,6 @@ def test_options_settle_what_is_ambiguous(read):
 
 def test_codes_follow_the_kept_columns_and_add_no_formula(read, tmp_path):
     table = read("=cmd;mcae0;x\n01;a;1,5\n02;b;\n03;c;2,5\n")
-    write_codes(tmp_path / "out.csv", table, np.array([[-1.0], [0.5]]), ["mcae0"])
+    write_codes(tmp_path / "out.csv", table, lambda _: np.array([[-1.0], [0.5]]), ["mcae0"])
     expected = "'=cmd;mcae0;new_mcae0\n01;a;-1,00000\n02;b;\n03;c;0,50000\n"
     assert (tmp_path / "out.csv").read_text() == expected

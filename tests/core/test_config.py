@@ -1,6 +1,6 @@
 import pytest
 
-from mcae_jax.core.config import load_config, shipped_names
+from mcae_jax.core.config_files import load_config, shipped_names
 from mcae_jax.core.errors import InputError
 from mcae_jax.experiments.settings import McaePlan
 from mcae_jax.runs.settings import RunSettings

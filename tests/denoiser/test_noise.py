@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from mcae_jax.core.config import validated
 from mcae_jax.denoiser import gaps
 from mcae_jax.denoiser.linear import fit_axes
 from mcae_jax.denoiser.prepare import prepare
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.denoiser.verdict import count_exact
 
 
 def low_rank(rows, columns, rank=3, seed=0):
@@ -87,3 +89,35 @@ def test_a_column_that_changes_once_does_no_harm():
     rows = low_rank(200, 5)[1]
     rows[:, 0] = np.arange(200) == 7
     np.testing.assert_allclose(prepared(rows).columns.unit[1:], 1, rtol=0.25)
+
+
+@pytest.mark.parametrize("level", [0, 3e-4, 1e-3])
+def test_a_precise_column_holds_no_jumps(level):
+    t, random = np.linspace(-3, 3, 200), np.random.default_rng(0)
+    rows = np.c_[t, np.sin(t)] + random.normal(size=(200, 2)) * [level, 0.2]
+    assert prepared(rows, noise=[level, 0.2]).jumps == 0
+
+
+@pytest.mark.parametrize("columns", [7, 40])
+def test_copies_count_as_exact_and_faint_noise_does_not(columns):
+    clean, noise = low_rank(600, columns)
+    rows = clean + 0.3 * noise
+    assert count_exact(prepared(np.c_[rows, rows[:, 0]])) == 2
+    assert count_exact(prepared(np.c_[rows, rows[:, :3].sum(axis=1)])) >= 1
+    assert count_exact(prepared(clean + 1e-3 * clean.std(axis=0) * noise)) == 0
+
+
+def test_clipping_in_float32_is_noticed():
+    clean, noise = low_rank(300, 20)
+    settings = Settings(bounds=(-1.1, 1.3))
+    rows = settings.widened(np.float32(clean.clip(-1, 1) + 0.3 * noise).clip(-1.1, 1.3))
+    assert prepared(rows, bounds=settings.bounds).clipped
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [({"latent_dim": 0}, "^latent_dim: .* greater than 0"), ({"noise": [1, -1]}, "^noise.1: .* 0")],
+)
+def test_a_wrong_argument_is_named_plainly(given, message):
+    with pytest.raises(ValueError, match=message):
+        validated(Settings, given)

@@ -141,3 +141,12 @@ def test_inae_scores_both_layers_and_labels_generated_tasks(tmp_path):
     # Pixels and PCA have too many features for an eigenvalue from 40 rows.
     swept = means(tmp_path, "test_eigenvalue_2", "search.csv")
     assert len(set(swept.values())) == len(swept) == 5 * 3
+
+
+@pytest.mark.parametrize(("name", "cause"), [("ae", "rounds"), ("pca", "whole number")])
+def test_inae_checks_every_coefficient_first(tmp_path, name, cause):
+    config = tmp_path / "plan.yaml"
+    candidates = {name: {"coefficients": [1, 1.5]}}
+    config.write_text(str({"title": "t", "data": {"source": "moons"}, "candidates": candidates}))
+    assert_refused(inae("experiment", config, "--out", tmp_path / "out"), cause)
+    assert not (tmp_path / "out").exists()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from inae_jax.experiments import experiment as inae
-from mcae_jax.core.config import load_shipped, shipped_names
+from mcae_jax.core.config_files import load_shipped, shipped_names
 from mcae_jax.core.data.splits import Rows, Splits
 from mcae_jax.core.experiments.cells import Cell
 from mcae_jax.core.experiments.methods import resolve

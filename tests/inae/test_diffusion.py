@@ -10,6 +10,7 @@ from inae_jax import (
     Graph,
     diffuse,
     diffusion_loss,
+    knn_graph,
     penalty_form_loss,
     sample_edges,
     solve_form_loss,
@@ -126,3 +127,20 @@ def test_the_solve_form_pulls_only_the_features():
     by_h, by_target = jax.grad(solve_form_loss, (0, 1))(jnp.ones((2, 3)), jnp.zeros((2, 3)))
     assert (by_h == 1).all()
     assert not by_target.any()
+
+
+def test_columns_split_among_devices_give_the_same_value_and_gradient():
+    h = np.random.default_rng(0).normal(size=(40, 7)).astype(np.float32)
+    graph = knn_graph(h, 4)
+
+    def size(h, tau, devices):
+        solved = diffuse(graph, h, tau, devices=devices)
+        return jnp.sum(solved.value**3), solved
+
+    (_, whole), whole_slopes = jax.value_and_grad(size, (0, 1), True)(h, 2.0, None)
+    (_, split), slopes = jax.value_and_grad(size, (0, 1), True)(h, 2.0, jax.devices())
+    assert split.converged
+    for own, expected in zip((split.value, *slopes), (whole.value, *whole_slopes), strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-4, rtol=1e-4)
+    h[3, 6] = np.nan
+    assert not diffuse(graph, h, 2.0, devices=jax.devices()).converged

@@ -126,3 +126,13 @@ def test_a_graph_without_edges_diffuses_nothing():
 def test_a_wrong_matrix_is_refused(matrix, message):
     with pytest.raises(ValueError, match=message):
         Graph.from_scipy(matrix)
+
+
+@pytest.mark.parametrize("spanned", [3, 40], ids=["on a manifold", "too hard for the index"])
+def test_large_graphs_find_nearly_all_neighbours(monkeypatch, spanned):
+    monkeypatch.setattr("inae_jax.graph.build.MOST_EXACT_ROWS", 1000)
+    random = np.random.default_rng(0)
+    x = np.tanh(random.normal(size=(3000, spanned)) @ random.normal(size=(spanned, 40)))
+    found, true = (knn_graph(x, 5, exact=exact).to_scipy() > 0 for exact in (False, True))
+    recall = found.multiply(true).sum() / true.sum()
+    assert 0.95 < recall < 1 if spanned == 3 else recall == 1

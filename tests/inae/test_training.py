@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import chex
 import jax
@@ -14,7 +15,8 @@ from inae_jax.incremental import Increments, incremental_loss
 from inae_jax.layer import encode, init_layer
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
-from mcae_jax.core.training import loop
+from mcae_jax import train
+from mcae_jax.core.training import checkpoints, driver
 from mcae_jax.core.training.history import read_history
 
 ROWS = np.float32(load_digits().data[:120] / 16)
@@ -31,9 +33,10 @@ def settings(**changes):
 
 @pytest.mark.parametrize("form", ["solve", "penalty"])
 def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monkeypatch, form):
-    chosen = settings(hidden=(8, 4), rounds=1, steps_per_round=700, form=form, batch_size=1)
+    monkeypatch.setattr("inae_jax.stack.train", partial(train, checkpoint_every=100))
+    chosen = settings(hidden=(8, 4), rounds=1, steps_per_round=250, form=form, batch_size=1)
     unbroken = fit_stack(chosen, ROWS, 0, tmp_path / "a")
-    append, stops = loop.append_history, {("layer-1", 1200), ("layer-2", 1100)}
+    append, stops = driver.append_history, {("layer-1", 500), ("layer-2", 500)}
 
     def append_or_stop(folder, row):
         append(folder, row)
@@ -41,11 +44,11 @@ def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monk
             stops.remove((folder.name, row["step"]))
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "append_history", append_or_stop)
+    monkeypatch.setattr(driver, "append_history", append_or_stop)
     for layer in "layer-1", "layer-2":
         with pytest.raises(KeyboardInterrupt):
             fit_stack(chosen, ROWS, 0, tmp_path / "b")
-        assert loop.latest_step(tmp_path / "b" / layer) == 1000
+        assert checkpoints.saved_steps(tmp_path / "b" / layer)[-1] == 400
     chex.assert_trees_all_equal(fit_stack(chosen, ROWS, 0, tmp_path / "b"), unbroken)
     assert read_history(tmp_path / "a/layer-2") == read_history(tmp_path / "b/layer-2")
 

@@ -14,8 +14,9 @@ from mcae_jax.core.data.synthetic import sine
 QUICK = ["train.epochs=2", "model.hidden=[8]", "compare=false"]
 
 
-def test_the_demo_shows_that_curvature_helps(tmp_path):
+def test_the_demo_shows_that_curvature_helps(tmp_path, monkeypatch):
     # In a process of its own, with one device, as users run it.
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     command = [sys.executable, "-m", "mcae_jax", "demo", "--out", tmp_path]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     for name in "sine", "digits":

@@ -1,13 +1,15 @@
 """The papers' image sets in their makers' formats. Each reader gives (images, labels)."""
 
+import math
 import warnings
 from pathlib import Path
 
 import numpy as np
-from scipy.io import loadmat
+from scipy.io import loadmat, whosmat
 from scipy.io.matlab import MatReadError
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_file_size, check_text_size
 
 CIFAR_RECORD = 1 + 3 * 32 * 32
 AMAT_SIDE = 28
@@ -18,6 +20,7 @@ def read_cifar(path: Path) -> tuple[np.ndarray, np.ndarray]:
     size = path.stat().st_size
     if not size or size % CIFAR_RECORD:
         raise ValueError(f"CIFAR-10 has {CIFAR_RECORD:,} bytes per image, and it has {size:,}")
+    check_file_size(path, size)
     records = np.fromfile(path, np.uint8).reshape(-1, CIFAR_RECORD)
     return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 0]
 
@@ -25,6 +28,7 @@ def read_cifar(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def read_svhn(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """SVHN's cropped digits, with samples along the last axis and the label 10 for a zero."""
     try:
+        check_file_size(path, sum(math.prod(shape) for _, shape, _ in whosmat(path, False)))
         arrays = loadmat(path, appendmat=False, variable_names=["X", "y"])
     except (MatReadError, OSError, IndexError, TypeError, NotImplementedError) as error:
         raise ValueError(error) from None
@@ -35,6 +39,7 @@ def read_svhn(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def read_amat(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """An MNIST variant: a line of pixels and a label for each image."""
+    check_text_size(path)
     with warnings.catch_warnings(action="ignore"):  # An empty file is refused below.
         table = np.loadtxt(path, np.float32, ndmin=2, encoding="utf-8-sig")
     if table.shape[1] != AMAT_SIDE**2 + 1 or (table[:, -1] % 1).any():

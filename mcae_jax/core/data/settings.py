@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from mcae_jax.core.config import Section
 from mcae_jax.core.data.noise import NoiseKind
 from mcae_jax.core.data.variants import Task
+from mcae_jax.core.limits import MOST_VALUES_PER_ROW
 
 
 class DataSettings(Section):
@@ -23,7 +24,7 @@ class DataSettings(Section):
     train_rows: PositiveInt | None = None
     validation_rows: NonNegativeInt | None = None
     test_rows: PositiveInt | None = None
-    dimension: int = Field(default=9, ge=2)
+    dimension: int = Field(default=9, ge=2, le=MOST_VALUES_PER_ROW)
     noise: NonNegativeFloat = 0.0
     noise_kind: NoiseKind = "gaussian"
 

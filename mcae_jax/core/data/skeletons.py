@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_text_size
 
 JOINTS = 25
 SPINE_BASE, SPINE_MIDDLE, LEFT_HIP = 0, 1, 12  # The paper's key points 1, 2 and 13.
@@ -32,6 +33,7 @@ def _action_of(path: Path) -> int | None:
 
 def _main_actor(path: Path) -> np.ndarray:
     """The body that moves most: the sensor also takes furniture for bodies."""
+    check_text_size(path)
     try:
         bodies = [np.array(frames) for frames in _bodies(path).values()]
     except (ValueError, StopIteration) as error:

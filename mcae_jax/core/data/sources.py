@@ -1,5 +1,7 @@
 """From the name or path in a config to checked arrays of samples."""
 
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,24 +13,48 @@ from mcae_jax.core.data.folders import read_folder
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import check_rows
+from mcae_jax.core.limits import MOST_VALUES_IN_MEMORY, check_limit, check_row_size
+from mcae_jax.core.rows import check_layout, check_rows, checked_finite
+from mcae_jax.core.stream import Stream
+
+# A larger array is neither checked nor held as a whole.
+STREAMED_ABOVE = 50_000_000
+ROWS_COMPARED = 100
+
+Arrays = Mapping[str, np.ndarray | Stream]
 
 
 class Samples(NamedTuple):
     values: np.ndarray
     labels: np.ndarray | None = None
 
-    def pick(self, indices: np.ndarray) -> "Samples":
-        return Samples(self.values[indices], None if self.labels is None else self.labels[indices])
+
+class Source(NamedTuple):
+    """Samples that may still be on disk."""
+
+    values: np.ndarray | Stream
+    labels: np.ndarray | Stream | None
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(self.values.shape[1:])
+
+    def pick(self, ids: np.ndarray) -> Samples:
+        check_held(len(ids), self.row_size)
+        return Samples(self.values[ids], None if self.labels is None else self.labels[ids].ravel())
 
 
-def read_source(settings: DataSettings) -> tuple[Samples, Samples | None]:
+def check_held(rows: int, row_size: int) -> None:
+    advice = "lower data.train_rows, data.validation_rows or data.test_rows"
+    check_limit("{} values would be held in memory", rows * row_size, MOST_VALUES_IN_MEMORY, advice)
+
+
+def read_source(settings: DataSettings) -> tuple[Source, Source | None]:
     """The samples, and the test samples where the source sets some apart."""
     arrays = _read(settings.source, settings.array, "data.array", settings)
-    check_rows(arrays["train"], settings.source)
     if settings.action and not any(Path(settings.source).expanduser().glob("*.[sS][kK]*")):
         raise InputError("data.action needs data.source to be a folder of .skeleton files")
-    samples, part = _labelled(arrays, "train", settings.labels), "test"
+    samples, part = _labelled(arrays, "train", settings.source, settings.labels), "test"
     if settings.test_source or settings.test_array:
         source = settings.test_source or settings.source
         arrays = _read(source, settings.test_array or settings.array, "data.test_array", settings)
@@ -36,12 +62,22 @@ def read_source(settings: DataSettings) -> tuple[Samples, Samples | None]:
     if part not in arrays:
         return samples, None
     name = settings.test_source or f"the test part of {settings.source}"
-    _check_test(arrays[part], samples.values, name)
-    return samples, _labelled(arrays, part, settings.test_labels)
+    test = _labelled(arrays, part, name, settings.test_labels)
+    _check_test(test.values, samples.values, name)
+    return samples, test
 
 
-def _labelled(arrays: dict[str, np.ndarray], part: str, path: str | None) -> Samples:
-    labels = arrays.get(f"{part}_labels")
+def _checked(values: np.ndarray | Stream, name: str) -> np.ndarray | Stream:
+    check_layout(values, name)
+    check_row_size(values.shape[1:], name)
+    if isinstance(values, Stream) or values.size > STREAMED_ABOVE:
+        return Stream(lambda ids: checked_finite(values[ids], ids, name), len(values))
+    check_rows(values, name)
+    return values
+
+
+def _labelled(arrays: Arrays, part: str, source: str, path: str | None) -> Source:
+    values, labels = _checked(arrays[part], source), arrays.get(f"{part}_labels")
     if path is not None:
         found = list(read_arrays(Path(path).expanduser()).values())
         if len(found) != 1:
@@ -50,11 +86,10 @@ def _labelled(arrays: dict[str, np.ndarray], part: str, path: str | None) -> Sam
     rows, name = len(arrays[part]), path or f"{part}_labels"
     if labels is not None and labels.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{name} has shape {labels.shape}, not one label for each of {rows} rows")
-    return Samples(arrays[part], None if labels is None else labels.ravel())
+    return Source(values, labels)
 
 
-def _check_test(test: np.ndarray, samples: np.ndarray, name: str) -> None:
-    check_rows(test, name)
+def _check_test(test: np.ndarray | Stream, samples: np.ndarray | Stream, name: str) -> None:
     if test.shape[1:] != samples.shape[1:]:
         raise InputError(
             f"{name} has samples of shape {test.shape[1:]}, "
@@ -65,13 +100,11 @@ def _check_test(test: np.ndarray, samples: np.ndarray, name: str) -> None:
             f"{name} holds {test.dtype} and the training samples {samples.dtype}; only uint8 is "
             "scaled to [0, 1], so save both alike"
         )
-    if np.array_equal(test, samples):
+    if len(test) == len(samples) and np.array_equal(test[:ROWS_COMPARED], samples[:ROWS_COMPARED]):
         raise InputError(f"{name} is the training data again; leave it out or set data.test_array")
 
 
-def _read(
-    source: str, array: str | None, key: str, settings: DataSettings
-) -> dict[str, np.ndarray]:
+def _read(source: str, array: str | None, key: str, settings: DataSettings) -> Arrays:
     if source == "digits":
         digits = load_digits()
         return {"train": digits.images / 16, "train_labels": digits.target}

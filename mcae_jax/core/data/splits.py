@@ -1,29 +1,41 @@
 """Training, validation and test rows, with their noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from mcae_jax.core.data.image_sets import AMAT_SIDE
 from mcae_jax.core.data.noise import add_noise
 from mcae_jax.core.data.settings import DataSettings
-from mcae_jax.core.data.sources import Samples, read_source
+from mcae_jax.core.data.sources import STREAMED_ABOVE, Samples, Source, check_held, read_source
 from mcae_jax.core.data.synthetic import CURVES, moons
 from mcae_jax.core.data.variants import SHAPES, draw_shapes, original_files, vary_digits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.rows import as_float, unit_of
+from mcae_jax.core.stream import Stream, shuffled
 
 HELD_OUT_SHARE = 0.1
+MOST_SAMPLED_ROWS = 10_000
+MOST_SAMPLED_VALUES = 16_000_000
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The source's samples divided by `unit`, without and with the config's noise."""
+    """The source's samples divided by `unit`, without and with the config's noise.
+
+    With a `stream` of all the noisy rows, the arrays hold only a sample.
+    """
 
     clean: np.ndarray
     noisy: np.ndarray
     labels: np.ndarray | None
     unit: float
+    stream: Stream | None = None
+
+    @property
+    def all_noisy(self) -> np.ndarray | Stream:
+        return self.noisy if self.stream is None else self.stream
 
 
 class Splits(NamedTuple):
@@ -32,17 +44,41 @@ class Splits(NamedTuple):
     test: Rows
 
 
-def load_splits(settings: DataSettings, seed: int) -> Splits:
+class _Parts(NamedTuple):
+    samples: list[Samples]
+    train_stream: Stream | None = None
+
+
+def load_splits(settings: DataSettings, seed: int, may_stream: bool = False) -> Splits:
     choice_rng, *noise_rngs = np.random.default_rng(seed).spawn(4)
     samplers = {"moons": _sample_moons, **dict.fromkeys(CURVES, _sample_curve)}
-    sample = _sample_task if settings.task else samplers.get(settings.source, _divide_source)
+    if sample := _sample_task if settings.task else samplers.get(settings.source):
+        parts = _Parts(sample(settings, choice_rng))
+    else:
+        parts = _divide_source(settings, choice_rng, may_stream)
 
     def with_noise(part: Samples, rng: np.random.Generator) -> Rows:
         clean = as_float(part.values)
         noisy = add_noise(clean, settings.noise_kind, settings.noise, rng)
         return Rows(clean, noisy, part.labels, unit_of(part.values))
 
-    return Splits(*map(with_noise, sample(settings, choice_rng), noise_rngs))
+    train, validation, test = map(with_noise, parts.samples, noise_rngs)
+    if parts.train_stream is not None:
+        train = replace(train, stream=_noisy_stream(parts.train_stream, settings, seed))
+    return Splits(train, validation, test)
+
+
+def _noisy_stream(source: Stream, settings: DataSettings, seed: int) -> Stream:
+    """A row's number seeds its noise, which is thus the same in every epoch and process."""
+
+    def read(ids: np.ndarray) -> np.ndarray:
+        rows = as_float(source[ids])
+        for place, number in enumerate(ids.tolist() if settings.noise else ()):
+            rng = np.random.default_rng([seed, number, len(source)])
+            rows[place] = add_noise(rows[place], settings.noise_kind, settings.noise, rng)
+        return rows
+
+    return Stream(read, len(source))
 
 
 def _sample_task(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
@@ -52,42 +88,48 @@ def _sample_task(settings: DataSettings, rng: np.random.Generator) -> list[Sampl
     if files := original_files(task, settings.task_dir):
         counts = settings.model_dump(include={"train_rows", "validation_rows", "test_rows"})
         own = DataSettings(source=str(files[0]), test_source=str(files[1]), **counts)
-        return _divide_source(own, rng)
+        return _divide_source(own, rng).samples
     if task in SHAPES:
-        return [Samples(*draw_shapes(task, count, rng)) for count in _counts(settings)]
+        return [
+            Samples(*draw_shapes(task, count, rng)) for count in _counts(settings, AMAT_SIDE**2)
+        ]
     return [
         Samples(vary_digits(task, as_float(digits), rng), labels)
-        for digits, labels in _divide_source(settings, rng)
+        for digits, labels in _divide_source(settings, rng).samples
     ]
 
 
-def _counts(settings: DataSettings) -> tuple[int, int, int]:
-    validation_rows = 200 if settings.validation_rows is None else settings.validation_rows
-    return settings.train_rows or 1000, validation_rows, settings.test_rows or 1000
+def _counts(
+    settings: DataSettings, row_size: int, usual: tuple[int, int] = (1000, 200)
+) -> tuple[int, int, int]:
+    validation_rows = usual[1] if settings.validation_rows is None else settings.validation_rows
+    counts = settings.train_rows or usual[0], validation_rows, settings.test_rows or 1000
+    check_held(max(counts), row_size)
+    return counts
 
 
 def _sample_moons(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
+    counts = _counts(settings, settings.dimension)
     plane = np.linalg.qr(rng.normal(size=(settings.dimension, 2)))[0].T
-    positions = [rng.uniform(size=count) for count in _counts(settings)]
+    positions = [rng.uniform(size=count) for count in counts]
     return [
         Samples(moons(position) @ plane, (position >= 0.5).astype(int)) for position in positions
     ]
 
 
 def _sample_curve(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
-    validation_rows = 50 if settings.validation_rows is None else settings.validation_rows
-    positions = (
-        np.linspace(0, 1, settings.train_rows or 50),
-        rng.uniform(size=validation_rows),
-        np.linspace(0, 1, settings.test_rows or 1000),
-    )
+    train, validation, test = _counts(settings, 3, usual=(50, 50))
+    positions = np.linspace(0, 1, train), rng.uniform(size=validation), np.linspace(0, 1, test)
     return [Samples(CURVES[settings.source](position)) for position in positions]
 
 
-def _divide_source(settings: DataSettings, rng: np.random.Generator) -> list[Samples]:
-    samples, test = read_source(settings)
-    rows = len(samples.values)
-    share = max(round(HELD_OUT_SHARE * min(settings.train_rows or rows, rows)), 1)
+def _divide_source(
+    settings: DataSettings, rng: np.random.Generator, may_stream: bool = False
+) -> _Parts:
+    source, test = read_source(settings)
+    rows = len(source.values)
+    sampled = min(MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES // source.row_size)
+    share = min(max(round(HELD_OUT_SHARE * min(settings.train_rows or rows, rows)), 1), sampled)
     validation_rows = share if settings.validation_rows is None else settings.validation_rows
     test_rows = (settings.test_rows or share) if test is None else 0
     train_rows = settings.train_rows or max(rows - validation_rows - test_rows, 2)
@@ -97,12 +139,23 @@ def _divide_source(settings: DataSettings, rng: np.random.Generator) -> list[Sam
             f"data.validation_rows={validation_rows} and data.test_rows={test_rows}"
         )
     # Held-out rows come first, so they stay the same when only train_rows changes.
-    ends = np.cumsum([test_rows, validation_rows, train_rows])
-    held_out, validation, train, _ = np.split(rng.permutation(rows), ends)
-    if test is not None:
-        if (settings.test_rows or 0) > len(test.values):
-            raise InputError(
-                f"data.test_rows is {settings.test_rows}, but there are {len(test.values)}"
-            )
-        held_out = rng.permutation(len(test.values))[: settings.test_rows]
-    return [samples.pick(train), samples.pick(validation), (test or samples).pick(held_out)]
+    order, first = shuffled(rows, rng), test_rows + validation_rows
+    streams = may_stream and train_rows * source.row_size > STREAMED_ABOVE
+    held = min(train_rows, sampled) if streams else train_rows
+    check_held(max(held, validation_rows, test_rows), source.row_size)
+    parts = [source.pick(order[first : first + held]), source.pick(order[test_rows:first])]
+    if test is None:
+        parts.append(source.pick(order[:test_rows]))
+    else:
+        parts.append(_test_part(test, settings.test_rows, sampled if streams else None, rng))
+    if not streams:
+        return _Parts(parts)
+    return _Parts(parts, Stream(lambda ids: source.values[order[first + ids]], train_rows))
+
+
+def _test_part(
+    test: Source, rows: int | None, usual: int | None, rng: np.random.Generator
+) -> Samples:
+    if (rows or 0) > len(test.values):
+        raise InputError(f"data.test_rows is {rows}, but there are {len(test.values)}")
+    return test.pick(shuffled(len(test.values), rng)[: rows or usual])

@@ -1,11 +1,12 @@
 """Data sets that tensorflow-datasets has prepared on disk."""
 
-import numpy as np
+from typing import Any
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.stream import Stream, read_records
 
 
-def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str, np.ndarray]:
+def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str, Stream]:
     """One feature of the "train" and "test" splits, and their labels. Nothing is downloaded."""
     try:
         import tensorflow_datasets as tfds
@@ -34,8 +35,11 @@ def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str,
         raise InputError(f"the {feature!r} samples of tfds:{name} differ in shape")
     arrays = {}
     for split in {"train", "test"} & set(sources):
-        records = list(sources[split])
-        arrays[split] = np.stack([record[feature] for record in records])
+        arrays[split] = _feature_of(sources[split], feature)
         if "label" in features:
-            arrays[f"{split}_labels"] = np.array([record["label"] for record in records])
+            arrays[f"{split}_labels"] = _feature_of(sources[split], "label")
     return arrays
+
+
+def _feature_of(source: Any, feature: str) -> Stream:
+    return Stream(lambda ids: read_records(source, ids)[feature], len(source))

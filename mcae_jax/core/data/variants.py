@@ -11,6 +11,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull, QhullError
 from sklearn.datasets import load_sample_images
 
+from mcae_jax.core.data.image_sets import AMAT_SIDE as SIDE
 from mcae_jax.core.errors import InputError
 
 Task = Literal[
@@ -33,7 +34,6 @@ FILE_STEMS = {
     "rectangles-image": "rectangles_im",
     "convex": "convex",
 }
-SIDE = 28
 PIXELS = np.argwhere(np.ones((SIDE, SIDE)))
 LEAST_PATCH_DEVIATION = 0.1
 

@@ -1,6 +1,7 @@
 """A .npy or .npz file."""
 
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from mcae_jax.core.documents.dialect import Dialect
 from mcae_jax.core.documents.document import ReadOptions
 from mcae_jax.core.documents.numbers import parse_number
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_document_size, check_row_size
 from mcae_jax.core.report.tables import as_text
+from mcae_jax.core.rows import check_layout
 
 
 class Samples:
@@ -22,24 +25,33 @@ class Samples:
     def __init__(self, array: np.ndarray, source: Path, options: ReadOptions) -> None:
         if options.columns or options.keep or options.min_likelihood is not None:
             raise InputError("--columns, --keep and --min-likelihood are for tables, not arrays")
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{source} holds {array.dtype} values, not real numbers")
-        if array.ndim < 2 or array.size == 0:
-            raise InputError(f"{source} has shape {array.shape}; it needs one sample per row")
-        self._dtype, self.values = array.dtype, np.array(array, np.float64)
-        for marker in options.missing:
-            if (number := parse_number(marker, ".")) is None:
-                raise InputError(f"--missing must be a number for an array, not {marker!r}")
-            self.values[array == number] = np.nan
-        for index in np.argwhere(np.isinf(self.values))[:1]:
-            raise InputError(f"{source} holds an infinity at index {index.tolist()}")
+        check_layout(array, source)
+        check_row_size(array.shape[1:], source)
+        self._array, self._source, self._markers = array, source, options.missing
+        self._dtype, ids = array.dtype, self._held_rows()
+        self.values = self._read(ids)
         self.bounds: tuple[float, float] | None = (0, 255) if array.dtype == np.uint8 else None
-        self.labels = [f"sample {index}" for index in range(len(array))]
+        self.labels = [f"sample {index}" for index in ids]
         self.kept: list[tuple[str, list[str]]] = []
         self.notes = [f"Read {len(array):,} samples of shape {array.shape[1:]}."]
 
     def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
         return self.kept, codes
+
+    def _held_rows(self) -> np.ndarray:
+        check_document_size(self._source, self._array.size)
+        return np.arange(len(self._array))
+
+    def _read(self, ids: np.ndarray) -> np.ndarray:
+        rows = self._array[ids]
+        values = np.array(rows, np.float64)
+        for marker in self._markers:
+            if (number := parse_number(marker, ".")) is None:
+                raise InputError(f"--missing must be a number for an array, not {marker!r}")
+            values[rows == number] = np.nan
+        for row, *cell in np.argwhere(np.isinf(values))[:1].tolist():
+            raise InputError(f"{self._source} holds an infinity at index {[int(ids[row]), *cell]}")
+        return values
 
     def _typed(self, values: np.ndarray) -> np.ndarray:
         """Bytes stay bytes. Other whole numbers would lose what denoising gained."""
@@ -73,7 +85,7 @@ class ArrayFile(Samples):
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         if self._suffix == ".npy":
-            return save_array(path, self._typed(values))
+            return save_blocks(path, [self._typed(values)], len(values))
         # np.savez takes names as keywords, and so fails on an array called "file".
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in (self._arrays | {self._name: self._typed(values)}).items():
@@ -81,6 +93,13 @@ class ArrayFile(Samples):
                     np.save(file, array, allow_pickle=False)
 
 
-def save_array(path: Path, array: np.ndarray) -> None:
-    with path.open("wb") as file:  # Given a name, NumPy would add .npy to .NPY.
-        np.save(file, array, allow_pickle=False)
+def save_blocks(path: Path, blocks: Iterable[np.ndarray], rows: int) -> None:
+    """One .npy file. It is not mapped, since a full disk would then end the process."""
+    with path.open("wb") as file:
+        for block in map(np.ascontiguousarray, blocks):
+            if not file.tell():
+                header = np.lib.format.header_data_from_array_1_0(block)
+                np.lib.format.write_array_header_1_0(
+                    file, header | {"shape": (rows, *block.shape[1:])}
+                )
+            file.write(block.data)

@@ -13,6 +13,7 @@ from bs4.dammit import UnicodeDammit
 
 from mcae_jax.core.documents.numbers import is_number
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_text_size
 
 SAMPLED_LINES = 200
 SAMPLED_CELLS = 30
@@ -41,6 +42,7 @@ def read_lines(
     path: Path, encoding: str | None, separator: str | None
 ) -> tuple[list[str], Dialect]:
     """The dialect's decimal mark is still to be found."""
+    check_text_size(path)
     data = path.read_bytes()
     if encoding is None:
         decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])

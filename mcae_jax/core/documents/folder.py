@@ -1,15 +1,17 @@
 """A folder with one sample per file: images, or .npy demonstrations."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from mcae_jax.core.data.files import read_arrays
-from mcae_jax.core.documents.arrays import Samples, save_array
+from mcae_jax.core.documents.arrays import Samples, save_blocks
 from mcae_jax.core.documents.document import ReadOptions
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_document_size, check_row_size
 from mcae_jax.core.report.tables import as_text
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -25,8 +27,10 @@ class SampleFolder(Samples):
         if bool(images) == bool(arrays):
             raise InputError(f"{path} must hold either images or .npy files, one per sample")
         files = images or arrays
-        samples = [_read_image(f) if images else np.array(read_arrays(f)["train"]) for f in files]
-        for file, sample in zip(files, samples, strict=True):
+        samples = []
+        for file in files:
+            samples.append(sample := (_read_image if images else _read_array)(file))
+            check_document_size(path, len(files) * sample.size)
             other_depth = images and sample.dtype != samples[0].dtype
             if sample.shape != samples[0].shape or other_depth:
                 raise InputError(
@@ -49,7 +53,7 @@ class SampleFolder(Samples):
         path.mkdir()
         for name, sample in zip(self.labels, self._typed(values), strict=True):
             if not self._images:
-                save_array(path / name, sample)
+                save_blocks(path / name, [sample], len(sample))
                 continue
             if self._dtype == np.uint16:
                 sample = sample.round().clip(0, 2**16 - 1).astype(np.uint16)
@@ -58,16 +62,26 @@ class SampleFolder(Samples):
             Image.fromarray(sample).save(path / name, **options)
 
 
+def _read_array(path: Path) -> np.ndarray:
+    mapped = read_arrays(path)["train"]
+    check_row_size(mapped.shape, path)
+    return np.array(mapped)
+
+
 def _read_image(path: Path) -> np.ndarray:
     try:
-        with Image.open(path) as opened:
+        # Pillow warns of sizes that are refused here anyway.
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
+            check_row_size((*opened.size, len(opened.getbands())), path)
             if getattr(opened, "n_frames", 1) > 1:
                 raise InputError(f"{path} holds several frames; save each as a file of its own")
             image = ImageOps.exif_transpose(opened)
             if image.mode not in ARRAY_MODES:
                 image = image.convert("L" if image.mode == "1" else "RGB")
             return np.asarray(image)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not an image that can be read ({error})") from None
 
 

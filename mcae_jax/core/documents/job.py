@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from mcae_jax.core.atomic import replacing
-from mcae_jax.core.documents.arrays import ArrayFile, save_array
+from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.documents.arrays import ArrayFile
 from mcae_jax.core.documents.document import Document, ReadOptions
 from mcae_jax.core.documents.folder import SampleFolder
-from mcae_jax.core.documents.numbers import format_column
+from mcae_jax.core.documents.large_array import LargeArray
 from mcae_jax.core.documents.table import BINARY_SUFFIXES, Table
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.report.tables import as_text
+from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
 
 FEWEST_ROWS = 4
-CODE_RESOLUTION = 1e-5
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Job:
     def read(self, model: Any) -> Document:
         """With a fitted estimator, a table's columns are found by the names that it knows."""
         names = tuple(getattr(model, "feature_names_in_", ()))
-        document = _open(self.source, replace(self.options, model_columns=names))
+        document = open_document(self.source, replace(self.options, model_columns=names))
         print(*document.notes, sep="\n", flush=True)
         size = int(np.prod(document.values.shape[1:]))
         if model is None and len(document.values) < FEWEST_ROWS:
@@ -87,33 +87,18 @@ def as_input(document: Document, values: np.ndarray, model: Any) -> Any:
     return values if names is None else pd.DataFrame(values.reshape(len(values), -1), columns=names)
 
 
-def check_codes_output(path: Path) -> None:
-    if path.is_dir() or path.suffix.lower() in set(BINARY_SUFFIXES) - {".npy"}:
-        raise InputError(f"{path} must be a .csv, .tsv or .npy file")
+def applied(model: Any, method: str, document: Document) -> Callable[[np.ndarray], np.ndarray]:
+    """A fitted estimator's method, as a function of rows like the document's."""
+    return lambda values: np.asarray(getattr(model, method)(as_input(document, values, model)))
 
 
-def write_codes(path: Path, document: Document, codes: np.ndarray, names: Sequence[str]) -> None:
-    """The kept columns and then the new ones, or in a .npy file the new ones alone."""
-    kept, codes = document.all_rows(codes)
-    if path.suffix.lower() == ".npy":
-        return save_array(path, codes)
-    dialect = document.dialect
-    if path.suffix.lower() == ".tsv":
-        dialect = replace(dialect, separator="\t")
-    old, new = [name for name, _ in kept], list(names)
-    while set(old) & set(new):
-        new = [f"new_{name}" for name in new]
-    columns = [cells for _, cells in kept]
-    columns += [format_column(code, CODE_RESOLUTION, dialect.decimal) for code in codes.T]
-    header = [str(as_text(name)) for name in old + new]
-    dialect.write(path, "", [header, *zip(*columns, strict=True)])
-
-
-def _open(path: Path, options: ReadOptions) -> Document:
+def open_document(path: Path, options: ReadOptions) -> Document:
     if path.is_dir():
         return SampleFolder(path, options)
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    if path.suffix.lower() == ".npy" and read_arrays(path)["train"].size > MOST_DOCUMENT_VALUES:
+        return LargeArray(path, options)
     if path.suffix.lower() in (".npy", ".npz"):
         return ArrayFile(path, options)
     if path.suffix.lower() in BINARY_SUFFIXES:

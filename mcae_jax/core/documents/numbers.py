@@ -63,10 +63,8 @@ def parse_column(
         # Among small numbers, 1.234 with the wrong mark is a slip, not a thousand.
         if np.sum(np.abs(values) < 100) > 0.9 * np.sum(~np.isnan(values)):
             other = "," if decimal == "." else "."
-            slips = (
-                row for row in np.flatnonzero(np.abs(values) >= 1000) if decimal not in cells[row]
-            )
-            words += [int(row) for row in slips if other in cells[row]]
+            large = np.flatnonzero(np.abs(values) >= 1000).tolist()
+            words += [row for row in large if other in cells[row] and decimal not in cells[row]]
     numbers = (parse_number(marker.replace(",", "."), ".") for marker in markers)
     values[np.isin(values, [number for number in numbers if number is not None])] = np.nan
     return values, words

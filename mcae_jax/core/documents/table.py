@@ -14,6 +14,7 @@ from mcae_jax.core.documents.document import ReadOptions
 from mcae_jax.core.documents.header import find_header
 from mcae_jax.core.documents.numbers import find_decimal, format_column, is_number, parse_column
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_document_size, check_row_size
 from mcae_jax.core.rows import sample_ids
 
 BINARY_SUFFIXES = (".npy", ".npz", ".xlsx", ".xls", ".ods", ".h5", ".pkl", ".parquet")
@@ -31,6 +32,8 @@ class Table:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         lines, dialect = read_lines(path, options.encoding, options.separator)
         header = find_header(lines, dialect.separator, options.missing, options.header_rows)
+        check_document_size(path, (len(lines) - header.lines) * len(header.names))
+        check_row_size((len(header.names),), path)
         self._head, self._all_names = "".join(lines[: header.lines]), header.names
         self._rows, starts = split_rows(
             lines[header.lines :], dialect.separator, header.lines, True
@@ -84,8 +87,8 @@ class Table:
                 new[row] = old[row]
         rows: list[Sequence[str]] = list(self._rows)
         needed = max(self._modelled) + 1
-        for place, row in zip(self._places, zip(*columns, strict=True), strict=True):
-            rows[place] = row[: max(len(rows[place]), needed)] + tuple(rows[place][len(row) :])
+        for place, cells in zip(self._places, zip(*columns, strict=True), strict=True):
+            rows[place] = cells[: max(len(rows[place]), needed)] + tuple(rows[place][len(cells) :])
         self.dialect.write(path, self._head, rows)
 
     def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:

@@ -9,7 +9,7 @@ from mcae_jax.core.experiments.plan import Condition
 from mcae_jax.core.experiments.results import Measure, Results
 from mcae_jax.core.report.pictures import new_figure
 
-MARKERS = "osD^v<>PX*"
+MARKERS = "osD^v<>PX*phd"  # Not a multiple of the ten colours, so that no pair repeats.
 
 
 def draw_scores(results: Results, measures: list[Measure]) -> Figure:

@@ -1,17 +1,23 @@
 """An experiment's config, and the conditions that it spans."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from mcae_jax.core.config import Section, merged, validated
+from mcae_jax.core.config import Section, validated
+from mcae_jax.core.config_files import merged
 from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.variants import original_files
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.limits import check_limit
 
 RESULT_COLUMNS = ("method", "coefficient", "metric", "mean", "stderr")
+MOST_SEEDS = 1000
+MOST_SETUPS = 1000
+MOST_WORKERS = 256
 
 
 class Candidate(Section):
@@ -37,9 +43,9 @@ class Plan(Section):
     methods: tuple[str, ...] | None = None
     conditions: dict[str, Any] = Field(default_factory=dict)
     average_over: str | None = None
-    seeds: PositiveInt = 3
+    seeds: int = Field(default=3, gt=0, le=MOST_SEEDS)
     search_seeds: PositiveInt | None = None
-    workers: PositiveInt | None = None
+    workers: int | None = Field(default=None, gt=0, le=MOST_WORKERS)
     # These are checked for each condition, since a condition may complete them.
     data: dict[str, Any] = Field(default_factory=dict)
     model: dict[str, Any] = Field(default_factory=dict)
@@ -78,6 +84,7 @@ class Condition(NamedTuple):
 def expand(plan: Plan, schema: type[Setup]) -> list[Condition]:
     shared = plan.model_dump(include={"data", "model", "train"} & plan.model_fields_set)
     axes = {name: _levels(name, x) for name, x in plan.conditions.items()}
+    check_limit("the conditions span {} setups", math.prod(map(len, axes.values())), MOST_SETUPS)
     groups: dict[tuple, list[Setup]] = {}
     for combination in itertools.product(*axes.values()):
         settings = shared

@@ -17,7 +17,8 @@ from mcae_jax.core.experiments.cells import Cell, Outcome, cell_path, read_cell,
 from mcae_jax.core.experiments.methods import Method, resolve
 from mcae_jax.core.experiments.plan import Plan, Setup, expand
 from mcae_jax.core.experiments.results import Measure, Results
-from mcae_jax.core.run_folder import claim_folder, fingerprint
+from mcae_jax.core.fingerprint import fingerprint
+from mcae_jax.core.run_folder import running_in
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.workers import usual_workers, worker_pool
 
@@ -45,10 +46,10 @@ def run_experiment(plan: Plan, study: Study, folder: Path) -> Results:
         min(plan.search_seeds or plan.seeds, plan.seeds),
     )
     runner = _Runner(plan, study, folder, results)
-    claim_folder(folder, study.kind, Section(), title=plan.title)
-    runner.finish(results.search_cells(), "Searching coefficients")
-    runner.finish(results.final_cells(), "Running the other seeds")
-    write_text(folder / "config.json", plan.model_dump_json(indent=2) + "\n")
+    with running_in(folder, study.kind, Section(), title=plan.title):
+        runner.finish(results.search_cells(), "Searching coefficients")
+        runner.finish(results.final_cells(), "Running the other seeds")
+        write_text(folder / "config.json", plan.model_dump_json(indent=2) + "\n")
     return results
 
 

@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
+import tempfile
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,144 +14,154 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.fingerprint import fingerprint
 from mcae_jax.core.formats import FORMAT, check_format
-from mcae_jax.core.training.state import TrainState
+from mcae_jax.core.hosts import ALONE, Hosts
+from mcae_jax.core.training.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
 
 Folder = str | os.PathLike[str]
 
 CHECKPOINTS_KEPT = 2
 
 
-def save_state(folder: Folder, state: TrainState) -> None:
-    """Saves a checkpoint at `state.step`, and keeps the one before it.
+class Checkpoint(NamedTuple):
+    folder: Folder
+    step: int
+    items: dict[str, Leaves]
+    notes: dict[str, Any]
 
-    Saving the same state twice does nothing. A folder that already holds a later step, or
-    another state at this one, is refused.
-    """
-    if np.ndim(state.step):
-        raise ValueError("the state has a device axis; save jax.tree.map(lambda x: x[0], state)")
-    step, latest = int(state.step), latest_step(folder)
-    if latest is None or latest < step:
-        write_checkpoint(folder, step, {"state": state}, {})
-    elif latest > step or _contents(restore_state(folder, state)) != _contents(state):
-        raise InputError(
-            f"{folder} already holds another state, at step {latest}; use a new folder"
-        )
-
-
-def restore_state(folder: Folder, like: TrainState) -> TrainState:
-    """The newest state in `folder`, whatever devices it was saved from.
-
-    `like` gives the structure, shapes and types, as from `init_state`. The folder may come from
-    `save_state` or from `train`.
-    """
-    return read_item(folder, "state", like)
-
-
-def latest_step(folder: Folder) -> int | None:
-    path = directory(folder)
-    return max(ocp.utils.checkpoint_steps(path), default=None) if path.is_dir() else None
-
-
-def write_checkpoint(folder: Folder, step: int, items: dict[str, Any], notes: dict) -> None:
-    """Saves named pytrees, and notes as JSON. An unfinished save is ignored on reading."""
-    leaves = {name: _named_leaves(tree) for name, tree in items.items()}
-    layouts = {name: _layout(named) for name, named in leaves.items()}
-    arrays = {
-        name: ocp.args.StandardSave(_stored(named)) for name, named in leaves.items() if named
-    }
-    manifest = ocp.args.JsonSave({"format": FORMAT, "layouts": layouts, "notes": notes})
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=CHECKPOINTS_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
-    )
-    with ocp.CheckpointManager(directory(folder), options=options) as manager:
-        manager.save(step, args=ocp.args.Composite(manifest=manifest, **arrays), force=True)
-
-
-def read_notes(folder: Folder) -> dict:
-    return _read_manifest(folder)["notes"]
-
-
-def read_item(folder: Folder, name: str, like: Any) -> Any:
-    """One pytree of the newest checkpoint. `like` may hold arrays or `ShapeDtypeStruct`s."""
-    named = _named_leaves(like)
-    saved, wanted = _read_manifest(folder)["layouts"].get(name, {}), _layout(named)
-    for path in {**wanted, **saved}:
-        if saved.get(path) != wanted.get(path):
-            raise InputError(
-                f"{folder} holds another model: {path} is {saved.get(path, 'absent')} there "
-                f"and {wanted.get(path, 'absent')} here"
-            )
-    raw = {path: jax.eval_shape(_raw, leaf) for path, leaf in named.items()}
-    blank = _stored({path: np.zeros(leaf.shape, leaf.dtype) for path, leaf in raw.items()})
-    arrays = _restore(folder, name, ocp.args.StandardRestore(blank)) if blank else {}
-
-    def revive(path: str, leaf: Any) -> jax.Array:
-        array = jnp.asarray(arrays[path]) if path in arrays else jnp.zeros_like(raw[path])
-        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
-
-    return jax.tree.unflatten(jax.tree.structure(like), [revive(*item) for item in named.items()])
-
-
-def read_arrays(folder: Folder, name: str) -> dict[str, np.ndarray]:
-    """The leaves of one saved pytree by their dotted paths, for a caller without a template."""
-    like = {}
-    for path, layout in _read_manifest(folder)["layouts"][name].items():
-        dtype, bracket, sizes = layout.partition("[")
-        like[path] = jax.ShapeDtypeStruct(json.loads(bracket + sizes), dtype)
-    return jax.device_get(read_item(folder, name, like))
+    def item(self, name: str, like: Any) -> Any:
+        """One pytree. `like` gives its structure, and may hold arrays or `ShapeDtypeStruct`s."""
+        leaves = self.items.get(name, {})
+        saved, wanted = layout_of(leaves), layout_like(like)
+        for path in {**wanted, **saved}:
+            if saved.get(path) != wanted.get(path):
+                raise InputError(
+                    f"{self.folder} holds another model: {path} is {saved.get(path, 'absent')} "
+                    f"there and {wanted.get(path, 'absent')} here"
+                )
+        return from_leaves(leaves, like)
 
 
 def directory(folder: Folder) -> Path:
     return Path(folder).resolve() / "checkpoints"
 
 
-def _restore(folder: Folder, name: str, args: Any) -> Any:
-    step = latest_step(folder)
-    if step is None:
-        raise FileNotFoundError(f"{folder} holds no checkpoint")
-    options = ocp.CheckpointManagerOptions(read_only=True)
+def saved_steps(folder: Folder) -> list[int]:
+    """Oldest first. Orbax gives a save its number only once it is complete."""
+    names = (path.name for path in directory(folder).glob("*") if path.is_dir())
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def write_checkpoint(
+    folder: Folder, step: int, items: dict[str, Any], notes: dict, hosts: Hosts = ALONE
+) -> None:
+    """Saves named pytrees, and notes as JSON. Older ones are dropped only after that."""
+    leaves = {name: to_leaves(tree) for name, tree in items.items()}
+    manifest = {
+        "format": FORMAT,
+        "layouts": {name: layout_of(own) for name, own in leaves.items()},
+        "notes": notes,
+        "checksum": _checksum(leaves, notes),
+    }
+    arrays = {name: ocp.args.StandardSave(own) for name, own in _stored(leaves).items()}
+    hosts.on_first(lambda: directory(folder).mkdir(parents=True, exist_ok=True))
     try:
-        with ocp.CheckpointManager(directory(folder), options=options) as manager:
-            return manager.restore(step, args=ocp.args.Composite(**{name: args}))[name]
-    except Exception as error:  # Orbax reports damaged files as a bare Exception, among others.
-        raise InputError(
-            f"the checkpoint {directory(folder) / str(step)} is damaged; "
-            "move it away to go on from the one before"
+        with _manager(
+            folder, hosts, max_to_keep=CHECKPOINTS_KEPT, cleanup_tmp_directories=True
+        ) as manager:
+            contents = ocp.args.Composite(manifest=ocp.args.JsonSave(manifest), **arrays)
+            manager.save(step, args=contents, force=True)
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        for draft in directory(folder).glob(f"{step}.*") if hosts.first else ():
+            shutil.rmtree(draft, ignore_errors=True)
+        cause = str(error).partition(" [")[0]
+        raise OSError(
+            f"step {step} could not be saved in {folder} ({cause}); earlier saves are unharmed"
         ) from error
 
 
-def _read_manifest(folder: Folder) -> dict:
-    manifest = _restore(folder, "manifest", ocp.args.JsonRestore())
+def read_checkpoint(folder: Folder) -> Checkpoint:
+    """The newest one that is whole. Each process reads for itself."""
+    steps = saved_steps(folder)
+    if not steps:
+        raise FileNotFoundError(f"{folder} holds no checkpoint")
+    for step in reversed(steps):
+        try:
+            checkpoint = _read(folder, step)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # Orbax reports damaged files as a bare Exception, among others.
+            damage = error
+            continue
+        if step != steps[-1]:
+            warnings.warn(
+                f"the checkpoint of step {steps[-1]} in {folder} is damaged; using step {step}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return checkpoint
+    raise InputError(f"every checkpoint in {directory(folder)} is damaged") from damage
+
+
+def set_aside_after(folder: Folder, step: int) -> None:
+    """Moves damaged checkpoints out of the way of new ones, and deletes nothing."""
+    for later in saved_steps(folder):
+        if later > step:
+            aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+            (directory(folder) / str(later)).rename(aside / str(later))
+
+
+def _read(folder: Folder, step: int) -> Checkpoint:
+    path = directory(folder) / str(step)
+    manifest = _restore(ocp.JsonCheckpointHandler(), path / "manifest", ocp.args.JsonRestore())
     check_format(manifest["format"], folder)
-    return manifest
+    items = {
+        name: {leaf: _blank(layout) for leaf, layout in layouts.items()}
+        for name, layouts in manifest["layouts"].items()
+    }
+    for name, blank in _stored(items).items():
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_processes(ALONE))
+        items[name] |= _restore(handler, path / name, ocp.args.StandardRestore(blank))
+    if _checksum(items, manifest["notes"]) != manifest["checksum"]:
+        raise ValueError("the checksum is wrong")
+    return Checkpoint(folder, step, items, manifest["notes"])
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    named = {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-    if len(named) < len(leaves):
-        raise ValueError("two leaves have the same dotted path; rename the key that holds a dot")
-    return {path or "value": leaf for path, leaf in named.items()}
+def _restore(handler: Any, path: Path, args: Any) -> Any:
+    with ocp.Checkpointer(handler, multiprocessing_options=_processes(ALONE)) as checkpointer:
+        return checkpointer.restore(path, args=args)
 
 
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def _manager(folder: Folder, hosts: Hosts, **options: Any) -> ocp.CheckpointManager:
+    settings = ocp.CheckpointManagerOptions(
+        create=False,
+        enable_async_checkpointing=False,
+        multiprocessing_options=_processes(hosts),
+        **options,
+    )
+    return ocp.CheckpointManager(directory(folder), options=settings)
 
 
-def _raw(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
+def _processes(hosts: Hosts) -> ocp.options.MultiprocessingOptions:
+    if hosts.several or jax.process_count() == 1:
+        return ocp.options.MultiprocessingOptions()
+    own = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
 
 
-def _layout(named: dict[str, Any]) -> dict[str, str]:
-    raw = jax.eval_shape(lambda tree: jax.tree.map(_raw, tree), named)
-    return {path: f"{leaf.dtype}{list(leaf.shape)}" for path, leaf in raw.items()}
+def _blank(layout: str) -> np.ndarray:
+    dtype, bracket, sizes = layout.partition("[")
+    return np.zeros(json.loads(bracket + sizes), jnp.dtype(dtype))
 
 
-def _stored(named: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Host arrays carry no sharding, so they restore anywhere. Orbax refuses empty ones."""
-    return {path: np.asarray(_raw(leaf)) for path, leaf in named.items() if np.size(leaf)}
+def _stored(items: dict[str, Leaves]) -> dict[str, Leaves]:
+    """Orbax refuses empty arrays and empty trees."""
+    kept = {name: {p: x for p, x in leaves.items() if x.size} for name, leaves in items.items()}
+    return {name: leaves for name, leaves in kept.items() if leaves}
 
 
-def _contents(tree: Any) -> dict[str, bytes]:
-    return {path: array.tobytes() for path, array in _stored(_named_leaves(tree)).items()}
+def _checksum(items: dict[str, Leaves], notes: dict) -> str:
+    text = np.frombuffer(json.dumps(notes, sort_keys=True).encode(), np.uint8)
+    arrays = (items[name][path] for name in sorted(items) for path in sorted(items[name]))
+    return fingerprint(text, *arrays)

@@ -1,22 +1,27 @@
 """How far a run has come, and how that is saved and resumed."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.hosts import Hosts
 from mcae_jax.core.training import checkpoints
-from mcae_jax.core.training.history import FILE_NAME, rewind_history
+from mcae_jax.core.training.history import rewind_history
 from mcae_jax.core.training.state import TrainState
 
 
 @dataclass(frozen=True)
 class Record:
-    """The training state, and what rounds and early stopping remember."""
+    """The training state, and what reports, rounds and early stopping remember."""
 
     state: TrainState
     setup: dict[str, Any]  # What a resumed run must have in common with the saved one.
+    sums: dict[str, Any] = field(default_factory=dict)  # Of the metrics since the last report.
+    summed: int = 0
     round_params: Any = None
     best_params: Any = None
     best_score: float = math.inf
@@ -33,46 +38,63 @@ class Record:
             return self.state
         return self.state._replace(params=self.best_params)
 
+    def advanced(self, state: TrainState, metrics: dict[str, np.ndarray]) -> Self:
+        """The sums go step by step, so they do not depend on where a run was stopped."""
+        sums = {}
+        for name, values in metrics.items():
+            terms = values.astype(np.float64)
+            terms[0] += self.sums.get(name, 0)
+            sums[name] = np.cumsum(terms, axis=0)[-1].tolist()
+        return replace(self, state=state, sums=sums, summed=self.summed + len(metrics["loss"]))
+
+    def reported(self) -> tuple[Self, dict[str, Any]]:
+        means = {name: np.divide(total, self.summed).tolist() for name, total in self.sums.items()}
+        return replace(self, sums={}, summed=0), means
+
     def scored(self, score: float) -> Self:
         if score < self.best_score:
             return replace(self, best_params=self.state.params, best_score=score, stale_reports=0)
         return replace(self, stale_reports=self.stale_reports + 1)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, hosts: Hosts) -> None:
         # "state" is the result, so that restore_state gives what train returned.
         items: dict[str, Any] = {"state": self.result}
-        notes: dict[str, Any] = {"setup": self.setup}
+        notes: dict[str, Any] = {"setup": self.setup, "sums": self.sums, "summed": self.summed}
         if self.round_params is not None:
-            items["round_params"], notes["in_round"] = self.round_params, True
+            items["round_params"] = self.round_params
         if self.best_params is not None:
             items["last_params"] = self.state.params
             notes["stopping"] = {"best_score": self.best_score, "stale_reports": self.stale_reports}
-        checkpoints.write_checkpoint(folder, self.step, items, notes)
+        checkpoints.write_checkpoint(folder, self.step, items, notes, hosts)
 
-    def resumed(self, folder: Path, early_stopping: bool) -> Self:
-        """The folder's newest record, or this one if that is further on."""
-        record = self
-        if checkpoints.latest_step(folder) is not None:
-            saved = self._loaded(folder, early_stopping)
-            record = saved if saved.step >= self.step else self
-        elif (folder / FILE_NAME).exists() and not checkpoints.directory(folder).exists():
-            raise InputError(f"{folder} holds another program's {FILE_NAME}; use a new folder")
-        checkpoints.directory(folder).mkdir(parents=True, exist_ok=True)
-        rewind_history(folder, record.step)
+    def resumed(self, folder: Path, early_stopping: bool, hosts: Hosts) -> Self:
+        """The folder's newest whole record, or this one if that is further on."""
+        record, newest = self, -1
+        if checkpoints.saved_steps(folder):
+            saved = self._loaded(checkpoints.read_checkpoint(folder), early_stopping)
+            record, newest = saved if saved.step >= self.step else self, saved.step
+        found = hosts.gather(checkpoints.directory(folder).is_dir(), newest)
+        if (found != found[0]).any():
+            raise InputError(f"{folder} must be on a disk that all the processes share")
+        hosts.on_first(lambda: checkpoints.set_aside_after(folder, newest))
+        hosts.on_first(lambda: rewind_history(folder, record.step))
         return record
 
-    def _loaded(self, folder: Path, early_stopping: bool) -> Self:
-        notes = checkpoints.read_notes(folder)
+    def _loaded(self, saved: checkpoints.Checkpoint, early_stopping: bool) -> Self:
+        notes = saved.notes
         for name, value in notes.get("setup", {}).items():
             if self.setup[name] != value:
-                raise InputError(f"{folder} holds a run with another {name}; use a new folder")
-        state = checkpoints.restore_state(folder, self.state)
-        record = replace(self, state=state)
-        if "in_round" in notes:
-            started = checkpoints.read_item(folder, "round_params", state.params)
-            record = replace(record, round_params=started)
+                raise InputError(
+                    f"{saved.folder} holds a run with another {name}; use a new folder"
+                )
+        state = saved.item("state", self.state)
+        record = replace(
+            self, state=state, sums=notes.get("sums", {}), summed=notes.get("summed", 0)
+        )
+        if "round_params" in saved.items:
+            record = replace(record, round_params=saved.item("round_params", state.params))
         if "stopping" in notes:
-            last = checkpoints.read_item(folder, "last_params", state.params)
+            last = saved.item("last_params", state.params)
             record = replace(record, state=state._replace(params=last))
             if early_stopping:
                 record = replace(record, best_params=state.params, **notes["stopping"])

@@ -87,8 +87,10 @@ class Sweep:
         orders = [Batches(rows, batch_size, 1, member.state.key) for member in members]
         for step in range(0, steps, report_every):
             stop_if_cancelled()
-            ids = np.concatenate([o.take(lambda ids, _: ids, step, report_every) for o in orders])
-            states, scores = self._advance(states, data, ids, min(report_every, steps - step))
+            count = min(report_every, steps - step)
+            ids = np.concatenate([order.take(lambda ids, _: ids, step, count) for order in orders])
+            ids = np.pad(ids, ((0, 0), (0, report_every - count), (0, 0)))
+            states, scores = self._advance(states, data, ids, count)
             yield jax.device_get((states.params, scores))
 
 

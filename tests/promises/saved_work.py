@@ -1,0 +1,80 @@
+"""One of everything that is saved. Run this file to add the current format."""
+
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+
+import inae_jax.cli
+import mcae_jax.cli
+from mcae_jax.core.formats import FORMAT
+
+COMMANDS = {
+    "mcae-run": "train sine model.hidden=[4] compare=false train.epochs=20 train.report_every=5 "
+    "train.checkpoint_every=10 train.patience=9",
+    "inae-run": "train moons data.train_rows=40 data.test_rows=20 model.hidden=[4] "
+    "model.graph=knn model.rounds=1 model.steps_per_round=5",
+    "mcae-experiment": "experiment table1 methods=[pca] seeds=1 conditions.noise=0.1",
+}
+
+
+def run_command(name):
+    app = inae_jax.cli.app if name.startswith("inae") else mcae_jax.cli.app
+    assert not app([*COMMANDS[name].split(), "--out", name], standalone_mode=False)
+
+
+def blank_state():
+    return mcae_jax.init_state({"w": jnp.zeros((2, 3))}, optax.adam(1e-3), jax.random.key(0))
+
+
+def results(rows):
+    """What the models in the current folder make of these rows."""
+    table = pd.DataFrame(rows).add_prefix("x")
+    denoiser, run = mcae_jax.MCAE.load("mcae-model"), mcae_jax.load_run("mcae-run")
+    state = mcae_jax.restore_state("state", blank_state())
+    return {
+        "denoised": denoiser.denoise(table),
+        "codes": denoiser.transform(table),
+        "noise": denoiser.noise_,
+        "features": inae_jax.InAE.load("inae-model").transform(table.fillna(0)),
+        "run features": inae_jax.InAE.load("inae-run").transform(np.eye(9)),
+        "reconstruction": run.decode(run.encode(jnp.ones(2))),
+        "state": np.append(state.params["w"], state.step),
+    }
+
+
+def save_everything():
+    random = np.random.default_rng(0)
+    bumps = np.exp(-((np.arange(20) - random.uniform(0, 20, (600, 1))) ** 2) / 8)
+    table = pd.DataFrame(bumps + random.normal(0, 0.15, bumps.shape)).add_prefix("x")
+    denoiser = mcae_jax.MCAE(1, alpha=0.1, max_steps=200, random_state=0).fit(table)
+    assert all(denoiser._fitted.model[:3]), "every stage must be in the fixture"
+    denoiser.save("mcae-model")
+    inae_jax.InAE((5, 3), rounds=1, steps_per_round=5, random_state=0).fit(table).save("inae-model")
+    state = blank_state()._replace(params={"w": jnp.arange(6.0).reshape(2, 3)}, step=jnp.int32(7))
+    mcae_jax.save_state("state", state)
+    for name in COMMANDS:
+        run_command(name)
+    rows = table[:6].to_numpy(copy=True)
+    rows[0, 3] = np.nan
+    np.savez("expected.npz", rows=rows, **results(rows))
+    for picture in Path().rglob("*.png"):
+        picture.unlink()
+    for note in Path().rglob("commit_success.txt"):  # Orbax writes this folder's path there.
+        note.write_text("")
+
+
+if __name__ == "__main__":
+    archive = Path(__file__).resolve().with_name(f"format-{FORMAT}.zip")
+    if archive.exists():
+        raise SystemExit(f"{archive.name} exists, and stands for what users have saved")
+    jax.config.update("jax_num_cpu_devices", 4)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        save_everything()
+        shutil.make_archive(str(archive.with_suffix("")), "zip", folder)

@@ -1,0 +1,95 @@
+"""Two processes with two devices each, against this one with four."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import chex
+import numpy as np
+import pytest
+
+from commands import assert_refused, inae, mcae
+from inae_jax import InAE
+from mcae_jax.core.training.checkpoints import read_checkpoint, saved_steps
+from mcae_jax.core.training.history import read_history
+
+PATIENCE = 180  # Only against a hang.
+
+
+@contextmanager
+def two_processes(package, arguments, heartbeat):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, "-m", package, *map(str, arguments), f"--heartbeat={heartbeat}"]
+    usual = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    usual |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    usual |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    flags = [f"--coordinator={address}", "--processes=2", "--process-id=0"]
+    variables = {
+        "JAX_COORDINATOR_ADDRESS": address,
+        "JAX_NUM_PROCESSES": "2",
+        "JAX_PROCESS_ID": "1",
+    }
+    processes = [
+        subprocess.Popen(command + flags, env=usual, stdout=subprocess.PIPE, text=True),
+        subprocess.Popen(command, env=usual | variables, stdout=subprocess.PIPE, text=True),
+    ]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            with process:
+                process.kill()
+
+
+def finish_in_two(package, arguments):
+    with two_processes(package, arguments, heartbeat=60) as processes:
+        first, second = (process.communicate(timeout=PATIENCE)[0] for process in processes)
+        assert [process.returncode for process in processes] == [0, 0]
+    assert "Picture" in first
+    assert "Picture" not in second
+
+
+def assert_same_history(one, other):
+    chex.assert_trees_all_close(read_history(one), read_history(other), rtol=1e-3, atol=1e-6)
+
+
+def test_mcae_outlives_a_killed_process_and_matches_one_process(tmp_path):
+    run = ["train", "sine", "model.hidden=[8]", "compare=false", "train.epochs=200"]
+    run += ["train.report_every=10", "train.checkpoint_every=40", "--out"]
+    with two_processes("mcae_jax", [*run, tmp_path / "two"], heartbeat=10) as (first, second):
+        while not saved_steps(tmp_path / "two") and first.poll() is None:
+            time.sleep(0.01)
+        second.kill()
+        assert first.wait(PATIENCE) != 0
+    assert saved_steps(tmp_path / "two")[-1] < 200
+    finish_in_two("mcae_jax", [*run, tmp_path / "two"])
+    assert mcae(*run, tmp_path / "one").exit_code == 0
+    one, two = (read_checkpoint(tmp_path / name).items for name in ("one", "two"))
+    chex.assert_trees_all_close(one, two, atol=1e-4)
+    assert_same_history(tmp_path / "one", tmp_path / "two")
+
+
+def test_inae_matches_one_process(tmp_path):
+    run = ["train", "moons", "data.train_rows=100", "model.hidden=[6]", "model.graph=knn"]
+    run += ["model.rounds=1", "model.steps_per_round=30", "--out"]
+    finish_in_two("inae_jax", [*run, tmp_path / "two"])
+    assert inae(*run, tmp_path / "one").exit_code == 0
+    rows = np.random.default_rng(0).normal(size=(20, 9))
+    one, two = (InAE.load(tmp_path / name).transform(rows) for name in ("one", "two"))
+    np.testing.assert_allclose(one, two, atol=1e-4)
+    assert_same_history(tmp_path / "one", tmp_path / "two")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--processes=2"], "give --coordinator"),
+        (["--coordinator=127.0.0.1", "--processes=2", "--process-id=0"], "HOST:PORT"),
+    ],
+)
+def test_half_a_cluster_is_refused(tmp_path, flags, cause):
+    assert_refused(mcae("train", "sine", *flags, "--out", tmp_path), cause)
