@@ -39,6 +39,12 @@ def long_training():
 
 
 @pytest.fixture
+def nnx():
+    """Flax's NNX leans on JAX's internals, and can fail to import for a while after a release."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
+@pytest.fixture
 def float64():
     with jax.enable_x64():
         yield

@@ -21,7 +21,9 @@ def code_in(page):
 
 
 @pytest.mark.parametrize("name", ["plain_function", "linen_model", "nnx_model"])
-def test_examples_recover_the_curve(name):
+def test_examples_recover_the_curve(name, request):
+    if name == "nnx_model":
+        request.getfixturevalue("nnx")
     noise_variance = 0.2**2
     assert runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["error"] < noise_variance / 4
 

@@ -55,4 +55,5 @@ def irae_loss(
     stretch = jnp.sum(pushed**2) / len(mixed)
     # Dividing before squaring keeps a decoder with a tiny Jacobian within float32.
     (pulled,) = jax.linear_transpose(push, mixed)(pushed / jnp.where(stretch > 0, stretch, 1))
-    return jnp.sum(pulled**2) / len(mixed)
+    # Fused with the products before it, this sum loses rows on JAX 0.12's CPU backend.
+    return jnp.sum(jax.lax.optimization_barrier(pulled) ** 2) / len(mixed)

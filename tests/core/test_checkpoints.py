@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
-from flax import nnx
 
 from mcae_jax import init_state, restore_state, save_state
 
@@ -18,16 +17,17 @@ def state_of(params, step=0, key=None):
 @pytest.mark.parametrize("key", [jax.random.key(3), jax.random.PRNGKey(3)], ids=["typed", "raw"])
 def test_round_trip(tmp_path, monkeypatch, key):
     monkeypatch.chdir(tmp_path)
-    params = {
-        "half": jnp.ones(2, jnp.bfloat16),
-        "empty": jnp.ones((0, 3)),
-        "layer/0": [1.5, None],
-        "nnx": nnx.state(nnx.Linear(2, 3, rngs=nnx.Rngs(0))),
-    }
+    params = {"half": jnp.ones(2, jnp.bfloat16), "empty": jnp.ones((0, 3)), "layer/0": [1.5, None]}
     state = state_of(params, 7, key)
     save_state("relative", state)
     like = state._replace(params=jax.tree.map(jnp.zeros_like, state.params), step=jnp.int32(0))
     chex.assert_trees_all_equal(restore_state("relative", like), state, strict=True)
+
+
+def test_an_nnx_state_comes_back(tmp_path, nnx):
+    state, like = (state_of(nnx.state(nnx.Linear(2, 3, rngs=nnx.Rngs(seed)))) for seed in (0, 1))
+    save_state(tmp_path, state)
+    chex.assert_trees_all_equal(restore_state(tmp_path, like), state, strict=True)
 
 
 def test_nothing_is_dropped_or_replaced_silently(tmp_path):

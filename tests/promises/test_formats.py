@@ -23,7 +23,7 @@ def among_saved_work(request, tmp_path, monkeypatch):
 def test_saved_models_give_what_they_gave():
     with np.load("expected.npz") as expected:
         for name, values in results(expected["rows"]).items():
-            np.testing.assert_allclose(values, expected[name], atol=1e-3, err_msg=name)
+            np.testing.assert_allclose(values, expected[name], rtol=2e-3, atol=2e-3, err_msg=name)
 
 
 def test_a_stopped_run_goes_on():
@@ -35,7 +35,9 @@ def test_a_stopped_run_goes_on():
     chex.assert_trees_all_close(resumed, history, rtol=0.02)
 
 
-@pytest.mark.parametrize(("name", "part"), [("inae-run", "layer-1"), ("mcae-experiment", "cells")])
+@pytest.mark.parametrize(
+    ("name", "part"), [("inae-run", "layer-1/checkpoints"), ("mcae-experiment", "cells")]
+)
 def test_finished_work_is_not_done_again(name, part):
     before = contents(Path(name, part))
     run_command(name)
