@@ -1,9 +1,13 @@
-"""Time and memory of the commands at one and ten times the size. It needs Linux and 11 GB of disk.
+"""Time and memory of the commands at one and ten times the size.
 
 python -m benchmarks.scale stream denoise features
+
+It needs Linux and 12 GB of disk, and `stream` the right to lock as much memory (`ulimit -l`).
 """
 
 import argparse
+import ctypes
+import itertools
 import re
 import subprocess
 import sys
@@ -13,14 +17,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks.large_graph import curved_rows
 from mcae_jax.core.documents.arrays import save_blocks
 from mcae_jax.core.training.history import read_history
 
 BLOCK_ROWS = 20_000
+ROUNDS = 3
 NETWORKS = {
-    "784-512-512-32 with curvature": "train.max_steps=2000",
-    "784-64-32 without": "train.max_steps=20000 model.hidden=[64] curvature.alpha=0",
+    "784-512-512-32 with curvature": "train.max_steps=1500",
+    "784-64-32 without": "train.max_steps=15000 model.hidden=[64] curvature.alpha=0",
 }
 
 
@@ -60,18 +67,32 @@ def save_rows(path: Path, count: int, columns: int) -> None:
     save_blocks(path, blocks, count)
 
 
+def cached(path: Path) -> np.ndarray:
+    """The file stays in the system's cache while the result lives. Idle pages can be dropped."""
+    rows = np.load(path, mmap_mode="r")
+    if ctypes.CDLL(None).mlock(ctypes.c_void_p(rows.ctypes.data), ctypes.c_size_t(rows.nbytes)):
+        raise SystemExit(f"cannot lock {rows.nbytes / 1e9:.1f} GB in memory; raise ulimit -l")
+    return rows
+
+
 def stream(folder: Path) -> Iterator[str]:
-    """The smallest file is held in memory. Just written, the others are in the system's cache."""
+    """The smallest file is held in memory, and the others are streamed. They take turns."""
+    files = {}
     for count in 32_000, 320_000, 3_200_000:
-        save_rows(folder / "x.npy", count, 784)
-        for name, settings in NETWORKS.items():
+        save_rows(path := folder / f"{count}.npy", count, 784)
+        files[path] = cached(path)
+    for name, settings in NETWORKS.items():
+        costs: dict[Path, list[Cost]] = {path: [] for path in files}
+        for _, path in itertools.product(range(ROUNDS), files):
+            command = (
+                f"mcae_jax train fashion_mnist data.source={path} data.noise=0 "
+                f"data.train_rows=null model.output=linear compare=false {settings} --out run"
+            )
             with tempfile.TemporaryDirectory() as run:
-                cost = measure(
-                    f"mcae_jax train fashion_mnist data.source={folder}/x.npy data.noise=0 "
-                    f"data.train_rows=null model.output=linear compare=false {settings} --out run",
-                    Path(run),
-                )
-            yield f"mcae train, {count * 784 * 4 / 1e9:.1f} GB, {name}: {cost}"
+                costs[path].append(measure(command, Path(run)))
+        for path, rows in files.items():
+            median = Cost(*np.median(costs[path], axis=0))
+            yield f"mcae train, {rows.nbytes / 1e9:.1f} GB, {name}: {median}"
 
 
 def denoise(folder: Path) -> Iterator[str]:
