@@ -45,7 +45,8 @@ class Cost(NamedTuple):
 
 def measure(arguments: str, folder: Path) -> Cost:
     """The rate is taken between the first and the last report in `folder`/run."""
-    start, peak, metrics, seen = time.perf_counter(), 0, folder / "run/metrics.jsonl", []
+    start, peak, metrics = time.perf_counter(), 0, folder / "run/metrics.jsonl"
+    seen: list[float] = []
     command = [sys.executable, "-m", *arguments.split()]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

@@ -13,11 +13,9 @@ KIND = "InAE model"
 
 
 def save_stack(folder: Path, stack: Stack) -> None:
-    """The folder must be claimed for this very stack, so a checkpoint found there is the same."""
-    if not checkpoints.saved_steps(folder):
-        # As JSON the shift keeps its float64 digits.
-        notes = {"shift": stack.shift.tolist(), "scale": stack.scale}
-        checkpoints.write_checkpoint(folder, 0, {"layers": stack.layers}, notes)
+    # As JSON the shift keeps its float64 digits.
+    notes = {"shift": stack.shift.tolist(), "scale": stack.scale}
+    checkpoints.write_model(folder, {"layers": stack.layers}, notes)
 
 
 def load_stack(folder: Path, hidden: tuple[int, ...]) -> Stack:

@@ -13,7 +13,7 @@ from pydantic import (
 
 from inae_jax.graph.build import Weights
 from mcae_jax.core.config import Section, Seed, Units
-from mcae_jax.core.limits import MOST_LAYERS
+from mcae_jax.core.limits import MOST_COPIES, MOST_LAYERS
 from mcae_jax.core.precision import Dtype
 
 Method = Literal["inae", "ae", "dae", "cae", "rbm"]
@@ -42,7 +42,7 @@ class StackSettings(Section):
     rebuild_graph: bool = False
     corruption: Corruption = "masking"
     noise: NonNegativeFloat = 0.4
-    copies: PositiveInt | None = None
+    copies: PositiveInt | None = Field(default=None, le=MOST_COPIES)
     average_copies: bool = True
     reconstruction: Reconstruction = "auto"
     contraction: NonNegativeFloat = 0.1

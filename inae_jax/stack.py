@@ -16,7 +16,14 @@ from inae_jax.layer import Params, encode, init_layer
 from inae_jax.settings import StackSettings
 from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import MOST_PARAMETERS, MOST_VALUES_IN_MEMORY, check_limit, check_row_size
+from mcae_jax.core.fingerprint import fingerprint
+from mcae_jax.core.limits import (
+    MOST_PARAMETERS,
+    MOST_STEPS,
+    MOST_VALUES_IN_MEMORY,
+    check_limit,
+    check_row_size,
+)
 from mcae_jax.core.objective import Loss
 from mcae_jax.core.precision import cast
 from mcae_jax.core.rows import float_type
@@ -55,12 +62,15 @@ class Stack(NamedTuple):
 def check_fit(settings: StackSettings, rows: np.ndarray) -> None:
     check_row_size(rows.shape[1:], "the data")
     widths = rows[0].size, *settings.hidden
-    held = len(rows) * max(widths)
+    copies = 1 if settings.average_copies else settings.copies or 1
+    held = len(rows) * max(widths[0], copies * max(settings.hidden))
     check_limit(
         "the rows or their features have {} values", held, MOST_VALUES_IN_MEMORY, "fit a sample"
     )
-    count = 2 * max(inputs * width for inputs, width in pairwise(widths))
-    check_limit("a layer has {} parameters", count, MOST_PARAMETERS)
+    count = 2 * sum(inputs * width for inputs, width in pairwise(widths))
+    check_limit("the layers have {} parameters", count, MOST_PARAMETERS)
+    steps = (1 + settings.rounds) * settings.round_steps(len(rows))
+    check_limit("a layer has {} steps", steps, MOST_STEPS)
     if settings.reconstruction == "cross_entropy" and _full_scale(rows) is None:
         raise InputError(
             f"cross-entropy needs data in [0, 1], not in [{rows.min():.4g}, {rows.max():.4g}]"
@@ -95,7 +105,8 @@ def fit_stack(
         key = jax.random.fold_in(jax.random.key(seed), depth)
         subfolder = folder and layer_folder(folder, depth)
         trainer = partial(train, folder=subfolder, progress=progress)
-        params = _fit_layer(own, stack.transform(rows), width, key, trainer, watch)
+        origin = fingerprint(*jax.tree.leaves(stack.layers)) if depth else None
+        params = _fit_layer(own, stack.transform(rows), origin, width, key, trainer, watch)
         watch(params, settings.rounds)
         stack.layers.append(jax.device_get(params))
     return stack
@@ -133,6 +144,7 @@ def _standardised(rows: np.ndarray) -> Stack:
 def _fit_layer(
     settings: StackSettings,
     rows: np.ndarray,
+    origin: str | None,
     width: int,
     key: jax.Array,
     trainer: Callable[..., TrainState],
@@ -154,7 +166,7 @@ def _fit_layer(
         Recipe(layer_loss, settings.structure()),
         init_state(init_layer(init_key, rows.shape[1], width), optimizer, train_key),
         optimizer,
-        Rounds(rows, round_steps, start_round),
+        Rounds(rows, round_steps, start_round, origin),
         steps=(1 + settings.rounds) * round_steps,
         batch_size=settings.batch_size,
     ).params

@@ -70,7 +70,7 @@ def train(
 
     with one_line_errors():
         settings = load_config(RunSettings, "mcae", config, overrides or ())
-        with cluster.joined(distributed, coordinator, processes, process_id, heartbeat):
+        with cluster.joined(out, distributed, coordinator, processes, process_id, heartbeat):
             run(settings, out)
 
 

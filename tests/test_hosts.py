@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager
 
 import chex
+import filelock
 import numpy as np
 import pytest
 
@@ -20,7 +21,7 @@ PATIENCE = 180  # Only against a hang.
 
 
 @contextmanager
-def two_processes(package, arguments, heartbeat):
+def two_processes(package, arguments, heartbeat, second_only=()):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [sys.executable, "-m", package, *map(str, arguments), f"--heartbeat={heartbeat}"]
@@ -35,7 +36,9 @@ def two_processes(package, arguments, heartbeat):
     }
     processes = [
         subprocess.Popen(command + flags, env=usual, stdout=subprocess.PIPE, text=True),
-        subprocess.Popen(command, env=usual | variables, stdout=subprocess.PIPE, text=True),
+        subprocess.Popen(
+            [*command, *second_only], env=usual | variables, stdout=subprocess.PIPE, text=True
+        ),
     ]
     try:
         yield processes
@@ -82,6 +85,21 @@ def test_inae_matches_one_process(tmp_path):
     one, two = (InAE.load(tmp_path / name).transform(rows) for name in ("one", "two"))
     np.testing.assert_allclose(one, two, atol=1e-4)
     assert_same_history(tmp_path / "one", tmp_path / "two")
+
+
+def test_processes_with_different_settings_are_refused(tmp_path, capfd):
+    run = ["train", "moons", "--out", tmp_path]
+    with two_processes("inae_jax", run, 60, ["model.learning_rate=0.1"]) as processes:
+        assert [process.wait(PATIENCE) for process in processes] == [1, 1]
+    assert "process 1 differs from process 0 in its config" in capfd.readouterr().err
+
+
+def test_a_second_launch_is_refused_before_it_joins_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("mcae_jax.core.lock.CHECK_SECONDS", 0)
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("it joined"))
+    flags = "--coordinator=127.0.0.1:1", "--processes=2", "--process-id=1"
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert_refused(mcae("train", "sine", *flags, "--out", tmp_path), "another run is using")
 
 
 @pytest.mark.parametrize(

@@ -91,13 +91,36 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, name):
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(SAMPLES[name])
     assert read(path)
-    for seed in range(CASES):
+    for seed in range(CASES // 10 if name == "x.mat" else CASES):  # Each starts a process.
         path.write_bytes(mutated(SAMPLES[name], random.Random(seed)))
         try:
             assert read(path)
         except InputError:
             refused += 1
     assert refused
+
+
+def test_damage_that_crashes_scipy_is_refused(tmp_path):
+    pixels_tag = struct.pack("<2I", 2, PIXELS.size)
+    path = tmp_path / "x.mat"
+    path.write_bytes(SAMPLES["x.mat"].replace(pixels_tag, struct.pack("<2I", 0x7502, PIXELS.size)))
+    with pytest.raises(InputError, match="damaged"):
+        read(path)
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("png", "<u2"), ("pgm", "<u2"), ("tif", ">u2")])
+def test_16_bit_images_keep_their_values(tmp_path, suffix, dtype):
+    pixels = PIXELS[0].astype(int) * 250
+    Image.fromarray(pixels.astype(dtype)).save(tmp_path / f"x.{suffix}")
+    document = open_document(tmp_path, ReadOptions())
+    document.write(tmp_path / "out", document.values + 1, np.ones(9))
+    np.testing.assert_array_equal(Image.open(tmp_path / f"out/x.{suffix}"), pixels + 1)
+
+
+def test_deeper_images_are_refused(tmp_path):
+    Image.fromarray(np.full((2, 2), 70_000, np.int32)).save(tmp_path / "x.tif")
+    with pytest.raises(InputError, match="beyond 16"):
+        open_document(tmp_path, ReadOptions())
 
 
 def huge_png():
@@ -109,6 +132,10 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
 TOO_LARGE = {
     "x.npy": (npy_header((10**6, 10**5)), "cut off"),
     "x.npz": (zipped(npy_header((10**4, 10**4))), "promises 400,000,000 bytes"),
+    "full.npz": (
+        saved(lambda file: np.savez_compressed(file, np.zeros((8000, 8000), np.uint8))),
+        "the limit is 50,000,000",
+    ),
     "x.idx": (struct.pack(">HBB2I", 0, 8, 2, 20_000, 20_000), "promises 400,000,000 bytes"),
     "x.gz": (gzip.compress(struct.pack(">HBB2I", 0, 8, 2, 10**6, 10**6)), "the limit is"),
     "x.skeleton": (b"999999999\n999999999\n", "ends early"),
@@ -141,6 +168,11 @@ def test_a_small_file_cannot_claim_much_memory(tmp_path, name):
         (mcae, "train sine model.hidden=[60000,60000]", "parameters; the limit"),
         (mcae, "train sine data.train_rows=10000000000", "in memory; the limit"),
         (mcae, "train sine train.epochs=10000000000", "steps; the limit"),
+        (mcae, "train sine model.hidden=[65536] model.width=100", "units; the limit"),
+        (mcae, "train sine data.source=~nobody-here/x.npy", "is missing"),
+        (inae, "train moons model.hidden=[12000,12000,12000]", "parameters; the limit"),
+        (inae, "train moons model.copies=1000000000", "100"),
+        (inae, "train moons model.rounds=1000000000", "steps; the limit"),
         (mcae, "experiment table1 seeds=1000000000", "1000"),
         (inae, "train moons model.hidden=[60000,60000]", "parameters; the limit"),
         (inae, "train moons data.dimension=200000 data.train_rows=10000", "the limit"),

@@ -1,5 +1,6 @@
 """Files and folders that are written whole or not at all."""
 
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +12,7 @@ DRAFT_PREFIX = ".draft-"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which takes the place of `path` if nothing goes wrong."""
-    draft = path.with_name(DRAFT_PREFIX + path.name)
-    _remove(draft)
+    draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(4)}-{path.name}")
     try:
         yield draft
         if draft.is_dir() and path.is_dir():
@@ -30,7 +30,6 @@ def write_text(path: Path, text: str) -> None:
 
 def _swap_folders(draft: Path, path: Path) -> None:
     old = draft.with_name(draft.name + "-old")
-    _remove(old)
     try:
         path.rename(old)
         draft.rename(path)

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +31,7 @@ Heartbeat = Annotated[int, _option("The seconds after which a silent one counts 
 
 @contextmanager
 def joined(
+    folder: Path,
     distributed: bool,
     coordinator: str | None,
     processes: int | None,
@@ -49,7 +51,9 @@ def joined(
     import jax
 
     from mcae_jax.core.hosts import all_hosts
+    from mcae_jax.core.lock import check_unlocked
 
+    check_unlocked(folder)  # Joining the coordinator of a live run would abort that run.
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(

@@ -39,6 +39,12 @@ def one_line_errors() -> Iterator[None]:
     except (InputError, OSError, FloatingPointError, MemoryError) as error:
         _say("error", error if str(error) else "out of memory")
         raise typer.Exit(1) from None
+    except (RuntimeError, ValueError) as error:
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        cause = str(error).splitlines()[0]
+        _say("error", f"the device is out of memory; use a smaller batch or model ({cause})")
+        raise typer.Exit(1) from None
     finally:
         signal.signal(signal.SIGTERM, usual)
 

@@ -3,26 +3,26 @@
 import re
 from collections.abc import Sequence
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from mcae_jax.core.config import S, validated
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.paths import user_path
 
-MAX_CONFIG_BYTES = 100_000
-MAX_CONFIG_VALUES = 20_000
-MAX_DEPTH = 20
+MOST_CONFIG_BYTES = 100_000
+MOST_CONFIG_VALUES = 20_000
+MOST_LEVELS = 20
 
 
 def load_config(schema: type[S], shelf: str, name: str, overrides: Sequence[str] = ()) -> S:
     """Reads the file `name`, or else the shipped config of that name in configs/`shelf`."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.is_file():
         return load_shipped(schema, shelf, name, overrides)
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{name} is too large for a config (over {MAX_CONFIG_BYTES:,} bytes)")
+    if path.stat().st_size > MOST_CONFIG_BYTES:
+        raise InputError(f"{name} is too large for a config (over {MOST_CONFIG_BYTES:,} bytes)")
     return _resolve(schema, _read(path.read_bytes(), name, shelf), overrides)
 
 
@@ -93,7 +93,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                     inner = [part for pair in inner for part in pair]
                 pending += [(part, depth + 1) for part in inner]
                 count += len(inner)
-            if depth > MAX_DEPTH or count > MAX_CONFIG_VALUES:
+            if depth > MOST_LEVELS or count > MOST_CONFIG_VALUES:
                 raise RecursionError
         return super().construct_document(node)
 
@@ -122,7 +122,7 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source} is not a YAML text file; save it as UTF-8") from None
     except RecursionError:
         raise InputError(
-            f"{source[:200]} expands to over {MAX_CONFIG_VALUES:,} values or {MAX_DEPTH} levels"
+            f"{source[:200]} expands to over {MOST_CONFIG_VALUES:,} values or {MOST_LEVELS} levels"
         ) from None
     except (ValueError, LookupError, AttributeError) as error:  # As for the date 2020-13-45.
         raise InputError(f"{source} holds a value that cannot be read ({error})") from None
@@ -130,7 +130,7 @@ def _parse(text: str | bytes, source: str) -> Any:
 
 def _overridden(settings: dict, override: str) -> dict:
     key, equals, text = override.partition("=")
-    if not (key and equals) or key.count(".") > MAX_DEPTH:
+    if not (key and equals) or key.count(".") > MOST_LEVELS:
         raise InputError(f"{override!r} is not of the form key=value, such as train.epochs=10")
 
     def changed(section: dict, name: str, *rest: str) -> dict:

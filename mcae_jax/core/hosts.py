@@ -1,5 +1,8 @@
 """The processes that train one model together, on `jax.distributed`."""
 
+import json
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -35,11 +38,25 @@ class Hosts(NamedTuple):
         if self.gather(False).any():
             raise InputError("process 0 failed; its output says why")
 
+    def check_alike(self, facts: dict[str, Any]) -> None:
+        """Gradients of different runs would be averaged without any sign of it."""
+        texts = (json.dumps(fact, default=str) for fact in facts.values())
+        sums = self.gather(*(zlib.crc32(text.encode()) for text in texts))
+        for name, column in zip(facts, sums.T, strict=True):
+            if (column != column[0]).any():
+                raise InputError(
+                    f"process {np.argmax(column != column[0])} differs from process 0 in its "
+                    f"{name.replace('_', ' ')}; give all the same settings, seed and data"
+                )
+
 
 ALONE = Hosts()
 
 
 def all_hosts() -> Hosts:
+    counts = list(Counter(device.process_index for device in jax.devices()).values())
+    if len(set(counts)) > 1:
+        raise InputError(f"every process needs the same number of devices, not {counts}")
     return Hosts(jax.process_count() > 1, jax.process_index() == 0)
 
 

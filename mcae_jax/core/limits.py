@@ -11,6 +11,7 @@ MOST_PARAMETERS = 500_000_000
 MOST_LATENT_DIMENSIONS = 1024
 MOST_LAYERS = 100
 MOST_UNITS = 65_536
+MOST_COPIES = 100
 MOST_EDGES = 200_000_000
 MOST_STEPS = 2_000_000_000  # The step is an int32.
 # A file that is cleaned is held several times over, and a table as text.

@@ -27,15 +27,19 @@ def running_in(folder: Path, kind: str, config: Section, **facts: Any) -> Iterat
             stack.enter_context(locked(folder))
             claim_folder(folder, kind, config, **facts)
 
+        all_hosts().check_alike({"config": config.model_dump(mode="json"), **facts})
         all_hosts().on_first(take)
         yield
 
 
 def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None:
-    """Describes the run in a free folder, and raises if the folder holds anything else."""
+    """Describes the run in a free folder, and raises if the folder holds anything else.
+
+    A run that failed before it saved anything gives way, so that its settings can be corrected.
+    """
     description = json.loads(json.dumps({"config": config.model_dump(mode="json"), **facts}))
-    if (folder / FILE_NAME).exists():
-        saved = read_description(folder, kind)
+    saved = read_description(folder, kind) if (folder / FILE_NAME).exists() else None
+    if saved is not None and _holds_work(folder):
         # The schema fills in the settings that were added since the run was saved.
         saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
         for key, there, here in _differences({k: saved.get(k) for k in description}, description):
@@ -44,7 +48,8 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
                 f"and {here} here; choose another folder"
             )
     else:
-        _check_free(folder)
+        if saved is None:
+            _check_free(folder)
         folder.mkdir(parents=True, exist_ok=True)
         content = {"format": FORMAT, "kind": kind, **description}
         write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
@@ -63,6 +68,12 @@ def read_description(folder: Path, kind: str) -> dict[str, Any]:
     if found != kind:
         raise InputError(f"{folder} holds an {found}, not an {kind}")
     return content
+
+
+def _holds_work(folder: Path) -> bool:
+    own = FILE_NAME, LOCK_NAME
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in own)
+    return any(path.stat().st_size for path in files)
 
 
 def _check_free(folder: Path) -> None:

@@ -41,11 +41,10 @@ def save_fitted(folder: Path, fitted: Fitted, names: list[str] | None) -> None:
         account=asdict(fitted.account),
         model_checksum=checksum,
     )
-    if not checkpoints.saved_steps(folder):
-        # As JSON the columns keep their float64 digits.
-        columns = {name: part.tolist() for name, part in fitted.columns._asdict().items()}
-        notes = {"columns": columns, "blend": model.blend._asdict(), "clipped": model.clipped}
-        checkpoints.write_checkpoint(folder, 0, {"stages": stages}, notes)
+    # As JSON the columns keep their float64 digits.
+    columns = {name: part.tolist() for name, part in fitted.columns._asdict().items()}
+    notes = {"columns": columns, "blend": model.blend._asdict(), "clipped": model.clipped}
+    checkpoints.write_model(folder, {"stages": stages}, notes)
 
 
 def load_fitted(folder: Path) -> tuple[Fitted, list[str] | None]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import MOST_PARAMETERS, MOST_STEPS, check_limit
+from mcae_jax.core.limits import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES_IN_MEMORY, check_limit
+from mcae_jax.core.training.settings import TrainSettings
 from mcae_jax.geometry.diagnosis import find_problems
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import ModelSettings, RunSettings
@@ -42,13 +43,24 @@ def check_setup(settings: RunSettings, splits: Splits) -> list[str]:
     if settings.train.patience and not len(splits.validation.clean):
         raise InputError("train.patience needs data.validation_rows above 0")
     check_model(model, rows)
-    check_limit(
-        "the run has {} steps", settings.train.steps(len(splits.train.all_noisy)), MOST_STEPS
-    )
+    warnings = _check_schedule(settings.train, len(splits.train.all_noisy), rows[0].size)
     if not settings.curvature.alpha:
-        return []
+        return warnings
     check_room_to_bend(model, rows)
     network = model.build(rows.shape[1:])
     params = initial_state(settings, network).params
     zs = jax.jit(network.encode_rows)(params, splits.train.noisy[:64])
-    return find_problems(partial(network.decode, params), zs)
+    return warnings + find_problems(partial(network.decode, params), zs)
+
+
+def _check_schedule(train: TrainSettings, rows: int, row_size: int) -> list[str]:
+    check_limit("the run has {} steps", train.steps(rows), MOST_STEPS)
+    batch, devices = min(train.batch_size, rows), jax.device_count()
+    check_limit("a batch has {} values", batch * row_size, MOST_VALUES_IN_MEMORY)
+    dropped = batch % min(devices, batch)
+    if dropped <= batch / 10:
+        return []
+    return [
+        f"{devices} devices cut the batch of {batch} to {batch - dropped} rows, so the run has "
+        "fewer epochs; make train.batch_size a multiple of their number"
+    ]

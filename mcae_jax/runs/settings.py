@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from mcae_jax.core.config import Section, Seed, Units
 from mcae_jax.core.convolutional import ConvDecoder, ConvEncoder, check_image_shape
 from mcae_jax.core.data.settings import DataSettings
-from mcae_jax.core.limits import MOST_LATENT_DIMENSIONS, MOST_LAYERS
+from mcae_jax.core.limits import MOST_LATENT_DIMENSIONS, MOST_LAYERS, MOST_UNITS, check_limit
 from mcae_jax.core.networks import MLP, Activation, Autoencoder, Output, narrowed
 from mcae_jax.core.precision import Dtype
 from mcae_jax.core.training.settings import TrainSettings
@@ -23,6 +23,12 @@ class ModelSettings(Section):
     width: float = Field(default=1.0, gt=0, le=100)
     activation: Activation = "elu"
     output: Output = "linear"
+
+    @model_validator(mode="after")
+    def _width_keeps_the_limit(self) -> Self:
+        units = narrowed(max(self.hidden, default=1), self.width)
+        check_limit("hidden times width gives a layer of {} units", units, MOST_UNITS)
+        return self
 
     def build(self, shape: tuple[int, ...], variational: bool = False) -> Autoencoder:
         """A variational encoder also gives a log variance for each latent dimension."""

@@ -11,11 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import typer
 
 import mcae_jax
 from commands import contents
-from mcae_jax.core.training.checkpoints import saved_steps
+from mcae_jax.core.atomic import replacing
+from mcae_jax.core.commands import one_line_errors
+from mcae_jax.core.run_folder import claim_folder, read_description
+from mcae_jax.core.training.checkpoints import read_checkpoint, saved_steps, write_model
+from mcae_jax.core.training.history import read_history
 from mcae_jax.core.training.recipe import Recipe
+from mcae_jax.core.training.settings import TrainSettings
 
 ADAM = optax.adam(0.05)
 ROWS = np.random.default_rng(0).normal(size=(23, 5000))
@@ -118,3 +124,51 @@ def test_a_second_run_in_the_folder_is_refused(tmp_path, assert_ends_as_unbroken
         train(tmp_path, 40, lambda: second.append(pool.submit(train, tmp_path).exception()))
     assert "another run is using" in str(second[0])
     assert_ends_as_unbroken(tmp_path)
+
+
+def test_saving_into_a_live_run_is_refused(tmp_path):
+    state, refusals = mcae_jax.init_state(1.0, ADAM, jax.random.key(0)), []
+    with ThreadPoolExecutor(1) as pool:
+        save = partial(pool.submit, mcae_jax.save_state, tmp_path, state)
+        train(tmp_path, 20, lambda: refusals.append(save().exception()))
+    assert "another run is using" in str(refusals[0])
+
+
+def test_damaged_metrics_do_not_stop_a_run(tmp_path):
+    train(tmp_path, steps=10)
+    with (tmp_path / "metrics.jsonl").open("r+b") as file:
+        file.write(b"\0\xff" * 10)
+    with pytest.warns(RuntimeWarning, match="1 damaged line"):
+        train(tmp_path, steps=20)
+    assert [row["step"] for row in read_history(tmp_path)] == [10, 15, 20]
+
+
+def test_a_damaged_model_is_written_again(tmp_path):
+    write_model(tmp_path, {"rows": {"x": ROWS}}, {})
+    flip_a_bit(tmp_path / "checkpoints/0")
+    write_model(tmp_path, {"rows": {"x": ROWS}}, {})
+    np.testing.assert_array_equal(read_checkpoint(tmp_path).items["rows"]["x"], np.float32(ROWS))
+
+
+def test_a_run_keeps_its_folder_once_it_has_saved_something(tmp_path):
+    for epochs in 1, 2:
+        claim_folder(tmp_path, "run", TrainSettings(epochs=epochs))
+    assert read_description(tmp_path, "run")["config"]["epochs"] == 2
+    train(tmp_path, steps=5)
+    with pytest.raises(ValueError, match="epochs is 2 there"):
+        claim_folder(tmp_path, "run", TrainSettings(epochs=3))
+
+
+def test_two_writers_of_a_file_do_not_mix(tmp_path):
+    path = tmp_path / "out"
+    with replacing(path) as slow:
+        slow.write_text("slow")
+        with replacing(path) as quick:
+            quick.write_text("quick")
+    assert contents(tmp_path) == {path: b"slow"}
+
+
+def test_a_device_out_of_memory_is_one_line(capsys):
+    with pytest.raises(typer.Exit), one_line_errors():
+        jnp.zeros((2**25, 2**25)).block_until_ready()
+    assert "out of memory" in capsys.readouterr().err

@@ -135,3 +135,10 @@ def test_baselines_stack_and_learn(tmp_path, method):
     history = read_history(tmp_path / "layer-1")
     assert history[-1]["reconstruction"] < 0.9 * history[0]["reconstruction"]
     assert ("contraction" in history[0]) == (method == "cae")
+
+
+def test_an_upper_layer_resumes_where_features_round_differently(tmp_path, monkeypatch):
+    chosen = settings(hidden=(8, 4), rounds=0, steps_per_round=5)
+    first = fit_stack(chosen, ROWS, 0, tmp_path)
+    monkeypatch.setattr("inae_jax.stack.encode", lambda layer, h: encode(layer, h) + 1e-6)
+    chex.assert_trees_all_equal(fit_stack(chosen, ROWS, 0, tmp_path), first)

@@ -5,6 +5,7 @@ import math
 import struct
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
 
@@ -32,8 +33,10 @@ DAMAGE = (
     RuntimeError,
 )
 
+CheckSize = Callable[[Path, int], None]
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+
+def read_arrays(path: Path, check_size: CheckSize = check_file_size) -> dict[str, np.ndarray]:
     """The file's arrays by name. Outside `.npz` files, they are "train" and "train_labels"."""
     if not path.is_file():
         raise InputError(
@@ -44,7 +47,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             # Mapping refuses a header that promises more than the file holds, before allocating.
             return {"train": np.lib.format.open_memmap(path, mode="r")}
         if path.suffix.lower() == ".npz":
-            return _read_npz(path)
+            return _read_npz(path, check_size)
         if path.suffix.lower() == ".skeleton":
             return {"train": read_skeletons([path], action=None)}
         if reader := READERS.get(path.suffix.lower()):
@@ -58,11 +61,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is cut off or damaged ({error})") from None
 
 
-def _read_npz(path: Path) -> dict[str, np.ndarray]:
+def _read_npz(path: Path, check_size: CheckSize) -> dict[str, np.ndarray]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         assert archive.zip
         members = archive.zip.infolist()
-        check_file_size(path, sum(_promised_values(archive.zip, member) for member in members))
+        check_size(path, sum(_promised_values(archive.zip, member) for member in members))
         return {name: np.asarray(archive[name]) for name in archive.files}
 
 

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from scipy.io import loadmat, whosmat
 from scipy.io.matlab import MatReadError
 
@@ -29,7 +30,12 @@ def read_svhn(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """SVHN's cropped digits, with samples along the last axis and the label 10 for a zero."""
     try:
         check_file_size(path, sum(math.prod(shape) for _, shape, _ in whosmat(path, False)))
-        arrays = loadmat(path, appendmat=False, variable_names=["X", "y"])
+        with ProcessPoolExecutor(1) as apart:  # Some damage makes SciPy's reader crash its process.
+            arrays = apart.submit(
+                loadmat, path, appendmat=False, variable_names=("X", "y")
+            ).result()
+    except (BrokenProcessPool, ArithmeticError):
+        raise ValueError("SciPy cannot read it") from None
     except (MatReadError, OSError, IndexError, TypeError, NotImplementedError) as error:
         raise ValueError(error) from None
     if "y" not in arrays or np.ndim(arrays.get("X", 0)) != 4:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_VALUES_IN_MEMORY, check_limit, check_row_size
+from mcae_jax.core.paths import user_path
 from mcae_jax.core.rows import check_layout, check_rows, checked_finite
 from mcae_jax.core.stream import Stream
 
@@ -52,7 +52,7 @@ def check_held(rows: int, row_size: int) -> None:
 def read_source(settings: DataSettings) -> tuple[Source, Source | None]:
     """The samples, and the test samples where the source sets some apart."""
     arrays = _read(settings.source, settings.array, "data.array", settings)
-    if settings.action and not any(Path(settings.source).expanduser().glob("*.[sS][kK]*")):
+    if settings.action and not any(user_path(settings.source).glob("*.[sS][kK]*")):
         raise InputError("data.action needs data.source to be a folder of .skeleton files")
     samples, part = _labelled(arrays, "train", settings.source, settings.labels), "test"
     if settings.test_source or settings.test_array:
@@ -79,7 +79,7 @@ def _checked(values: np.ndarray | Stream, name: str) -> np.ndarray | Stream:
 def _labelled(arrays: Arrays, part: str, source: str, path: str | None) -> Source:
     values, labels = _checked(arrays[part], source), arrays.get(f"{part}_labels")
     if path is not None:
-        found = list(read_arrays(Path(path).expanduser()).values())
+        found = list(read_arrays(user_path(path)).values())
         if len(found) != 1:
             raise InputError(f"{path} must hold one array of labels, not {len(found)}")
         labels = found[0]
@@ -110,7 +110,7 @@ def _read(source: str, array: str | None, key: str, settings: DataSettings) -> A
         return {"train": digits.images / 16, "train_labels": digits.target}
     if source.startswith("tfds:"):
         return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, array)
-    path = Path(source).expanduser()
+    path = user_path(source)
     arrays = read_folder(path, settings.action) if path.is_dir() else read_arrays(path)
     if array in arrays:
         return {"train": arrays[array]}

@@ -13,6 +13,7 @@ from sklearn.datasets import load_sample_images
 
 from mcae_jax.core.data.image_sets import AMAT_SIDE as SIDE
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.paths import user_path
 
 Task = Literal[
     "mnist-rot",
@@ -42,7 +43,7 @@ def original_files(task: Task, folder: str | None) -> tuple[Path, Path] | None:
     """The task's training and test files, anywhere under `folder`, or None if neither is there."""
     if folder is None:
         return None
-    root, stem = Path(folder).expanduser(), FILE_STEMS[task]
+    root, stem = user_path(folder), FILE_STEMS[task]
     if not root.is_dir():
         raise InputError(f"data.task_dir: {folder} is not a folder")
     found = {path.name.lower(): path for path in root.rglob("*.[aA][mM][aA][tT]")}

@@ -16,7 +16,7 @@ from mcae_jax.core.report.tables import as_text
 from mcae_jax.core.rows import check_layout
 
 
-class Samples:
+class ArrayDocument:
     """What documents without named columns have in common."""
 
     names: list[str] | None = None
@@ -60,11 +60,11 @@ class Samples:
         return values.astype(self._dtype if self._dtype.kind == "f" else np.float64)
 
 
-class ArrayFile(Samples):
+class ArrayFile(ArrayDocument):
     """The other arrays of an .npz file pass through."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._suffix, self._arrays = path.suffix.lower(), read_arrays(path)
+        self._suffix, self._arrays = path.suffix.lower(), read_arrays(path, check_document_size)
         tables = [name for name, array in self._arrays.items() if array.ndim > 1]
         chosen = [options.array] if options.array else tables or list(self._arrays)
         if len(chosen) != 1 or chosen[0] not in self._arrays:

@@ -31,10 +31,10 @@ def write_codes(
     blocks: Iterable[np.ndarray]
     if isinstance(document, LargeArray):
         kept, rows = document.kept, document.rows
-        blocks = map(encode, _in_parts(document.blocks()))
+        blocks = map(encode, _cut_small(document.blocks()))
     else:
         kept, codes = document.all_rows(encode(document.values))
-        blocks, rows = _in_parts([codes]), len(codes)
+        blocks, rows = _cut_small([codes]), len(codes)
     if path.suffix.lower() == ".npy":
         return save_blocks(path, blocks, rows)
     dialect = document.dialect
@@ -48,7 +48,7 @@ def write_codes(
     dialect.write(path, "", itertools.chain([header], ((*own, *code) for *own, code in lines)))
 
 
-def _in_parts(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def _cut_small(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Codes can be far wider than the rows, and wider still as text."""
     for block in blocks:
         yield from np.array_split(block, -(-len(block) // ROWS_AT_ONCE))

@@ -8,18 +8,18 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mcae_jax.core.data.files import read_arrays
-from mcae_jax.core.documents.arrays import Samples, save_blocks
+from mcae_jax.core.documents.arrays import ArrayDocument, save_blocks
 from mcae_jax.core.documents.document import ReadOptions
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_document_size, check_row_size
 from mcae_jax.core.report.tables import as_text
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "F")
+ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "F")
 JPEG_QUALITY = 95
 
 
-class SampleFolder(Samples):
+class SampleFolder(ArrayDocument):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         entries = sorted(path.glob("[!.]*"), key=_natural_order)
         images = [file for file in entries if file.suffix.lower() in IMAGE_SUFFIXES]
@@ -46,8 +46,8 @@ class SampleFolder(Samples):
     def check_output(self, path: Path) -> None:
         if path.is_file() or path.suffix.lower() in (".csv", ".npy", ".npz", *IMAGE_SUFFIXES):
             raise InputError(f"the input is a folder, so {path} must be one too")
-        for other in (file for file in path.glob("*") if file.name not in self.labels):
-            raise InputError(f"{path} holds {other.name}, which would be lost; choose a new folder")
+        for other in sorted({file.name for file in path.glob("*")} - set(self.labels)):
+            raise InputError(f"{path} holds {other}, which would be lost; choose a new folder")
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         path.mkdir()
@@ -75,14 +75,23 @@ def _read_image(path: Path) -> np.ndarray:
             check_row_size((*opened.size, len(opened.getbands())), path)
             if getattr(opened, "n_frames", 1) > 1:
                 raise InputError(f"{path} holds several frames; save each as a file of its own")
-            image = ImageOps.exif_transpose(opened)
-            if image.mode not in ARRAY_MODES:
-                image = image.convert("L" if image.mode == "1" else "RGB")
-            return np.asarray(image)
+            return _pixels(ImageOps.exif_transpose(opened), path)
     except InputError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not an image that can be read ({error})") from None
+
+
+def _pixels(image: Image.Image, path: Path) -> np.ndarray:
+    if image.mode.startswith("I"):  # Converting these would clip them at 255.
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() >= 2**16:
+            raise InputError(f"{path} has pixels beyond 16 unsigned bits; save it as .npy")
+        return pixels.astype(np.uint16)
+    if image.mode not in ARRAY_MODES:
+        colours = "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert("L" if image.mode == "1" else colours)
+    return np.asarray(image)
 
 
 def _natural_order(path: Path) -> list[str]:

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.plan import Candidate
+from mcae_jax.core.paths import user_path
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,7 @@ def _defined_in(module: ModuleType) -> dict[str, Any]:
 
 def _load(place: str) -> dict[str, Any]:
     """Runs the user's file or module, which can import its neighbours as a script can."""
-    path = Path(place).expanduser()
+    path = user_path(place)
     if place.endswith(".py") and not path.is_file():
         raise InputError(f"the file {place} is missing; paths start from the current folder")
     sys.path.append(folder := str(path.parent.resolve()))

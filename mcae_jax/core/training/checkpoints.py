@@ -81,6 +81,15 @@ def write_checkpoint(
         ) from error
 
 
+def write_model(folder: Folder, items: dict[str, Any], notes: dict) -> None:
+    """The folder must be claimed for this very model, so a whole one found there is the same."""
+    try:
+        read_checkpoint(folder)
+    except (FileNotFoundError, InputError):
+        set_aside_after(folder, -1)
+        write_checkpoint(folder, 0, items, notes)
+
+
 def read_checkpoint(folder: Folder) -> Checkpoint:
     """The newest one that is whole. Each process reads for itself."""
     steps = saved_steps(folder)
@@ -89,7 +98,7 @@ def read_checkpoint(folder: Folder) -> Checkpoint:
     for step in reversed(steps):
         try:
             checkpoint = _read(folder, step)
-        except (InputError, MemoryError):
+        except (InputError, MemoryError, PermissionError):
             raise
         except Exception as error:  # Orbax reports damaged files as a bare Exception, among others.
             damage = error

@@ -85,6 +85,7 @@ class Driver:
                 record = replace(record, round_params=record.state.params)
             end = min(end, (number + 1) * gather.steps)
             gather = gather.start(number, record.round_params)
+        self.hosts.gather(0)  # Connecting the devices has a short deadline, so start together.
         every = self.schedule.report_every
         feed = Feed(self.batches, gather, self.own_shards, every, end)
         with closing(feed), holding_signals(self.folder is not None) as held:

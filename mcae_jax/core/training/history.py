@@ -1,6 +1,8 @@
 """The metrics of a run: their check for finiteness, and `metrics.jsonl`."""
 
 import json
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +29,16 @@ def check_finite(metrics: dict[str, np.ndarray], first_step: int) -> None:
 
 def read_history(folder: Path) -> list[dict]:
     path = folder / FILE_NAME
-    lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-    # A kill can cut the last line short.
-    return [json.loads(line) for line in lines if line.endswith("\n")]
+    # A kill can cut the last line short, and a lost host can spoil any.
+    *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
+    rows = []
+    for line in lines:
+        with suppress(ValueError):
+            if isinstance(row := json.loads(line.decode()), dict) and "step" in row:
+                rows.append(row)
+    if lost := len(lines) - len(rows):
+        warnings.warn(f"{lost} damaged line(s) of {path} are left out", RuntimeWarning, 2)
+    return rows
 
 
 def rewind_history(folder: Path, step: int) -> None:

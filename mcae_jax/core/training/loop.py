@@ -94,10 +94,13 @@ def train(
         Schedule(steps, report_every, checkpoint_every, validate, patience),
         None if folder is None else Path(folder),
     )
-    return driver.finish(Record(state, _setup(state, rows, batch_size)), progress).result
+    setup = _setup(state, rows, batch_size, rounds.origin if rounds else None)
+    schedule = [steps, report_every, checkpoint_every, validate is None, patience, folder is None]
+    hosts.check_alike(setup | {"schedule": schedule, "first step": int(state.step)})
+    return driver.finish(Record(state, setup), progress).result
 
 
-def _setup(state: TrainState, data: Any, batch_size: int) -> dict[str, Any]:
+def _setup(state: TrainState, data: Any, batch_size: int, origin: str | None) -> dict[str, Any]:
     # A sample of the rows tells data sets apart without reading a large one whole.
     rows = count_rows(data)
     ids = np.arange(0, rows, -(-rows // ROWS_FINGERPRINTED))
@@ -105,7 +108,7 @@ def _setup(state: TrainState, data: Any, batch_size: int) -> dict[str, Any]:
     return {
         "key": np.asarray(jax.random.key_data(state.key)).tolist(),
         "batch size": int(batch_size),
-        "data set": [rows, fingerprint(*jax.tree.leaves(sample))],
+        "data set": [rows, origin or fingerprint(*jax.tree.leaves(sample))],
     }
 
 

@@ -22,8 +22,10 @@ class Rounds:
         rows: the arrays that the rounds are made from, with samples as rows.
         steps: the length of a round.
         start: `start(number, params)` prepares a round, counted from 0. It must be deterministic.
+        origin: stands for the rows in a checkpoint, if their last bits depend on the hardware.
     """
 
     rows: Any
     steps: int
     start: Callable[[int, Any], Gather]
+    origin: str | None = None

@@ -1,9 +1,13 @@
 """Saving and restoring a training state in your own loop."""
 
+from contextlib import ExitStack
+from pathlib import Path
+
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.hosts import all_hosts
+from mcae_jax.core.hosts import Hosts, all_hosts
+from mcae_jax.core.lock import locked
 from mcae_jax.core.training import checkpoints
 from mcae_jax.core.training.checkpoints import Folder
 from mcae_jax.core.training.leaves import to_leaves
@@ -18,7 +22,14 @@ def save_state(folder: Folder, state: TrainState) -> None:
     """
     if np.ndim(state.step):
         raise ValueError("the state has a device axis; save jax.tree.map(lambda x: x[0], state)")
-    step, hosts = int(state.step), all_hosts()
+    hosts = all_hosts()
+    with ExitStack() as stack:
+        hosts.on_first(lambda: stack.enter_context(locked(Path(folder))))
+        _save(folder, state, hosts)
+
+
+def _save(folder: Folder, state: TrainState, hosts: Hosts) -> None:
+    step = int(state.step)
     if max(checkpoints.saved_steps(folder), default=-1) >= step:
         saved = checkpoints.read_checkpoint(folder)
         if saved.step == step and _contents(saved.item("state", state)) == _contents(state):
