@@ -58,6 +58,12 @@ def test_every_way_of_saving_reads_alike_and_comes_back_as_it_was(read, tmp_path
     assert (tmp_path / "out.csv").read_bytes() == SAVED[way]
 
 
+def test_a_row_of_dashes_for_units_gets_no_code(read):
+    table = read(CLEAN.replace("y\n", "y\n,,-,-,-\n"))
+    assert table.names == ["höhe", "x", "y"]
+    np.testing.assert_array_equal(table.all_rows(np.eye(4))[1], np.eye(4))
+
+
 def test_new_values_get_the_files_own_spelling(read, tmp_path):
     table = read("a;b\r\n1,5%;2,25\r\n2,5%;\r\n;\r\n7%;-3,5\r\n")
     table.write(tmp_path / "out.csv", np.full((3, 2), [1.23456, -0.0004]), np.array([0.05, 0.001]))

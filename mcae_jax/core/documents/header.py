@@ -64,7 +64,9 @@ def find_header(
                 first and len(rows[first - 1]) == width and not _is_title(rows[first - 1], numeric)
             ):
                 first -= 1
-        first = named or first
+        # A dash below a name says that the column has no unit.
+        dashes = 0 < named < len(rows) and {cell.strip() for cell in rows[named]} <= {"", "-"}
+        first = named + dashes or first
     if first >= len(rows):
         raise InputError("there are no rows below the header")
     top = named - 1
