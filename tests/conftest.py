@@ -18,6 +18,13 @@ if jax.__version_info__ < (0, 11):  # They halve the compiling, but XLA aborts o
     )
 gc.set_threshold(100_000)  # Tracing makes many objects, and full collections walk JAX's caches.
 
+SLOW_FILES = "test_scikit_learn.py", "test_commands.py", "test_estimator.py", "test_hosts.py"
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that neither worker waits for the other at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def little_compiling(tmp_path_factory):
