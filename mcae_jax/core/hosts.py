@@ -3,7 +3,8 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +38,13 @@ class Hosts(NamedTuple):
             raise
         if self.gather(False).any():
             raise InputError("process 0 failed; its output says why")
+
+    @contextmanager
+    def held_by_first(self, make: Callable[[], AbstractContextManager]) -> Iterator[None]:
+        """Only the first enters the context, such as a lock. The others fail if it does."""
+        with ExitStack() as stack:
+            self.on_first(lambda: stack.enter_context(make()))
+            yield
 
     def check_alike(self, facts: dict[str, Any]) -> None:
         """Gradients of different runs would be averaged without any sign of it."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,16 @@ FILE_NAME = "run.json"
 @contextmanager
 def running_in(folder: Path, kind: str, config: Section, **facts: Any) -> Iterator[None]:
     """Claims the folder for all the processes of a run, and keeps other runs out meanwhile."""
-    with ExitStack() as stack:
 
-        def take() -> None:
-            if not (folder / FILE_NAME).exists():
-                _check_free(folder)
-            stack.enter_context(locked(folder))
-            claim_folder(folder, kind, config, **facts)
+    def lock() -> AbstractContextManager:
+        if not (folder / FILE_NAME).exists():
+            _check_free(folder)
+        return locked(folder)
 
-        all_hosts().check_alike({"config": config.model_dump(mode="json"), **facts})
-        all_hosts().on_first(take)
+    hosts = all_hosts()
+    hosts.check_alike({"config": config.model_dump(mode="json"), **facts})
+    with hosts.held_by_first(lock):
+        hosts.on_first(lambda: claim_folder(folder, kind, config, **facts))
         yield
 
 
@@ -39,7 +39,9 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
     """
     description = json.loads(json.dumps({"config": config.model_dump(mode="json"), **facts}))
     saved = read_description(folder, kind) if (folder / FILE_NAME).exists() else None
-    if saved is not None and _holds_work(folder):
+    if saved is None:
+        _check_free(folder)
+    elif _holds_work(folder):
         # The schema fills in the settings that were added since the run was saved.
         saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
         for key, there, here in _differences({k: saved.get(k) for k in description}, description):
@@ -47,12 +49,10 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
                 f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
                 f"and {here} here; choose another folder"
             )
-    else:
-        if saved is None:
-            _check_free(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        content = {"format": FORMAT, "kind": kind, **description}
-        write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    content = {"format": FORMAT, "kind": kind, **description}
+    write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
 
 
 def read_description(folder: Path, kind: str) -> dict[str, Any]:

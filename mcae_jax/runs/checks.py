@@ -8,6 +8,7 @@ import numpy as np
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES_IN_MEMORY, check_limit
+from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.settings import TrainSettings
 from mcae_jax.geometry.diagnosis import find_problems
 from mcae_jax.runs.model import initial_state
@@ -57,10 +58,10 @@ def _check_schedule(train: TrainSettings, rows: int, row_size: int) -> list[str]
     check_limit("the run has {} steps", train.steps(rows), MOST_STEPS)
     batch, devices = min(train.batch_size, rows), jax.device_count()
     check_limit("a batch has {} values", batch * row_size, MOST_VALUES_IN_MEMORY)
-    dropped = batch % min(devices, batch)
-    if dropped <= batch / 10:
+    used = Batches(rows, batch, devices, jax.random.key(0)).size
+    if batch - used <= batch / 10:
         return []
     return [
-        f"{devices} devices cut the batch of {batch} to {batch - dropped} rows, so the run has "
+        f"{devices} devices cut the batch of {batch} to {used} rows, so the run has "
         "fewer epochs; make train.batch_size a multiple of their number"
     ]

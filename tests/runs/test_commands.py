@@ -80,6 +80,11 @@ def test_an_idle_penalty_is_reported_before_training(tmp_path):
     assert result.stderr.startswith("warning: The decoder is linear or piecewise linear")
 
 
+def test_a_batch_that_the_devices_cut_is_reported(tmp_path):
+    result = mcae("train", "sine", *QUICK, "train.batch_size=7", "--out", tmp_path)
+    assert result.stderr.startswith("warning: 4 devices cut the batch of 7 to 4 rows")
+
+
 def test_a_sphere_output_stays_on_the_sphere(tmp_path):
     assert mcae("train", "s_curve", *QUICK, "--out", tmp_path).exit_code == 0
     points = jax.vmap(mcae_jax.load_run(tmp_path).decode)(np.linspace(-9, 9, 5)[:, None])

@@ -60,7 +60,7 @@ class Driver:
         progress &= self.hosts.first
         with ExitStack() as stack:
             if folder := self.folder:
-                self.hosts.on_first(lambda: stack.enter_context(_taken(folder)))
+                stack.enter_context(self.hosts.held_by_first(lambda: _taken(folder)))
                 start = record.step
                 record = record.resumed(folder, self.schedule.patience is not None, self.hosts)
                 if progress and record.step > start:

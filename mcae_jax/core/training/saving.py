@@ -1,12 +1,11 @@
 """Saving and restoring a training state in your own loop."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.hosts import Hosts, all_hosts
+from mcae_jax.core.hosts import all_hosts
 from mcae_jax.core.lock import locked
 from mcae_jax.core.training import checkpoints
 from mcae_jax.core.training.checkpoints import Folder
@@ -22,25 +21,19 @@ def save_state(folder: Folder, state: TrainState) -> None:
     """
     if np.ndim(state.step):
         raise ValueError("the state has a device axis; save jax.tree.map(lambda x: x[0], state)")
-    hosts = all_hosts()
-    with ExitStack() as stack:
-        hosts.on_first(lambda: stack.enter_context(locked(Path(folder))))
-        _save(folder, state, hosts)
-
-
-def _save(folder: Folder, state: TrainState, hosts: Hosts) -> None:
-    step = int(state.step)
-    if max(checkpoints.saved_steps(folder), default=-1) >= step:
-        saved = checkpoints.read_checkpoint(folder)
-        if saved.step == step and _contents(saved.item("state", state)) == _contents(state):
-            return
-        if saved.step >= step:
-            raise InputError(
-                f"{folder} already holds another state, at step {saved.step}; use a new folder"
-            )
-        hosts.gather(0)  # Nothing may move while another process reads.
-        hosts.on_first(lambda: checkpoints.set_aside_after(folder, saved.step))
-    checkpoints.write_checkpoint(folder, step, {"state": state}, {}, hosts)
+    step, hosts = int(state.step), all_hosts()
+    with hosts.held_by_first(lambda: locked(Path(folder))):
+        if max(checkpoints.saved_steps(folder), default=-1) >= step:
+            saved = checkpoints.read_checkpoint(folder)
+            if saved.step == step and _contents(saved.item("state", state)) == _contents(state):
+                return
+            if saved.step >= step:
+                raise InputError(
+                    f"{folder} already holds another state, at step {saved.step}; use a new folder"
+                )
+            hosts.gather(0)  # Nothing may move while another process reads.
+            hosts.on_first(lambda: checkpoints.set_aside_after(folder, saved.step))
+        checkpoints.write_checkpoint(folder, step, {"state": state}, {}, hosts)
 
 
 def restore_state(folder: Folder, like: TrainState) -> TrainState:
