@@ -50,4 +50,5 @@ def one_line_errors() -> Iterator[None]:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"{kind}:", *str(message).split(), file=sys.stderr)
+    # One write, so that processes sharing a log do not mix their words.
+    sys.stderr.write(f"{kind}: {' '.join(str(message).split())}\n")
