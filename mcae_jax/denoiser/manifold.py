@@ -1,5 +1,6 @@
 """The minimum-curvature autoencoder, on the principal axes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from mcae_jax.geometry.exact import extrinsic_curvature
 from mcae_jax.geometry.metric import invert, ridged_metric
 
 PROJECTION_STEPS = 5
+STEP_SHARES = 0, 0.25, 1
+# A decoded point carries the rounding of several layers.
+ROUNDINGS_OF_A_TIE = 100
 # Up to this dimension a neighbour graph gives a better first chart than the principal axes.
 LOW_DIMENSION = 4
 
@@ -59,16 +63,29 @@ class Manifold(NamedTuple):
     def project(self, coefficients: Array) -> Array:
         """The encoding of one point, moved towards the nearest one by Gauss-Newton steps."""
 
-        def distance(z: Array) -> Array:
-            return jnp.sum((self.decode(z) - coefficients) ** 2)
-
         def improve(_: int, z: Array) -> Array:
             frame = tangents(self.decode, z)
             step = invert(ridged_metric(frame), None) @ (frame @ (coefficients - self.decode(z)))
-            tried = z + jnp.array([[0], [0.25], [1]]) * step * self.active
-            return tried[jnp.argmin(jnp.nan_to_num(jax.vmap(distance)(tried), nan=jnp.inf))]
+            step *= self.active
+            return z + _best_share(lambda t: self.decode(z + t * step), coefficients) * step
 
         return jax.lax.fori_loop(0, PROJECTION_STEPS, improve, self.encode(coefficients))
+
+
+def _best_share(path: Callable[[Array], Array], target: Array) -> Array:
+    """The share of a step that brings `path(share)` nearest to `target`.
+
+    A distance is flat at its minimum, so comparing float32 distances there would let rounding
+    move the result in its fourth digit. Their slopes keep all the digits.
+    """
+    shares = jnp.array(STEP_SHARES, target.dtype)
+    points, velocities = jax.jvp(jax.vmap(path), (shares,), (jnp.ones_like(shares),))
+    misses = points - target[None]
+    distances, slopes = jnp.sum(misses**2, axis=1), 2 * jnp.sum(misses * velocities, axis=1)
+    changes, integrated = distances - distances[0], shares * (slopes + slopes[0]) / 2
+    rounding = jnp.finfo(target.dtype).eps * jnp.sum(jnp.abs(misses[0] * points[0]))
+    changes = jnp.where(jnp.abs(changes) < ROUNDINGS_OF_A_TIE * rounding, integrated, changes)
+    return shares[jnp.argmin(jnp.nan_to_num(changes, nan=jnp.inf))]
 
 
 def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold:

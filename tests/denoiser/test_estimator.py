@@ -85,6 +85,14 @@ def test_a_row_does_not_depend_on_the_others(peaks, method):
     np.testing.assert_allclose(apply(rows[3:4]), apply(rows)[3:4], rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["denoise", "transform", "curvature"])
+def test_rounding_is_not_amplified(peaks, method):
+    apply, rows = getattr(peaks[0], method), peaks[1][:200]
+    nudged = rows * np.random.default_rng(0).normal(1, 1e-7, rows.shape)
+    result = apply(rows)
+    assert np.quantile(np.abs(apply(nudged) - result), 0.98) < 5e-6 * np.abs(result).max()
+
+
 def test_constant_columns_come_back_exactly(curve):
     rows = np.array([[2, 0, 0.1], [0, 2, np.nan], [0, 2, 7]])
     assert curve.denoise(rows)[:, 2].tolist() == [0.1, 0.1, 7]
