@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.paths import local_folder
 
 LOCK_NAME = ".lock"
 CHECK_SECONDS = 5
@@ -15,7 +16,7 @@ CHECK_SECONDS = 5
 @contextmanager
 def locked(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
     """The thread that holds the lock may take it again."""
-    folder.mkdir(parents=True, exist_ok=True)
+    local_folder(folder).mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder.resolve() / LOCK_NAME, is_singleton=True)
     try:
         held = lock.acquire(timeout=wait_seconds)

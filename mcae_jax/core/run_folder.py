@@ -12,6 +12,7 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.formats import FORMAT, check_format
 from mcae_jax.core.hosts import all_hosts
 from mcae_jax.core.lock import LOCK_NAME, locked
+from mcae_jax.core.paths import local_folder
 
 FILE_NAME = "run.json"
 
@@ -56,7 +57,7 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
 
 
 def read_description(folder: Path, kind: str) -> dict[str, Any]:
-    path = folder / FILE_NAME
+    path = local_folder(folder) / FILE_NAME
     if not path.exists():
         raise FileNotFoundError(f"{folder} holds no {FILE_NAME}, so no {kind}")
     try:
@@ -77,7 +78,7 @@ def _holds_work(folder: Path) -> bool:
 
 
 def _check_free(folder: Path) -> None:
-    if folder.is_file():
+    if local_folder(folder).is_file():
         raise InputError(f"{folder} is a file, not a folder")
     if any(not path.name.startswith((DRAFT_PREFIX, LOCK_NAME)) for path in folder.glob("*")):
         raise InputError(f"{folder} is not empty and holds no run; choose another folder")

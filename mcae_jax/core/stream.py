@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from mcae_jax.core.errors import InputError
+
 # Beyond this, a shuffled order is computed place by place instead of stored.
 MOST_STORED_PLACES = 2**22
 SHUFFLE_ROUNDS = 6
@@ -32,14 +34,21 @@ class Stream:
         return rows.reshape(*ids.shape, *self.shape[1:])
 
 
-def read_records(source: Any, ids: np.ndarray) -> Any:
+def read_records(source: Any, ids: np.ndarray, feature: str | None = None) -> Any:
     """From a random-access source, as TFDS and Grain have. Each leaf starts with `ids.shape`."""
     numbers = ids.ravel().tolist()
     at_once = getattr(source, "__getitems__", None)
     records = at_once(numbers) if at_once else [source[number] for number in numbers]
-    return jax.tree.map(
-        lambda *leaves: np.stack(leaves).reshape(*ids.shape, *np.shape(leaves[0])), *records
-    )
+
+    def stacked(path: tuple, *leaves: Any) -> np.ndarray:
+        if len(shapes := {np.shape(leaf) for leaf in leaves}) > 1:
+            raise InputError(
+                f"record{jax.tree_util.keystr(path)} differs in shape, as {min(shapes)} and "
+                f"{max(shapes)}; give a source whose records leave it out or pad it"
+            )
+        return np.stack(leaves).reshape(*ids.shape, *shapes.pop())
+
+    return jax.tree.map_with_path(stacked, *(x[feature] if feature else x for x in records))
 
 
 def shuffled(count: int, rng: np.random.Generator) -> np.ndarray | Stream:

@@ -130,7 +130,8 @@ def test_reads_a_data_set_that_tfds_prepared(tmp_path):
 
         def _info(self):
             image = tfds.features.Tensor(shape=(3, 4), dtype=np.uint8)
-            features = tfds.features.FeaturesDict({"image": image})
+            words = tfds.features.Tensor(shape=(None,), dtype=np.int64)
+            features = tfds.features.FeaturesDict({"image": image, "words": words, "label": words})
             return tfds.core.DatasetInfo(builder=self, features=features)
 
         def _split_generators(self, dl_manager):
@@ -138,7 +139,9 @@ def test_reads_a_data_set_that_tfds_prepared(tmp_path):
             return {name: self._generate_examples(part) for name, part in parts.items()}
 
         def _generate_examples(self, images):
-            return ((index, {"image": image}) for index, image in enumerate(images))
+            for index, image in enumerate(images):
+                words = np.arange(index + 1)
+                yield index, {"image": image, "words": words, "label": words}
 
     with pytest.raises(InputError, match="tfds build tiny_images"):
         load("tfds:tiny_images", tfds_dir=str(tmp_path))

@@ -36,10 +36,10 @@ def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str,
     arrays = {}
     for split in {"train", "test"} & set(sources):
         arrays[split] = _feature_of(sources[split], feature)
-        if "label" in features:
+        if "label" in features and None not in (builder.info.features["label"].shape or ()):
             arrays[f"{split}_labels"] = _feature_of(sources[split], "label")
     return arrays
 
 
 def _feature_of(source: Any, feature: str) -> Stream:
-    return Stream(lambda ids: read_records(source, ids)[feature], len(source))
+    return Stream(lambda ids: read_records(source, ids, feature), len(source))

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.fingerprint import fingerprint
 from mcae_jax.core.formats import FORMAT, check_format
 from mcae_jax.core.hosts import ALONE, Hosts
+from mcae_jax.core.paths import local_folder
+from mcae_jax.core.training.awkward_paths import is_pattern, plainly_named, readable
 from mcae_jax.core.training.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
 
 Folder = str | os.PathLike[str]
@@ -44,7 +47,7 @@ class Checkpoint(NamedTuple):
 
 
 def directory(folder: Folder) -> Path:
-    return Path(folder).resolve() / "checkpoints"
+    return local_folder(folder).resolve() / "checkpoints"
 
 
 def saved_steps(folder: Folder) -> list[int]:
@@ -67,9 +70,10 @@ def write_checkpoint(
     arrays = {name: ocp.args.StandardSave(own) for name, own in _stored(leaves).items()}
     hosts.on_first(lambda: directory(folder).mkdir(parents=True, exist_ok=True))
     try:
-        with _manager(
-            folder, hosts, max_to_keep=CHECKPOINTS_KEPT, cleanup_tmp_directories=True
-        ) as manager:
+        with (
+            plainly_named(directory(folder)) as path,
+            _manager(path, arrays, hosts) as manager,
+        ):
             contents = ocp.args.Composite(manifest=ocp.args.JsonSave(manifest), **arrays)
             manager.save(step, args=contents, force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
@@ -131,7 +135,8 @@ def _read(folder: Folder, step: int) -> Checkpoint:
     }
     for name, blank in _stored(items).items():
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=_processes(ALONE))
-        items[name] |= _restore(handler, path / name, ocp.args.StandardRestore(blank))
+        with readable(path / name) as item:
+            items[name] |= _restore(handler, item, ocp.args.StandardRestore(blank))
     if _checksum(items, manifest["notes"]) != manifest["checksum"]:
         raise ValueError("the checksum is wrong")
     return Checkpoint(folder, step, items, manifest["notes"])
@@ -142,14 +147,20 @@ def _restore(handler: Any, path: Path, args: Any) -> Any:
         return checkpointer.restore(path, args=args)
 
 
-def _manager(folder: Folder, hosts: Hosts, **options: Any) -> ocp.CheckpointManager:
+def _manager(path: Path, arrays: Iterable[str], hosts: Hosts) -> ocp.CheckpointManager:
     settings = ocp.CheckpointManagerOptions(
         create=False,
         enable_async_checkpointing=False,
         multiprocessing_options=_processes(hosts),
-        **options,
+        max_to_keep=CHECKPOINTS_KEPT,
+        cleanup_tmp_directories=True,
     )
-    return ocp.CheckpointManager(directory(folder), options=settings)
+    handler = ocp.StandardCheckpointHandler(
+        multiprocessing_options=_processes(hosts), use_ocdbt=not is_pattern(path)
+    )
+    notes = ocp.JsonCheckpointHandler(multiprocessing_options=_processes(hosts))
+    handlers = dict.fromkeys(arrays, handler) | {"manifest": notes}
+    return ocp.CheckpointManager(path, options=settings, item_handlers=handlers)
 
 
 def _processes(hosts: Hosts) -> ocp.options.MultiprocessingOptions:
