@@ -48,6 +48,7 @@ def with_train(state, shards):
 
 
 @pytest.mark.parametrize("advance", [with_pmap, with_shard_map, with_train])
+@pytest.mark.usefixtures("four_devices")
 def test_four_devices_give_the_mean_of_the_shards_gradients(problem, advance):
     state, shards, expected = problem
     after = jax.device_get(advance(state, shards).params)

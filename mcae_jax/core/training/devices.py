@@ -21,7 +21,7 @@ Runner = Callable[[TrainState, Any, int, int], tuple[TrainState, dict[str, Array
 
 
 def make_runner(
-    loss: Loss, optimizer: optax.GradientTransformation, devices: Sequence[Any]
+    loss: Callable[..., tuple], optimizer: optax.GradientTransformation, devices: Sequence[Any]
 ) -> Runner:
     """`run(state, batches, start, stop) -> (state, metrics per slot)`.
 

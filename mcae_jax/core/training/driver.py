@@ -21,24 +21,28 @@ from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.devices import Runner, first_replica
 from mcae_jax.core.training.feed import Feed
 from mcae_jax.core.training.history import FILE_NAME, append_history, check_finite
+from mcae_jax.core.training.leaves import to_leaves
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.signals import holding_signals
+from mcae_jax.core.training.state import model_of
 from mcae_jax.core.training.workers import stop_if_cancelled
 
 # A signal is answered between calls, so slow steps go fewer to a call.
 SECONDS_PER_CALL = 2
 
 Show = Callable[[int, str], None]
+Callback = Callable[[Any, dict[str, Any]], object]
 
 
 class Schedule(NamedTuple):
     steps: int
     report_every: int
     checkpoint_every: int
-    validate: Callable[[Any], ArrayLike] | None
+    validate: Callable[..., ArrayLike] | None
     patience: int | None
+    callback: Callback | None
 
 
 @dataclass
@@ -55,6 +59,7 @@ class Driver:
     _saved: int = 0
     _steps_per_call: int = 1
     _status: str = ""
+    _called_off: bool = False
 
     def finish(self, record: Record, progress: bool) -> Record:
         progress &= self.hosts.first
@@ -121,7 +126,7 @@ class Driver:
         _check_parameters(record)
         record, row = record.reported()
         if validate := self.schedule.validate:
-            score = float(np.asarray(validate(record.state.params)))
+            score = float(np.asarray(validate(*model_of(record.state))))
             row["validation"] = float(self.hosts.gather(score)[0, 0])
             if not math.isfinite(row["validation"]):
                 raise FloatingPointError(
@@ -129,11 +134,15 @@ class Driver:
                 )
         if self.schedule.patience is not None:
             record = record.scored(row["validation"])
+        row["step"] = record.step
         if folder := self.folder:
-            self.hosts.on_first(lambda: append_history(folder, {**row, "step": record.step}))
+            self.hosts.on_first(lambda: append_history(folder, row))
         if record.step - self._saved >= self.schedule.checkpoint_every:
             self._save(record)
         self._status = "  ".join(f"{k} {row[k]:.4g}" for k in ("loss", "validation") if k in row)
+        callback = self.schedule.callback
+        answer = callback(record.state, row) if callback else None
+        self._called_off = bool(self.hosts.gather(_is_true(answer)).any())
         return record
 
     def _save(self, record: Record) -> None:
@@ -144,7 +153,8 @@ class Driver:
 
     def _finished(self, record: Record) -> bool:
         steps, patience = self.schedule.steps, self.schedule.patience
-        return record.step >= steps or record.stale_reports >= (patience or math.inf)
+        stale = record.stale_reports >= (patience or math.inf)
+        return record.step >= steps or stale or self._called_off
 
 
 def _taken(folder: Path) -> Any:
@@ -154,8 +164,16 @@ def _taken(folder: Path) -> Any:
     return locked(folder)
 
 
+def _is_true(answer: Any) -> bool:
+    """A logger's own result, such as the count from `file.write`, must not end the run."""
+    return getattr(answer, "dtype", type(answer)) in (bool, np.dtype(bool)) and bool(answer)
+
+
 def _check_parameters(record: Record) -> None:
     # The last update of a call comes after the last loss that was checked.
-    leaves = jax.tree.leaves(record.state.params)
-    if not all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves):
+    params, *model_state = model_of(record.state)
+    if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(params)):
         raise FloatingPointError(f"the parameters are not finite after step {record.step}")
+    # Infinity is a fair start for a running minimum, so only NaN counts here.
+    if any(np.isnan(leaf).any() for leaf in to_leaves(model_state).values()):
+        raise FloatingPointError(f"the model state holds NaN after step {record.step}")

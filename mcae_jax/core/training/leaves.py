@@ -19,7 +19,9 @@ def from_leaves(leaves: Leaves, like: Any) -> Any:
 
     def revive(path: str, leaf: Any) -> jax.Array:
         array = jnp.asarray(leaves[path])
-        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
+        if not is_key(leaf):
+            return array
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), leaf.dtype)))
 
     revived = [revive(*item) for item in _named(like).items()]
     return jax.tree.unflatten(jax.tree.structure(like), revived)
@@ -41,9 +43,9 @@ def _named(tree: Any) -> dict[str, Any]:
     return {path or "value": leaf for path, leaf in named.items()}
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _raw(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
+    return jax.random.key_data(leaf) if is_key(leaf) else jnp.asarray(leaf)

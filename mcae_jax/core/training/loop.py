@@ -14,41 +14,42 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.fingerprint import fingerprint
 from mcae_jax.core.hosts import hosts_of
 from mcae_jax.core.limits import MOST_STEPS, check_limit
-from mcae_jax.core.objective import Loss
 from mcae_jax.core.training.batches import Batches, count_rows, indexable, rows_of
 from mcae_jax.core.training.checkpoints import Folder
 from mcae_jax.core.training.devices import make_runner
-from mcae_jax.core.training.driver import Driver, Schedule
+from mcae_jax.core.training.driver import Callback, Driver, Schedule
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Rounds
-from mcae_jax.core.training.state import TrainState
+from mcae_jax.core.training.state import State
 from mcae_jax.core.training.workers import own_devices
 
 ROWS_FINGERPRINTED = 100
 
 
 def train(
-    loss: Loss,
-    state: TrainState,
+    loss: Callable[..., tuple],
+    state: State,
     optimizer: optax.GradientTransformation,
     data: Any,
     *,
     steps: int,
     batch_size: int = 100,
     folder: Folder | None = None,
-    validate: Callable[[Any], ArrayLike] | None = None,
+    validate: Callable[..., ArrayLike] | None = None,
     patience: int | None = None,
+    callback: Callback | None = None,
     report_every: int = 100,
     checkpoint_every: int = 1000,
     devices: Sequence[Any] | None = None,
     progress: bool = True,
-) -> TrainState:
+) -> State:
     """Trains on every device until `state.step` reaches `steps`, and returns that state.
 
     After `jax.distributed.initialize`, every process calls it with the same arguments.
 
     Args:
         loss: `loss(params, batch, key) -> (scalar, dict of scalars)`, as `compose` returns.
+            `make_train_step` has the forms for model state and for the step's number.
         state: from `init_state`. Its key also seeds the order of the rows.
         optimizer: the optimizer that `state` was made with.
         data: an array with samples as rows, or a pytree of them. A batch has its structure.
@@ -60,8 +61,11 @@ def train(
             if its key, data and batch size are the same. A changed loss cannot be noticed.
             SIGTERM and Ctrl-C save the run there before they take effect.
         validate: `validate(params) -> score`, lower being better, called at each report.
+            With model state it is `validate(params, model_state)`.
         patience: stop after this many reports without a better score, and return the
-            parameters that scored best.
+            parameters that scored best, with their model state.
+        callback: `callback(state, metrics)`, called at each report with its row of
+            `metrics.jsonl`, in every process. If it returns True in any, the run saves and ends.
         report_every: the steps between rows of metrics, each the mean over those steps.
         checkpoint_every: save at the first report this many steps after the last save, and at
             the end.
@@ -76,6 +80,8 @@ def train(
     _check_counts(steps=steps, checkpoint_every=checkpoint_every)
     if patience is not None and validate is None:
         raise ValueError("patience needs a validate function to judge by")
+    if not (callback is None or callable(callback)):
+        raise ValueError(f"callback must be a function of the state and metrics, not {callback!r}")
     check_limit("the run has {} steps", steps, MOST_STEPS)
     rounds = data if isinstance(data, Rounds) else None
     rows = indexable(rounds.rows if rounds else data)
@@ -91,7 +97,7 @@ def train(
         [i for i, device in enumerate(devices) if device.process_index == jax.process_index()],
         hosts,
         rounds or rows_of(rows),
-        Schedule(steps, report_every, checkpoint_every, validate, patience),
+        Schedule(steps, report_every, checkpoint_every, validate, patience, callback),
         None if folder is None else Path(folder),
     )
     setup = _setup(state, rows, batch_size, rounds.origin if rounds else None)
@@ -100,7 +106,7 @@ def train(
     return driver.finish(Record(state, setup), progress).result
 
 
-def _setup(state: TrainState, data: Any, batch_size: int, origin: str | None) -> dict[str, Any]:
+def _setup(state: State, data: Any, batch_size: int, origin: str | None) -> dict[str, Any]:
     # A sample of the rows tells data sets apart without reading a large one whole.
     rows = count_rows(data)
     ids = np.arange(0, rows, -(-rows // ROWS_FINGERPRINTED))

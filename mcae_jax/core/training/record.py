@@ -11,19 +11,21 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.hosts import Hosts
 from mcae_jax.core.training import checkpoints
 from mcae_jax.core.training.history import rewind_history
-from mcae_jax.core.training.state import TrainState
+from mcae_jax.core.training.state import model_of, with_model
+
+LAST_MODEL = "last_params", "last_model_state"
 
 
 @dataclass(frozen=True)
 class Record:
     """The training state, and what reports, rounds and early stopping remember."""
 
-    state: TrainState
+    state: Any
     setup: dict[str, Any]  # What a resumed run must have in common with the saved one.
     sums: dict[str, Any] = field(default_factory=dict)  # Of the metrics since the last report.
     summed: int = 0
     round_params: Any = None
-    best_params: Any = None
+    best_model: tuple[Any, ...] | None = None
     best_score: float = math.inf
     stale_reports: int = 0
 
@@ -32,13 +34,11 @@ class Record:
         return int(self.state.step)
 
     @property
-    def result(self) -> TrainState:
-        """The state, with the best parameters if early stopping has chosen some."""
-        if self.best_params is None:
-            return self.state
-        return self.state._replace(params=self.best_params)
+    def result(self) -> Any:
+        """The state, with the best model if early stopping has chosen one."""
+        return with_model(self.state, self.best_model) if self.best_model else self.state
 
-    def advanced(self, state: TrainState, metrics: dict[str, np.ndarray]) -> Self:
+    def advanced(self, state: Any, metrics: dict[str, np.ndarray]) -> Self:
         """The sums go step by step, so they do not depend on where a run was stopped."""
         sums = {}
         for name, values in metrics.items():
@@ -53,7 +53,7 @@ class Record:
 
     def scored(self, score: float) -> Self:
         if score < self.best_score:
-            return replace(self, best_params=self.state.params, best_score=score, stale_reports=0)
+            return replace(self, best_model=model_of(self.state), best_score=score, stale_reports=0)
         return replace(self, stale_reports=self.stale_reports + 1)
 
     def save(self, folder: Path, hosts: Hosts) -> None:
@@ -62,8 +62,8 @@ class Record:
         notes: dict[str, Any] = {"setup": self.setup, "sums": self.sums, "summed": self.summed}
         if self.round_params is not None:
             items["round_params"] = self.round_params
-        if self.best_params is not None:
-            items["last_params"] = self.state.params
+        if self.best_model:
+            items |= dict(zip(LAST_MODEL, model_of(self.state), strict=False))
             notes["stopping"] = {"best_score": self.best_score, "stale_reports": self.stale_reports}
         checkpoints.write_checkpoint(folder, self.step, items, notes, hosts)
 
@@ -94,8 +94,8 @@ class Record:
         if "round_params" in saved.items:
             record = replace(record, round_params=saved.item("round_params", state.params))
         if "stopping" in notes:
-            last = saved.item("last_params", state.params)
-            record = replace(record, state=state._replace(params=last))
+            last = tuple(map(saved.item, LAST_MODEL, model_of(state)))
+            record = replace(record, state=with_model(state, last))
             if early_stopping:
-                record = replace(record, best_params=state.params, **notes["stopping"])
+                record = replace(record, best_model=model_of(state), **notes["stopping"])
         return record

@@ -10,10 +10,10 @@ from mcae_jax.core.lock import locked
 from mcae_jax.core.training import checkpoints
 from mcae_jax.core.training.checkpoints import Folder
 from mcae_jax.core.training.leaves import to_leaves
-from mcae_jax.core.training.state import TrainState
+from mcae_jax.core.training.state import State
 
 
-def save_state(folder: Folder, state: TrainState) -> None:
+def save_state(folder: Folder, state: State) -> None:
     """Saves a checkpoint at `state.step`, and keeps the one before it.
 
     Saving the same state twice does nothing. A folder that already holds a later step, or
@@ -36,7 +36,7 @@ def save_state(folder: Folder, state: TrainState) -> None:
         checkpoints.write_checkpoint(folder, step, {"state": state}, {}, hosts)
 
 
-def restore_state(folder: Folder, like: TrainState) -> TrainState:
+def restore_state(folder: Folder, like: State) -> State:
     """The newest whole state in `folder`, whatever devices it was saved from.
 
     `like` gives the structure, shapes and types, as from `init_state`. The folder may come from
@@ -45,5 +45,5 @@ def restore_state(folder: Folder, like: TrainState) -> TrainState:
     return checkpoints.read_checkpoint(folder).item("state", like)
 
 
-def _contents(state: TrainState) -> dict[str, bytes]:
+def _contents(state: State) -> dict[str, bytes]:
     return {path: array.tobytes() for path, array in to_leaves(state).items()}

@@ -1,11 +1,13 @@
 """Everything that a training step changes."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+
+from mcae_jax.core.training.leaves import is_key
 
 
 class TrainState(NamedTuple):
@@ -17,8 +19,41 @@ class TrainState(NamedTuple):
     key: Array
 
 
-def init_state(params: Any, optimizer: optax.GradientTransformation, key: Array) -> TrainState:
-    """The state at step 0. `params` is any pytree of floating-point arrays."""
+class StatefulTrainState(NamedTuple):
+    """A `TrainState` with a fifth field. That one keeps four, since programs unpack it."""
+
+    params: Any
+    opt_state: Any
+    step: Array
+    key: Array
+    model_state: Any
+
+
+State = TypeVar("State", TrainState, StatefulTrainState)
+
+
+def init_state(
+    params: Any, optimizer: optax.GradientTransformation, key: Array, *, model_state: Any = None
+) -> Any:
+    """The `TrainState` at step 0. `params` is any pytree of floating-point arrays.
+
+    `model_state` is a pytree that the loss updates itself, such as BatchNorm's statistics. It
+    becomes a fifth field of that name, and changes the loss's form: see `make_train_step`.
+    """
     # A weakly typed leaf would change type in the first step and force a second trace.
-    params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)
-    return TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32), key)
+    params, model_state = jax.tree.map(
+        lambda leaf: leaf if is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf)),
+        (params, model_state),
+    )
+    state = TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32), key)
+    return state if model_state is None else StatefulTrainState(*state, model_state)
+
+
+def model_of(state: State) -> tuple[Any, ...]:
+    """What the loss and `validate` take first: the parameters, and any model state."""
+    return (state.params, *state[len(TrainState._fields) :])
+
+
+def with_model(state: State, model: tuple[Any, ...]) -> State:
+    params, *model_state = model
+    return type(state)(params, state.opt_state, state.step, state.key, *model_state)

@@ -1,53 +1,93 @@
 """One pure optimisation step, written for one shard."""
 
+import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mcae_jax.core.objective import Loss
-from mcae_jax.core.training.state import TrainState
+from mcae_jax.core.training.leaves import is_key, layout_like
+from mcae_jax.core.training.state import State, model_of, with_model
 
-Step = Callable[[TrainState, Any], tuple[TrainState, dict[str, Array]]]
+Step = Callable[[Any, Any], tuple[Any, dict[str, Array]]]
 
 
 def make_train_step(
-    loss: Loss, optimizer: optax.GradientTransformation, axis_name: str | None = None
+    loss: Callable[..., tuple],
+    optimizer: optax.GradientTransformation,
+    axis_name: str | None = None,
 ) -> Step:
     """`step(state, batch) -> (state, metrics)`, for your own `jit`, `pmap` or `shard_map`.
 
     Args:
         loss: `loss(params, batch, key) -> (scalar, dict of scalars)`, as `compose` returns. Its
             key is `fold_in(state.key, state.step)`, folded again with the shard's index.
+            For a state with `model_state` it is
+            `loss(params, model_state, batch, key) -> (scalar, dict of scalars, new model_state)`.
+            If it has a keyword-only argument `step` without a default, it gets `state.step`.
         optimizer: any Optax optimizer.
-        axis_name: the mapped axis over which gradients and metrics are averaged.
+        axis_name: the mapped axis over which gradients, metrics and model state are averaged.
+            Of whole numbers in the model state, such as counters, the largest is kept.
 
     The metrics are the loss's own, with "loss" and "grad_norm" added.
     """
+    wants_step = _wants_step(loss)
 
     def across_shards(tree: Any) -> Any:
         return tree if axis_name is None else jax.lax.pmean(tree, axis_name)
 
-    def mean_loss(params: Any, batch: Any, key: Array) -> tuple[Array, dict[str, Array]]:
-        result = loss(params, batch, key)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise ValueError("loss must return (scalar, dict of metrics); compose builds one")
-        # Without this mean, shard_map would sum the shards' gradients where pmap does not.
-        return across_shards(result)
+    def agreed(leaf: Array) -> Array:
+        if axis_name is None or is_key(leaf):
+            return leaf
+        combine = jax.lax.pmean if jnp.issubdtype(leaf.dtype, jnp.inexact) else jax.lax.pmax
+        return combine(leaf, axis_name)
 
-    def step(state: TrainState, batch: Any) -> tuple[TrainState, dict[str, Array]]:
+    def step(state: State, batch: Any) -> tuple[State, dict[str, Array]]:
         key = jax.random.fold_in(state.key, state.step)
         if axis_name is not None:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
-        (total, values), grads = jax.value_and_grad(mean_loss, has_aux=True)(
-            state.params, batch, key
-        )
+        loss_now = partial(loss, step=state.step) if wants_step else loss
+        params, *model_state = model_of(state)
+
+        def mean_loss(params: Any) -> tuple[Array, Any]:
+            result = loss_now(params, *model_state, batch, key)
+            _check_result(result, model_state)
+            # Without this mean, shard_map would sum the shards' gradients where pmap does not.
+            total, values = across_shards(result[:2])
+            return total, (values, result[2:])
+
+        updated: tuple[Any, ...]
+        (total, (values, updated)), grads = jax.value_and_grad(mean_loss, has_aux=True)(params)
         grads = across_shards(grads)
-        updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
-        params = optax.apply_updates(state.params, updates)
+        updates, opt_state = optimizer.update(grads, state.opt_state, params)
+        model = optax.apply_updates(params, updates), *jax.tree.map(agreed, updated)
         metrics = {**values, "loss": total, "grad_norm": optax.tree.norm(grads)}
-        return TrainState(params, opt_state, state.step + 1, state.key), metrics
+        return with_model(state, model)._replace(opt_state=opt_state, step=state.step + 1), metrics
 
     return step
+
+
+def _wants_step(loss: Callable) -> bool:
+    step = inspect.signature(loss).parameters.get("step")
+    return step is not None and step.kind is step.KEYWORD_ONLY and step.default is step.empty
+
+
+def _check_result(result: Any, model_state: list[Any]) -> None:
+    parts = result if isinstance(result, tuple) else ()
+    if len(parts) != 2 + len(model_state) or not isinstance(parts[1], Mapping):
+        raise ValueError(
+            "loss must return (scalar, dict of metrics, new model_state), as the state has one"
+            if model_state
+            else "loss must return (scalar, dict of metrics); compose builds one. To carry "
+            "BatchNorm's statistics or the like, give model_state to init_state"
+        )
+    for old, new in zip(model_state, parts[2:], strict=True):
+        if len(set(map(jax.tree.structure, (old, new)))) > 1:
+            raise ValueError(
+                f"loss must return model_state in the form that it got: {list(layout_like(old))}, "
+                f"not {list(layout_like(new))}"
+            )
