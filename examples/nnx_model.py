@@ -1,9 +1,10 @@
-"""Curvature with a Flax NNX model, under `nnx.jit`."""
+"""Curvature with an NNX model whose batch is divided among all devices."""
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
+from jax.sharding import PartitionSpec
 
 import mcae_jax
 
@@ -29,15 +30,18 @@ def step(model: Autoencoder, optimizer: nnx.Optimizer, x: jax.Array, key: jax.Ar
     optimizer.update(model, nnx.grad(loss)(model, x, key))
 
 
-rngs = nnx.Rngs(0)
-t = jnp.linspace(-jnp.pi, jnp.pi, 50)
-clean = jnp.stack([t, jnp.sin(t)], axis=1)
-noisy = clean + 0.2 * jax.random.normal(rngs(), clean.shape)
+# Without this block and the device_put, the same script runs on one device.
+with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("batch",))):
+    rngs = nnx.Rngs(0)
+    t = jnp.linspace(-jnp.pi, jnp.pi, 64)
+    clean = jnp.stack([t, jnp.sin(t)], axis=1)
+    noisy = clean + 0.2 * jax.random.normal(rngs(), clean.shape)
+    noisy = jax.device_put(noisy, PartitionSpec("batch"))
 
-model = Autoencoder(rngs)
-optimizer = nnx.Optimizer(model, optax.adam(3e-3), wrt=nnx.Param)
-for key in jax.random.split(rngs(), 1000):
-    step(model, optimizer, noisy, key)
+    model = Autoencoder(rngs)
+    optimizer = nnx.Optimizer(model, optax.adam(3e-3), wrt=nnx.Param)
+    for key in jax.random.split(rngs(), 1000):
+        step(model, optimizer, noisy, key)
 
-error = jnp.mean((model.decode(model.encode(clean)) - clean) ** 2)
+    error = float(jnp.mean((model.decode(model.encode(clean)) - clean) ** 2))
 print(f"error on the clean curve: {error:.4f}")

@@ -1,14 +1,20 @@
 """Conjugate gradients for many right-hand sides, each with its own step size."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mcae_jax.core.platforms import by_platform
+
 Operator = Callable[[Array], Array]
 
-COLUMN_BLOCK = 64
+# A narrow block's vectors stay in a CPU's cache. An accelerator wants few, large kernels, so its
+# blocks are bounded by memory alone: 256 MB for each vector.
+CPU_BLOCK_COLUMNS = 64
+ACCELERATOR_BLOCK_VALUES = 2**26
 # The iteration watches a scaled residual, which rounding also makes drift from the true one. So
 # it aims a little low, and starts again from the true residual if that was not enough.
 AIM = 0.7
@@ -16,9 +22,17 @@ MAX_STARTS = 5
 
 
 def by_column_blocks(solve: Callable, right_side: Array) -> tuple[Array, Array]:
-    """A narrow block's vectors stay in the cache, and memory does not grow with the columns."""
+    """In blocks, so that memory does not grow with the columns."""
     nodes, columns = right_side.shape
-    count = -(-columns // COLUMN_BLOCK)
+    narrow = partial(_in_blocks_of, CPU_BLOCK_COLUMNS, solve)
+    if min(columns, wide := ACCELERATOR_BLOCK_VALUES // nodes) <= CPU_BLOCK_COLUMNS:
+        return narrow(right_side)
+    return by_platform(right_side, cpu=narrow, accelerator=partial(_in_blocks_of, wide, solve))
+
+
+def _in_blocks_of(most_columns: int, solve: Callable, right_side: Array) -> tuple[Array, Array]:
+    nodes, columns = right_side.shape
+    count = -(-columns // most_columns)
     width = -(-columns // count)
     padded = jnp.pad(right_side, ((0, 0), (0, count * width - columns)))
     values, residuals = jax.lax.map(solve, padded.reshape(nodes, count, width).swapaxes(0, 1))
@@ -27,6 +41,11 @@ def by_column_blocks(solve: Callable, right_side: Array) -> tuple[Array, Array]:
 
 def _dots(a: Array, b: Array) -> Array:
     return jnp.sum(a * b, axis=0, keepdims=True)
+
+
+def _counter(b: Array) -> Array:
+    """Zero, but under `shard_map` free to differ between the devices, as `b` does."""
+    return jnp.zeros_like(b[0, 0], int)
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:
@@ -57,7 +76,7 @@ def solve_block(
 
     # Diffusion leaves a constant as it is, so the mean is a free first guess.
     mean = jnp.broadcast_to(b.mean(axis=0, keepdims=True), b.shape)
-    first = mean, b - mean, _dots(b - mean, b - mean), 0, 0
+    first = mean, b - mean, _dots(b - mean, b - mean), _counter(b), _counter(b)
     x, _, squares, _, _ = jax.lax.while_loop(unfinished, start, first)
     return x * scale, jnp.sqrt(_ratio(squares, size))
 
@@ -83,5 +102,6 @@ def conjugate_gradients(
         direction = residual + jnp.where(active, _ratio(new_squares, squares), 0) * direction
         return x, residual, direction, new_squares, iteration + 1
 
-    x, *_, iterations = jax.lax.while_loop(unfinished, iterate, (0 * b, b, b, _dots(b, b), 0))
-    return x, jnp.asarray(iterations)
+    first = 0 * b, b, b, _dots(b, b), _counter(b)
+    x, *_, iterations = jax.lax.while_loop(unfinished, iterate, first)
+    return x, iterations

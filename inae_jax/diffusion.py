@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
+from inae_jax.columns import by_columns
 from inae_jax.conjugate_gradients import (
     Operator,
     by_column_blocks,
@@ -21,6 +22,7 @@ from inae_jax.conjugate_gradients import (
 )
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.layout import neighbour_sums, spread
+from mcae_jax.core.sharding import replicated, resharded, sharding_of
 
 
 class Solved(NamedTuple):
@@ -60,7 +62,7 @@ def diffuse(
         tolerance: the relative residual to reach: by default 1e-5, or 1e-10 in float64.
         max_iterations: where to give up.
         devices: devices to split the columns among, of any hosts. Each gets the whole graph and
-            the whole result.
+            the whole result. If `h` is on a mesh, its devices are used without this.
 
     >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
     >>> diffuse(pair, jnp.array([[3.0], [0.0]]), 1.0).value.round(4).tolist()
@@ -77,24 +79,24 @@ def diffuse(
 
 @lru_cache(maxsize=8)
 def _split_among(devices: tuple) -> Callable[..., Solved]:
-    """Columns are independent, so the devices exchange nothing until they have finished."""
-    mesh, whole = Mesh(np.array(devices), ("columns",)), PartitionSpec()
-    split = PartitionSpec(None, "columns")
+    mesh = Mesh(np.array(devices), ("columns",))
+    return jax.jit(partial(_diffuse, mesh=mesh), out_shardings=NamedSharding(mesh, PartitionSpec()))
 
-    def own_columns(h: Array, graph: Graph, *numbers: Array) -> tuple[Array, ...]:
-        value, residual, converged = _diffuse(graph, h, *numbers)
-        return value, residual[None, None], converged[None, None]
 
-    def solve(graph: Graph, h: Array, *numbers: Array) -> Solved:
-        flat = h.reshape(len(h), -1)
-        value, residuals, converged = jax.shard_map(
-            own_columns, mesh=mesh, in_specs=(split, *[whole] * 4), out_specs=split, check_vma=False
-        )(jnp.pad(flat, ((0, 0), (0, -flat.shape[1] % len(devices)))), graph, *numbers)
-        return Solved(
-            value[:, : flat.shape[1]].reshape(h.shape), _worst(residuals), converged.all()
-        )
-
-    return jax.jit(solve, out_shardings=NamedSharding(mesh, whole))
+@partial(jax.jit, static_argnames="mesh")
+def _diffuse(
+    graph: Graph,
+    h: Array,
+    tau: Array,
+    tolerance: Array,
+    max_iterations: Array,
+    mesh: Mesh | None = None,
+) -> Solved:
+    flat = replicated(h).reshape(len(h), -1)
+    value, residuals = by_columns(_solve, flat, graph, tau, tolerance, max_iterations, mesh=mesh)
+    value = resharded(value[:, : flat.shape[1]].reshape(h.shape), sharding_of(h))
+    residual = _worst(residuals)
+    return Solved(value, residual, (residual <= tolerance) & (tau >= 0))
 
 
 def _worst(residuals: Array) -> Array:
@@ -110,8 +112,9 @@ def node_features(graph: Graph, h: ArrayLike) -> Array:
     return h.astype(jnp.promote_types(h.dtype, jnp.float32))
 
 
-@jax.jit
-def _diffuse(graph: Graph, h: Array, tau: Array, tolerance: Array, max_iterations: Array) -> Solved:
+def _solve(
+    h: Array, graph: Graph, tau: Array, tolerance: Array, max_iterations: Array
+) -> tuple[Float[Array, "nodes columns"], Float[Array, "1 columns"]]:
     order, rank, tiers = graph._layout
     edge_weights = tau * graph.weights.astype(h.dtype)
     weights = spread(tiers, edge_weights)
@@ -135,7 +138,6 @@ def _diffuse(graph: Graph, h: Array, tau: Array, tolerance: Array, max_iteration
         return by_column_blocks(one_block, right_side)
 
     value, residuals = jax.lax.custom_linear_solve(
-        system, h.reshape(len(h), -1)[order], solve, symmetric=True, has_aux=True
+        system, h[order], solve, symmetric=True, has_aux=True
     )
-    residual = _worst(residuals)
-    return Solved(value[rank].reshape(h.shape), residual, (residual <= tolerance) & (tau >= 0))
+    return value[rank], residuals[None]

@@ -8,10 +8,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
+from inae_jax.columns import by_columns
 from inae_jax.diffusion import node_features
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.layout import neighbour_sums, spread
 from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.sharding import replicated
 
 
 class Edges(NamedTuple):
@@ -34,12 +36,17 @@ def diffusion_loss(
     1.5
     """
     h = node_features(graph, h)
-    # L ignores an offset, which would cost digits in the difference below.
+    energies = by_columns(_energies, replicated(h).reshape(graph.nodes, -1), graph)
+    return reconstruction_loss(h, jnp.asarray(previous)) + tau * energies.sum() / graph.nodes
+
+
+def _energies(h: Float[Array, "nodes columns"], graph: Graph) -> Float[Array, "1 columns"]:
+    """hᵀLh for each column."""
     order, _, tiers = graph._layout
-    centred = (h - h.mean(axis=0, keepdims=True)).reshape(graph.nodes, -1)[order]
+    # L ignores an offset, which would cost digits in the difference below.
+    centred = (h - h.mean(axis=0, keepdims=True))[order]
     sums = neighbour_sums(tiers, spread(tiers, graph.weights.astype(h.dtype)), centred)
-    laplacian = graph.degrees[order, None] * centred - sums
-    return reconstruction_loss(h, previous) + tau * jnp.sum(centred * laplacian) / graph.nodes
+    return jnp.sum(centred * (graph.degrees[order, None] * centred - sums), axis=0, keepdims=True)
 
 
 def solve_form_loss(h: ArrayLike, target: ArrayLike) -> Float[Array, ""]:

@@ -6,19 +6,35 @@ import pytest
 import sklearn  # noqa: F401  It loads the thread pools that are limited below.
 from threadpoolctl import threadpool_limits
 
+from inae_jax.graph import neighbours
+
 # The tests run side by side, and idle BLAS threads would spin against each other.
 threadpool_limits(1)
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 4)
-# Compiling takes most of the time. The demo test runs optimised, in a process of its own.
-jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):  # They halve the compiling, but XLA aborts on a retired flag.
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    )
 gc.set_threshold(100_000)  # Tracing makes many objects, and full collections walk JAX's caches.
 
+QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+OTHER_PATH = jax.make_user_context(False)
 SLOW_FILES = "test_scikit_learn.py", "test_commands.py", "test_estimator.py", "test_hosts.py"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--accelerator", action="store_true", help="use the device that JAX finds")
+
+
+def pytest_configure(config):
+    if config.getoption("accelerator"):
+        # The tests' own decoders and reference formulas must not be rounded.
+        jax.config.update("jax_default_matmul_precision", "highest")
+        return
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 4)
+    # Compiling takes most of the time. The demo test runs optimised, in a process of its own.
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (
+        0,
+        11,
+    ):  # They halve the compiling, but XLA aborts on a retired flag.
+        os.environ["XLA_FLAGS"] = f"{QUICK_COMPILING} {os.environ.get('XLA_FLAGS', '')}"
 
 
 def pytest_collection_modifyitems(items):
@@ -53,6 +69,8 @@ def nnx():
 
 @pytest.fixture
 def float64():
+    if jax.default_backend() == "tpu":
+        pytest.skip("a TPU has no float64")
     with jax.enable_x64():
         yield
 
@@ -60,4 +78,25 @@ def float64():
 @pytest.fixture
 def no_rank_promotion():
     with jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture
+def four_devices():
+    if jax.device_count() != 4:
+        pytest.skip("it needs four devices")
+
+
+@pytest.fixture(params=["own path", "accelerator's path"])
+def each_path(request, monkeypatch):
+    """A CPU runs the test a second time with the code that a GPU or a TPU would get."""
+    if request.param == "own path":
+        yield
+        return
+    if jax.default_backend() != "cpu":
+        pytest.skip("that is this device's own path")
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    monkeypatch.setattr(neighbours, "CPU_BLOCKS", neighbours.ACCELERATOR_BLOCKS)
+    # Traces are cached by the context, so neither path gets the other's.
+    with OTHER_PATH(True):
         yield

@@ -1,6 +1,7 @@
 """Lowering needs no accelerator, and shows the precision that each product would get on one."""
 
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pytest
 
 import inae_jax
 import mcae_jax
+from decoders import mlp, random_layers
 from inae_jax.corruption import training_data
 from inae_jax.graph import neighbours
 from inae_jax.incremental import Increments
@@ -66,10 +68,67 @@ def test_networks_take_bfloat16_and_geometry_full_float32(options):
     half = [product for product in products if "bf16" in product]
     assert 0 < len(half) < len(products)
     assert not any("f32" in product for product in half)
-    assert any("HIGHEST" in product for product in products)
+    assert all("HIGHEST" in product for product in products if product not in half)
     assert not any("HIGHEST" in product for product in half)
     # Without the penalty, nothing is left in float32.
     assert all("bf16" in product for product in mcae_products("bfloat16", alpha=0, **options))
+
+
+def curvature_products(**options):
+    def penalty(layers):
+        return mcae_jax.curvature_loss(mlp(layers), ROWS[:, :5], KEY, **options)
+
+    return PRODUCT.findall(lowered(jax.grad(penalty), random_layers(5, 7, 9)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "paper"}, {"method": "paper", "inverse": "newton_schulz"}], ids=str
+)
+def test_every_product_of_the_penalty_asks_for_full_float32(options):
+    assert {"HIGHEST" in product for product in curvature_products(**options)} == {True}
+
+
+def test_a_precision_that_the_user_sets_reaches_the_decoder_and_not_the_metric():
+    with jax.default_matmul_precision("tensorfloat32"):
+        products = curvature_products()
+    # Only the decoder has a hidden layer, of seven units.
+    assert {"HIGHEST" in product for product in products if re.search("[<x]7x", product)} == {False}
+    assert {"HIGHEST" in product for product in products if "x5x5x" in product} == {True}
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        partial(mcae_jax.estimate_curvature, key=KEY),
+        partial(mcae_jax.estimate_curvature, key=KEY, method="paper"),
+        mcae_jax.extrinsic_curvature,
+    ],
+    ids=["fast", "paper", "exact"],
+)
+def test_an_accelerator_gets_no_loop_over_latent_dimensions_and_a_cpu_no_lapack(measure):
+    def mean(layers):
+        return jax.vmap(partial(measure, mlp(layers)))(np.ones((3, 20), np.float32)).mean()
+
+    gradient, layers = jax.jit(jax.grad(mean)), random_layers(20, 24, 28)
+    assert "stablehlo.while" not in lowered(gradient, layers)
+    on_cpu = gradient.lower(layers).as_text()
+    assert "lapack" not in on_cpu  # Two batched calls at once can deadlock.
+    assert "triangular_solve" not in on_cpu
+
+
+def test_only_an_accelerator_gets_strided_convolutions():
+    network = ModelSettings(latent_dim=2, network="convolutional", width=0.01).build((32, 32, 3))
+    arguments = jax.eval_shape(network.init, KEY), np.ones((2, 32, 32, 3), np.float32)
+    for feature in "stride = [2, 2]", "lhs_dilate = [2, 2]":
+        assert feature in lowered(network.reconstruct_rows, *arguments)
+        assert feature not in jax.jit(network.reconstruct_rows).lower(*arguments).as_text()
+
+
+def test_only_an_accelerator_solves_all_columns_at_once():
+    graph, h = inae_jax.knn_graph(ROWS, 3), np.ones((20, 200), np.float32)
+    solve = jax.jit(lambda h: inae_jax.diffuse(graph, h, 1.0).value)
+    assert "tensor<20x50xf32>" in solve.lower(h).as_text()
+    assert "tensor<20x50xf32>" not in lowered(solve, h)
 
 
 def test_float32_is_the_default():

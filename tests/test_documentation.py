@@ -20,7 +20,9 @@ def code_in(page):
     return "\n".join(re.findall("```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
 
 
-@pytest.mark.parametrize("name", ["plain_function", "linen_model", "nnx_model"])
+@pytest.mark.parametrize(
+    "name", ["plain_function", "linen_model", "nnx_model", "conditional_decoder"]
+)
 def test_examples_recover_the_curve(name, request):
     if name == "nnx_model":
         request.getfixturevalue("nnx")

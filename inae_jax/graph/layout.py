@@ -86,7 +86,7 @@ def neighbour_sums(
             total += weight[:, None] * _rows(h, neighbours)
         return total, None
 
-    total = jnp.zeros((1, h.shape[1]), h.dtype)
+    total = jnp.zeros_like(h[:1])
     for tier, weight in zip(tiers[:0:-1], weights[:0:-1], strict=True):
         # At least two turns of a loop, or XLA would fuse this tier into every row of the first.
         shape = (-1, min(GROUP, len(weight) // 2), weight.shape[1])

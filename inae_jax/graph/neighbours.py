@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,19 @@ from jax import Array
 
 from mcae_jax.core.errors import InputError
 
-MAX_BLOCK_ROWS = 512
-MAX_BLOCK_ENTRIES = 2**25
+
+class Blocks(NamedTuple):
+    """The most that the search takes at once."""
+
+    rows: int
+    distances: int
+    differences: int
+
+
+# A CPU takes the differences a row at a time. An accelerator wants few, large kernels, and gets up
+# to 1 GB for one.
+CPU_BLOCKS = Blocks(rows=512, distances=2**25, differences=0)
+ACCELERATOR_BLOCKS = Blocks(rows=4096, distances=2**28, differences=2**28)
 SPARE_CANDIDATES = 6
 GROUP = 16
 # The rounding error of an expanded squared distance, relative to the squared norms in it.
@@ -48,13 +60,15 @@ def nearest_neighbours(
     """
     points, rows = jnp.asarray(x), np.arange(len(x)) if rows is None else rows
     norms = _squared_norms(points)
-    block = int(np.clip(MAX_BLOCK_ENTRIES // len(x), 1, min(MAX_BLOCK_ROWS, len(x) // 2)))
+    most = CPU_BLOCKS if next(iter(points.devices())).platform == "cpu" else ACCELERATOR_BLOCKS
+    block = int(np.clip(most.distances // len(x), 1, min(most.rows, len(x) // 2)))
     indices, squares, doubtful = _over_blocks(
         partial(_search_by_products, points, norms, k), rows, block
     )
     if doubtful.any():
+        together = int(np.clip(most.differences // x.size, 1, block))
         indices[doubtful], squares[doubtful] = _over_blocks(
-            partial(_search_by_differences, points, k), rows[doubtful], min(block, 16)
+            partial(_search_by_differences, points, k), rows[doubtful], together
         )
     return indices, np.sqrt(squares, dtype=np.float64)
 
@@ -115,4 +129,4 @@ def _search_by_differences(points: Array, k: int, blocks: Array) -> tuple[Array,
         )
         return indices, -scores
 
-    return jax.lax.map(partial(jax.lax.map, search), blocks)
+    return jax.lax.map(jax.vmap(search), blocks)

@@ -1,7 +1,7 @@
 """The convolutional networks of the MCAE paper's A.4.
 
-Each stride-2 layer is one 2 x 2 convolution between blocks of four pixels. On CPU, the kernel
-gradients of XLA's strided and transposed convolutions are over ten times slower.
+On CPU, each stride-2 layer is one 2 x 2 convolution between blocks of four pixels, since the kernel
+gradients of XLA's strided and transposed convolutions are over ten times slower there.
 """
 
 from functools import partial
@@ -16,9 +16,12 @@ from jaxtyping import Float
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.networks import OUTPUTS, Activation, Output, fan_in_uniform, narrowed
+from mcae_jax.core.platforms import by_platform
 
 SIDE = 32
 Image = Float[Array, "height width channels"]
+Kernel = Float[Array, "4 4 inputs outputs"]
+LAYOUT = "NHWC", "HWIO", "NHWC"
 
 
 class ConvEncoder(nn.Module):
@@ -60,11 +63,8 @@ class Halving(nn.Module):
 
     @nn.compact
     def __call__(self, x: Image) -> Image:
-        half, inputs = len(x) // 2, x.shape[-1]
-        kernel, bias = _kernel_and_bias(self, inputs, self.channels, fan_in=16 * inputs)
-        blocks = x[: 2 * half, : 2 * half].reshape(half, 2, half, 2, inputs).swapaxes(1, 2)
-        kernel = kernel.swapaxes(1, 2).reshape(2, 2, 4 * inputs, -1)
-        return convolve(0, blocks.reshape(half, half, -1), kernel) + bias
+        kernel, bias = _kernel_and_bias(self, x.shape[-1], self.channels, fan_in=16 * x.shape[-1])
+        return by_platform(x, kernel, cpu=_halve_by_blocks, accelerator=_halve) + bias
 
 
 class Doubling(nn.Module):
@@ -74,12 +74,9 @@ class Doubling(nn.Module):
 
     @nn.compact
     def __call__(self, x: Image) -> Image:
-        side, inputs = len(x) + 1, x.shape[-1]
         # PyTorch takes a transposed layer's fan-in from its outputs.
-        kernel, bias = _kernel_and_bias(self, inputs, self.channels, fan_in=16 * self.channels)
-        kernel = kernel[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, -1)
-        blocks = convolve(1, x, kernel).reshape(side, side, 2, 2, -1)
-        return blocks.swapaxes(1, 2).reshape(2 * side, 2 * side, -1)[1:-1, 1:-1] + bias
+        kernel, bias = _kernel_and_bias(self, x.shape[-1], self.channels, fan_in=16 * self.channels)
+        return by_platform(x, kernel, cpu=_double_by_blocks, accelerator=_double) + bias
 
 
 def check_image_shape(shape: tuple[int, ...]) -> None:
@@ -95,17 +92,39 @@ def _dense(outputs: int, fan_in: int) -> nn.Dense:
 
 
 def _kernel_and_bias(layer: nn.Module, inputs: int, outputs: int, fan_in: int) -> tuple[Any, Any]:
-    """Stored as Flax stores them. The kernel comes back with each side split into 2 x 2."""
+    """Stored as Flax stores them."""
     kernel = layer.param("kernel", fan_in_uniform(fan_in), (4, 4, inputs, outputs), jnp.float32)
     bias = layer.param("bias", fan_in_uniform(fan_in), (outputs,), jnp.float32)
-    return kernel.reshape(2, 2, 2, 2, inputs, outputs), bias[None, None]
+    return kernel, bias[None, None]
+
+
+def _halve(x: Image, kernel: Kernel) -> Image:
+    return jax.lax.conv_general_dilated(x[None], kernel, (2, 2), "VALID", None, None, LAYOUT)[0]
+
+
+def _double(x: Image, kernel: Kernel) -> Image:
+    return jax.lax.conv_transpose(x[None], kernel, (2, 2), "SAME", dimension_numbers=LAYOUT)[0]
+
+
+def _halve_by_blocks(x: Image, kernel: Kernel) -> Image:
+    half, inputs = len(x) // 2, x.shape[-1]
+    blocks = x[: 2 * half, : 2 * half].reshape(half, 2, half, 2, inputs).swapaxes(1, 2)
+    kernel = kernel.reshape(2, 2, 2, 2, inputs, -1).swapaxes(1, 2).reshape(2, 2, 4 * inputs, -1)
+    return convolve(0, blocks.reshape(half, half, -1), kernel)
+
+
+def _double_by_blocks(x: Image, kernel: Kernel) -> Image:
+    side, inputs = len(x) + 1, x.shape[-1]
+    kernel = kernel.reshape(2, 2, 2, 2, inputs, -1)[:, ::-1, :, ::-1]
+    kernel = kernel.transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, -1)
+    blocks = convolve(1, x, kernel).reshape(side, side, 2, 2, -1)
+    return blocks.swapaxes(1, 2).reshape(2 * side, 2 * side, -1)[1:-1, 1:-1]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def convolve(padding: int, x: Image, kernel: Float[Array, "2 2 inputs outputs"]) -> Image:
-    layout = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(
-        x[None], kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=layout
+        x[None], kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=LAYOUT
     )[0]
 
 

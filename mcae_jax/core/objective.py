@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
@@ -16,21 +17,49 @@ Weight = ArrayLike | Callable[..., ArrayLike]
 Loss = Callable[..., tuple[Array, dict[str, Array]]]
 
 
-def reconstruction_loss(output: ArrayLike, target: ArrayLike) -> Float[Array, ""]:
+def reconstruction_loss(output: Any, target: Any) -> Float[Array, ""]:
     """Squared error, summed within each row and averaged over the rows (the MCAE paper's Eq. 6).
+
+    Both are arrays with samples as rows, or pytrees of one structure, whose leaves' errors add up.
+    A list whose entries have one shape stands for one array, so put several outputs in a tuple or
+    a dict.
 
     >>> float(reconstruction_loss(jnp.zeros((5, 3)), jnp.ones((5, 3))))
     3.0
     """
-    output, target = jnp.asarray(output), jnp.asarray(target)
-    if output.shape != target.shape or output.ndim == 0:
+    if any(map(_is_one_array, (output, target))):
+        output, target = (jnp.asarray(x) if _is_sequence(x) else x for x in (output, target))
+    structure: object
+    (outputs, structure), (targets, wanted) = jax.tree.flatten(output), jax.tree.flatten(target)
+    if structure != wanted:
+        raise ValueError(f"output and target must have one structure, not {structure} and {wanted}")
+    shapes = [np.shape(leaf) for leaf in outputs], [np.shape(leaf) for leaf in targets]
+    lengths = {shape[:1] for shape in shapes[0]}
+    if shapes[0] != shapes[1] or len(lengths) != 1 or () in lengths:
         raise ValueError(
-            "output and target must have the same shape, with samples as rows, "
-            f"not {output.shape} and {target.shape}"
+            "output and target must have the same shape, with samples as rows, not "
+            + " and ".join(", ".join(map(str, side)) for side in shapes)
         )
+    return jnp.asarray(sum(map(_squared_error, outputs, targets))) / len(outputs[0])
+
+
+def _is_sequence(values: Any) -> bool:
+    return type(values) in (list, tuple) and not any(isinstance(x, Mapping) for x in values)
+
+
+def _is_one_array(values: Any) -> bool:
+    """Also nested sequences of numbers, and a list of rows."""
+    if not _is_sequence(values):
+        return jax.tree_util.all_leaves([values])
+    shapes = {np.shape(leaf) for leaf in jax.tree.leaves(values)}
+    return shapes == {()} or (isinstance(values, list) and len(shapes) == 1)
+
+
+def _squared_error(output: ArrayLike, target: ArrayLike) -> Array:
+    output = jnp.asarray(output)
     # Bytes would wrap around, and half precision would lose the sum.
-    difference = output.astype(jnp.promote_types(output.dtype, jnp.float32)) - target
-    return jnp.sum(difference**2) / len(output)
+    difference = output.astype(jnp.promote_types(output.dtype, jnp.float32)) - jnp.asarray(target)
+    return jnp.sum(difference**2)
 
 
 def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:

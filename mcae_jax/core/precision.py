@@ -1,6 +1,7 @@
-"""Networks that train in half precision while their parameters stay in float32."""
+"""The precision of products. docs/scale.md says which need full float32, and why."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import jax
@@ -8,6 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 Dtype = Literal["float32", "bfloat16"]
+
+
+def full_precision_by_default() -> AbstractContextManager:
+    """For the products in a callable, unless the user has chosen a precision for them."""
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
 def cast(tree: Any, dtype: Dtype) -> Any:

@@ -1,6 +1,7 @@
-"""Directional derivatives of a decoder, which maps one latent point to an array."""
+"""Directional derivatives of a decoder, which maps one latent point to an array or a pytree."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-Decoder = Callable[[Array], Array]
+from mcae_jax.core.sharding import replicated, rows_like, typed_like
+
+Decoder = Callable[..., Any]
 
 
 def at_least_float32(values: ArrayLike) -> Array:
@@ -18,7 +21,14 @@ def at_least_float32(values: ArrayLike) -> Array:
 
 def flattened(decode: Decoder) -> Decoder:
     """The decoder with its output as one vector, in float32 or better."""
-    return lambda z: at_least_float32(decode(z)).ravel()
+
+    def flat(*arguments: Any) -> Array:
+        leaves = jax.tree.leaves(decode(*arguments))
+        if not leaves:
+            raise ValueError("decode must return an array or a pytree of arrays, but it gave none")
+        return jnp.concatenate([replicated(at_least_float32(leaf)).ravel() for leaf in leaves])
+
+    return flat
 
 
 def latent_point(z: ArrayLike) -> Float[Array, " m"]:
@@ -27,19 +37,37 @@ def latent_point(z: ArrayLike) -> Float[Array, " m"]:
         raise ValueError(
             f"z must be one latent point of shape (m,), not {z.shape}; use jax.vmap for a batch"
         )
-    return z
+    return replicated(z)
 
 
 def latent_batch(zs: ArrayLike) -> Float[Array, "batch m"]:
     zs = at_least_float32(zs)
     if zs.ndim != 2 or zs.size == 0:
         raise ValueError(f"zs must hold latent points as rows, shape (batch, m), not {zs.shape}")
-    return zs
+    return rows_like(zs, zs)
+
+
+def context_rows(context: Any, count: int) -> Any:
+    """The leaves as whole arrays, once each is known to have a row for every latent point."""
+    context = jax.tree.map(jnp.asarray, context)
+    for path, leaf in jax.tree.leaves_with_path(context):
+        if leaf.shape[:1] != (count,):
+            raise ValueError(
+                f"context{jax.tree_util.keystr(path)} must be an array with a row for each of the "
+                f"{count} latent points, not of shape {leaf.shape}; let decode close over what "
+                "all rows share"
+            )
+    return jax.tree.map(replicated, context)
+
+
+def given(decode: Decoder, context_row: Any) -> Decoder:
+    """The decoder of the latent point alone. Without a context it is that already."""
+    return decode if context_row is None else lambda z: decode(z, context_row)
 
 
 def tangents(decode: Decoder, z: Float[Array, " m"]) -> Float[Array, "m D"]:
     """Jᵀ: the derivatives of a flat decoder along the latent axes, as rows."""
-    rows = jax.vmap(lambda axis: jax.jvp(decode, (z,), (axis,))[1])(jnp.eye(z.size, dtype=z.dtype))
+    rows = jax.vmap(lambda axis: jax.jvp(decode, (z,), (typed_like(axis, z),))[1])(jnp.eye(z.size))
     if z.size > rows.shape[1]:
         raise ValueError(
             f"curvature is undefined for {z.size} latent dimensions in {rows.shape[1]} "
@@ -52,7 +80,7 @@ def mixed_derivatives(
     decode: Decoder, z: Array, u: Array, v: Array, w: Array
 ) -> tuple[Array, Array, Array]:
     """J u, J v and f''[u, v] + J w: the derivatives of f(z + s u + t v + s t w), in one pass."""
-    u, v, w = (direction.astype(z.dtype) for direction in (u, v, w))
+    u, v, w = (typed_like(direction, z) for direction in (u, v, w))
     (_, along_u), (along_v, mixed) = jax.jvp(
         lambda z, u: jax.jvp(decode, (z,), (u,)), (z, u), (v, w)
     )
@@ -61,5 +89,5 @@ def mixed_derivatives(
 
 def second_derivative(decode: Decoder, z: Array, u: Array, v: Array) -> Array:
     """f''[u, v]."""
-    u, v = u.astype(z.dtype), v.astype(z.dtype)
+    u, v = typed_like(u, z), typed_like(v, z)
     return jax.jvp(lambda z: jax.jvp(decode, (z,), (u,))[1], (z,), (v,))[1]

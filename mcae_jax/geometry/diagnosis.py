@@ -1,7 +1,7 @@
 """Why the curvature penalty would be idle or wrong for a decoder."""
 
 import warnings
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mcae_jax.core.precision import full_precision_by_default
+from mcae_jax.core.sharding import replicated
+from mcae_jax.geometry.batch_norm import uses_batch_statistics
 from mcae_jax.geometry.derivatives import (
     Decoder,
+    context_rows,
     flattened,
+    given,
     latent_batch,
     mixed_derivatives,
     tangents,
@@ -26,35 +31,50 @@ CONDITION_LIMIT = 300
 UNSEEN_BENDING_LIMIT = 0.2
 
 
-def check_decoder(decode: Decoder, zs: ArrayLike) -> list[str]:
+def check_decoder(decode: Decoder, zs: ArrayLike, *, context: Any = None) -> list[str]:
     """The reasons why the curvature penalty would be idle or wrong; empty if there are none.
 
     Call it once, outside `jit`, with some encoded rows `zs` of shape (batch, m). Each reason
-    is also issued as a warning.
+    is also issued as a warning. `context` is as in `curvature_loss`.
 
     >>> check_decoder(lambda z: jnp.append(z, jnp.sin(z)), jnp.array([[-1.0], [1.0]]))
     []
     """
-    problems = find_problems(decode, zs)
+    problems = find_problems(decode, zs, context)
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     return problems
 
 
-def find_problems(decode: Decoder, zs: ArrayLike) -> list[str]:
-    decode, zs = flattened(decode), latent_batch(zs)
-    zs = zs[:: -(-len(zs) // POINTS_CHECKED)]
-    latent, ambient = zs.shape[1], jax.eval_shape(decode, zs[0]).size
+def find_problems(decode: Decoder, zs: ArrayLike, context: Any = None) -> list[str]:
+    decode, zs = flattened(decode), replicated(latent_batch(zs))
+    stride = -(-len(zs) // POINTS_CHECKED)
+    zs, context = jax.tree.map(lambda x: x[::stride], (zs, context_rows(context, len(zs))))
+    first = given(decode, jax.tree.map(lambda leaf: leaf[0], context))
+    if uses_batch_statistics(first, zs[0]):
+        return [
+            "The decoder runs BatchNorm in training mode, which makes no function of one point. "
+            "Give the penalty a decoder that uses the running averages (use_running_average=True)."
+        ]
+    latent, ambient = zs.shape[1], jax.eval_shape(first, zs[0]).size
     if latent >= ambient:
         outcome = "zero" if latent == ambient else "undefined"
         return [
             f"The latent dimension ({latent}) is not below the output dimension ({ambient}), "
             f"so curvature is {outcome}. Use a smaller latent dimension."
         ]
-    frames = np.asarray(jax.jit(jax.vmap(partial(tangents, decode)))(zs), np.float64)
-    if not np.isfinite(frames).all():
-        return ["The decoder's derivatives are not finite at these latent points."]
-    return _bending_problems(decode, zs) + _rank_problems(frames)
+    with full_precision_by_default():
+        frame = jax.jit(jax.vmap(lambda z, row: tangents(given(decode, row), z)))
+        frames = np.asarray(frame(zs, context), np.float64)
+        if not np.isfinite(frames).all():
+            return ["The decoder's derivatives are not finite at these latent points."]
+        if not frames.any():
+            return [
+                "The decoder's output does not change with the latent point, so the penalty does "
+                "nothing. A normalisation over the batch, such as BatchNorm in training mode, does "
+                "this to a single point, and so do saturated units."
+            ]
+        return _bending_problems(decode, zs, context) + _rank_problems(frames)
 
 
 def _rank_problems(frames: np.ndarray) -> list[str]:
@@ -70,22 +90,23 @@ def _rank_problems(frames: np.ndarray) -> list[str]:
     ]
 
 
-def _bending_problems(decode: Decoder, zs: Array) -> list[str]:
+def _bending_problems(decode: Decoder, zs: Array, context: Any) -> list[str]:
     """Compares how the slope changes along paths with the integral of its derivative."""
     starts, spans = zs[:PATHS_CHECKED], (jnp.roll(zs, 1, axis=0) - zs)[:PATHS_CHECKED]
     spans = jnp.where(spans.any(axis=1, keepdims=True), spans, 1)
     times = jnp.linspace(0, 1, PATH_SAMPLES)
 
-    def walk(path: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-        start, span = path
+    def walk(path: tuple[Array, Array, Any]) -> tuple[Array, Array, Array]:
+        start, span, row = path
         slopes, _, bends = jax.vmap(
-            lambda t: mixed_derivatives(decode, start + t * span, span, span, 0 * span)
+            lambda t: mixed_derivatives(given(decode, row), start + t * span, span, span, 0 * span)
         )(times)
         actual = slopes[1:] - slopes[:1]
         seen = jnp.cumsum(bends[1:] + bends[:-1], axis=0) / (2 * (PATH_SAMPLES - 1))
         return jnp.abs(bends).max(), jnp.sum((actual - seen) ** 2), jnp.sum(actual**2)
 
-    bending, unseen, total = map(np.asarray, jax.lax.map(walk, (starts, spans)))
+    rows = jax.tree.map(lambda leaf: leaf[:PATHS_CHECKED], context)
+    bending, unseen, total = map(np.asarray, jax.lax.map(walk, (starts, spans, rows)))
     advice = "Use a smooth activation, such as ELU, softplus or tanh."
     if not bending.any():
         return [

@@ -6,6 +6,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from mcae_jax.core.precision import full_precision_by_default
+from mcae_jax.core.sharding import on_mesh_of
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_point
 from mcae_jax.geometry.fast import fast_estimate
 from mcae_jax.geometry.paper import paper_estimate
@@ -29,7 +31,7 @@ def estimate_curvature(
     """One unbiased draw of `extrinsic_curvature(decode, z)`.
 
     Args:
-        decode: maps one latent point of shape (m,) to an array of any shape.
+        decode: maps one latent point of shape (m,) to an array of any shape, or a pytree of them.
         z: one latent point.
         key: the source of the random probes.
         method: "fast" is never negative and is exact for m = 1. Its value and first derivatives
@@ -50,11 +52,11 @@ def estimate_curvature(
         raise ValueError(f"iterations must be at least 1, not {iterations}")
     if inverse == "direct" and iterations != NEWTON_SCHULZ_ITERATIONS:
         raise ValueError("iterations would be ignored without inverse='newton_schulz'")
-    if method == "fast":
-        if inverse != "direct":
-            raise ValueError(
-                "the fast estimator inverts nothing; Newton-Schulz needs method='paper'"
-            )
-        return fast_estimate(flattened(decode), latent_point(z), key)
-    steps = None if inverse == "direct" else iterations
-    return paper_estimate(flattened(decode), latent_point(z), key, steps)
+    if method == "fast" and inverse != "direct":
+        raise ValueError("the fast estimator inverts nothing; Newton-Schulz needs method='paper'")
+    z = latent_point(z)
+    with full_precision_by_default(), on_mesh_of(z):
+        if method == "fast":
+            return fast_estimate(flattened(decode), z, key)
+        steps = None if inverse == "direct" else iterations
+        return paper_estimate(flattened(decode), z, key, steps)

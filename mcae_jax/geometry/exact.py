@@ -1,11 +1,15 @@
 """Exact curvature, from the second fundamental form."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from mcae_jax.core.platforms import by_platform
+from mcae_jax.core.sharding import on_mesh_of
 from mcae_jax.geometry.derivatives import (
     Decoder,
     flattened,
@@ -13,6 +17,10 @@ from mcae_jax.geometry.derivatives import (
     second_derivative,
     tangents,
 )
+from mcae_jax.geometry.metric import invert_lower
+
+# An accelerator takes this many second derivatives at once: all of them up to m = 32.
+BENDS_AT_ONCE = 1024
 
 
 def extrinsic_curvature(decode: Decoder, z: ArrayLike) -> Float[Array, ""]:
@@ -46,25 +54,38 @@ def intrinsic_curvature(decode: Decoder, z: ArrayLike) -> Float[Array, ""]:
 
 
 def _second_fundamental_form(decode: Decoder, z: Array) -> tuple[Array, Float[Array, " D"]]:
-    """Its squared norm and its trace, a row at a time so that memory is linear in m."""
-    with jax.default_matmul_precision("highest"):
-        basis, frame = _orthonormalise(tangents(decode, z))
+    """Its squared norm and its trace, in blocks of rows so that memory is at most linear in m."""
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        basis, frame = by_platform(tangents(decode, z), cpu=_gram_schmidt, accelerator=_householder)
 
+        @jax.jit
         def row(index: Array) -> tuple[Array, Array]:
             # Differentiating along the frame keeps the digits that contracting f'' would lose.
             bends = jax.vmap(lambda e: second_derivative(decode, z, frame[index], e))(frame)
             normal = bends - bends @ basis.T @ basis
             return jnp.sum(normal**2), normal[index]
 
-        squares, diagonal = jax.lax.map(row, jnp.arange(z.size))
+        at_once = max(BENDS_AT_ONCE // z.size, 1)
+        in_blocks = partial(jax.lax.map, row, batch_size=at_once)
+        squares, diagonal = by_platform(
+            jnp.arange(z.size),
+            cpu=partial(jax.lax.map, row),
+            accelerator=jax.vmap(row) if at_once >= z.size else in_blocks,
+        )
     return squares.sum(), diagonal.sum(axis=0)
 
 
-def _orthonormalise(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:
+def _householder(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:
     """A QR factorisation of J: orthonormal tangents, and the latent directions that give them.
 
     It never forms G, which would square the condition number.
     """
+    basis, triangle = jnp.linalg.qr(rows.T)
+    return basis.T, invert_lower(triangle.T)
+
+
+def _gram_schmidt(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:
+    """The same without LAPACK, for the reason that `whitener` gives."""
     size, ambient = rows.shape
     augmented = jnp.hstack([rows, jnp.eye(size, dtype=rows.dtype)])
 

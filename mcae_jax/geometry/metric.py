@@ -1,8 +1,4 @@
-"""The metric G = JᵀJ and its inverse.
-
-The geometry calls no LAPACK routine. On CPU, JAX's batched ones wait on the thread pool that
-runs them, so two at once, from two devices or two terms, can hang a small machine for good.
-"""
+"""The metric G = JᵀJ and its inverse."""
 
 from functools import partial
 
@@ -11,12 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from mcae_jax.core.platforms import by_platform
+from mcae_jax.core.sharding import typed_like
+
 # Accelerators round float32 products by default, and G squares the condition number of J.
 matmul = partial(jnp.matmul, precision="highest")
 
 # Lower floors overflow the gradient of a constant decoder; higher ones bias small outputs.
 RIDGE_FLOOR = 1e-16
-LARGEST_ELIMINATION = 16
+# Rows that are eliminated one at a time, before one product takes them out of the next ones.
+PANEL_ROWS = 32
 
 
 def ridged_metric(tangents: Float[Array, "m D"]) -> Float[Array, "m m"]:
@@ -30,28 +30,45 @@ def ridged_metric(tangents: Float[Array, "m D"]) -> Float[Array, "m m"]:
 
 
 def whitener(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    """W with W G Wᵀ = I: the inverse of G's Cholesky factor, found block by block."""
-    if len(metric) <= LARGEST_ELIMINATION:
-        return _eliminate(metric)
-    half = len(metric) // 2
-    top = whitener(metric[:half, :half])
-    coupling = matmul(metric[half:, :half], top.T)
-    bottom = whitener(metric[half:, half:] - matmul(coupling, coupling.T))
-    corner = -matmul(bottom, matmul(coupling, top))
-    return jnp.block([[top, jnp.zeros_like(corner.T)], [corner, bottom]])
+    """W with W G Wᵀ = I: the inverse of G's Cholesky factor.
+
+    The CPU gets no LAPACK routine. JAX's batched ones wait on the thread pool that runs them, so
+    two at once, from two devices or two terms, can hang a small machine for good.
+    """
+    return by_platform(metric, cpu=_whiten_by_elimination, accelerator=_whiten_by_cholesky)
 
 
-def _eliminate(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:
+def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    identity = typed_like(jnp.eye(len(factor)), factor)
+    return jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+
+def _whiten_by_cholesky(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    return invert_lower(jax.lax.linalg.cholesky(metric, symmetrize_input=False))
+
+
+def _whiten_by_elimination(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """Takes [G I] to [Lᵀ W]. Building on finished blocks of W fails for collapsed charts."""
     size = len(metric)
-    rows = jnp.arange(size)[:, None]
-
-    def clear_column(index: int, augmented: Array) -> Array:
-        scaled = augmented[index] * jax.lax.rsqrt(augmented[index, index])
-        below = jnp.where(rows > index, scaled[:size, None], 0)
-        return jnp.where(rows == index, scaled[None], augmented - below * scaled[None])
-
     augmented = jnp.hstack([metric, jnp.eye(size, dtype=metric.dtype)])
-    return jax.lax.fori_loop(0, size, clear_column, augmented, unroll=size <= 2)[:, size:]
+    done: list[Array] = []
+    for start in range(0, size, PANEL_ROWS):
+        stop = min(start + PANEL_ROWS, size)
+        columns = slice(start, size + stop)  # The others are zero.
+        panel = augmented[start:stop, columns]
+        if done:
+            above = jnp.vstack(done)
+            panel -= matmul(above[:, start:stop].T, above[:, columns])
+        done.append(jnp.pad(_eliminate(panel), [(0, 0), (start, size - stop)]))
+    return jnp.vstack(done)[:, size:]
+
+
+def _eliminate(panel: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    def add_row(index: int, done: Array) -> Array:
+        row = panel[index] - matmul(done[:, index], done)
+        return done.at[index].set(row * jax.lax.rsqrt(row[index]))
+
+    return jax.lax.fori_loop(0, len(panel), add_row, jnp.zeros_like(panel), unroll=len(panel) <= 2)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

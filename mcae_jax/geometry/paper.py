@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from mcae_jax.core.sharding import typed_like
 from mcae_jax.geometry.derivatives import Decoder, tangents
 from mcae_jax.geometry.metric import RIDGE_FLOOR, invert, matmul, ridged_metric
 
@@ -28,4 +29,4 @@ def paper_estimate(
     # Linearising once shares the Jacobian at z among its three uses, forward and backward.
     _, slope, inverse = jax.linearize(project, z, has_aux=True)
     raised = matmul(inverse, v) / size**2
-    return jnp.sum(slope(v.astype(z.dtype)) * slope(raised.astype(z.dtype)))
+    return jnp.sum(slope(typed_like(v, z)) * slope(typed_like(raised, z)))

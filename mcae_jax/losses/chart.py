@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from mcae_jax.core.sharding import drawn_like, share_out, typed_like
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_batch, second_derivative
 from mcae_jax.losses.mixup import MIXUP_ETA, draw_pairs
 
@@ -19,7 +20,7 @@ def dcae_loss(decode: Decoder, zs: ArrayLike, key: Array) -> Float[Array, ""]:
     18.0
     """
     zs = latent_batch(zs)
-    probes = jax.random.rademacher(key, zs.shape, zs.dtype)
+    probes = drawn_like(jax.random.rademacher, key, zs)
     return jnp.sum(jax.jvp(jax.vmap(flattened(decode)), (zs,), (probes,))[1] ** 2) / len(zs)
 
 
@@ -30,7 +31,7 @@ def dhae_loss(decode: Decoder, zs: ArrayLike, key: Array) -> Float[Array, ""]:
     8.0
     """
     zs = latent_batch(zs)
-    u, v = jax.random.rademacher(key, (2, *zs.shape), zs.dtype)
+    u, v = (typed_like(s, zs) for s in jax.random.rademacher(key, (2, *zs.shape), zs.dtype))
     return jnp.sum(jax.vmap(partial(second_derivative, flattened(decode)))(zs, u, v) ** 2) / len(zs)
 
 
@@ -49,11 +50,14 @@ def irae_loss(
     mixup_key, probe_key = jax.random.split(key)
     zs = latent_batch(zs)
     mixed = draw_pairs(zs, mixup_key, eta, points).mix(zs)
-    probes = jax.random.normal(probe_key, mixed.shape, mixed.dtype)
+    count, probes = len(mixed), jax.random.normal(probe_key, mixed.shape, mixed.dtype)
+    mixed, probes = share_out((mixed, probes), zs)
+    # Repeated points get no probe, and so add nothing.
+    probes = typed_like(probes * (jnp.arange(len(probes))[:, None] < count), mixed)
     _, push = jax.linearize(jax.vmap(flattened(decode)), mixed)
     pushed = push(probes)
-    stretch = jnp.sum(pushed**2) / len(mixed)
+    stretch = jnp.sum(pushed**2) / count
     # Dividing before squaring keeps a decoder with a tiny Jacobian within float32.
     (pulled,) = jax.linear_transpose(push, mixed)(pushed / jnp.where(stretch > 0, stretch, 1))
     # Fused with the products before it, this sum loses rows on JAX 0.12's CPU backend.
-    return jnp.sum(jax.lax.optimization_barrier(pulled) ** 2) / len(mixed)
+    return jnp.sum(jax.lax.optimization_barrier(pulled) ** 2) / count

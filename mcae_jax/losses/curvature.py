@@ -1,6 +1,6 @@
 """The minimum-curvature penalty."""
 
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.geometry.derivatives import Decoder, latent_batch
+from mcae_jax.core.sharding import replicated, share_out
+from mcae_jax.geometry.derivatives import Decoder, context_rows, given, latent_batch
 from mcae_jax.geometry.estimate import (
     NEWTON_SCHULZ_ITERATIONS,
     Inverse,
@@ -23,6 +24,7 @@ def curvature_loss(
     zs: ArrayLike,
     key: Array,
     *,
+    context: Any = None,
     weights: ArrayLike | None = None,
     points: int | None = None,
     eta: float = MIXUP_ETA,
@@ -35,9 +37,11 @@ def curvature_loss(
     Gradients reach the decoder's parameters and, through `zs`, the encoder's.
 
     Args:
-        decode: maps one latent point of shape (m,) to an array of any shape.
+        decode: maps one latent point of shape (m,) to an array of any shape, or a pytree of them.
         zs: the encoded batch, shape (batch, m).
         key: the source of the pairs, the mixing and the probes. Use a new one at every step.
+        context: what else the decoder takes, such as labels: a pytree of arrays with a row for each
+            of `zs`. The call is then `decode(z, row)`, with the row of a point's nearer end.
         weights: a local α for each row, shape (batch,). A mix-up point's weight lies between those
             of its two ends, and is the nearer one's beyond them.
         points: look at this many random points at most, instead of one per row. The mean stays
@@ -53,12 +57,18 @@ def curvature_loss(
     zs = latent_batch(zs)
     if weights is not None and (shape := jnp.asarray(weights).shape) != zs.shape[:1]:
         raise ValueError(f"weights must have shape ({len(zs)},), one per row, not {shape}")
+    context = context_rows(context, len(zs))
     pairs = draw_pairs(zs, mixup_key, eta, points)
-    mixed = pairs.mix(zs)
-    estimate = partial(
-        estimate_curvature, decode, method=method, inverse=inverse, iterations=iterations
-    )
-    curvatures = jax.vmap(estimate)(mixed, jax.random.split(probe_key, len(mixed)))
+    count = len(pairs.first)
+
+    def estimate(z: Array, row: Any, key: Array) -> Array:
+        return estimate_curvature(
+            given(decode, row), z, key, method=method, inverse=inverse, iterations=iterations
+        )
+
+    rows = jax.tree.map(lambda leaf: leaf[pairs.nearer], context)
+    drawn = share_out((pairs.mix(zs), rows, jax.random.split(probe_key, count)), zs)
+    curvatures = replicated(jax.vmap(estimate)(*drawn))[:count]
     if weights is None:
         return curvatures.mean()
     # Extrapolating could make a weight negative, and so reward bending.

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.sharding import drawn_like
 from mcae_jax.geometry.derivatives import Decoder, at_least_float32, flattened
 
 Encoder = Callable[[Array], Array]
@@ -26,7 +27,7 @@ def dae_loss(
     0.0
     """
     rows = sample_batch(rows)
-    noisy = rows + noise * jax.random.normal(key, rows.shape, rows.dtype)
+    noisy = rows + noise * drawn_like(jax.random.normal, key, rows)
     return reconstruction_loss(jax.vmap(decode)(jax.vmap(encode)(noisy)), rows)
 
 
@@ -38,7 +39,7 @@ def rcae_loss(encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array) -> 
     48.0
     """
     rows = sample_batch(rows)
-    probes = jax.random.rademacher(key, rows.shape, rows.dtype)
+    probes = drawn_like(jax.random.rademacher, key, rows)
     reconstruct = jax.vmap(lambda x: flattened(decode)(encode(x)))
     return jnp.sum(jax.jvp(reconstruct, (rows,), (probes,))[1] ** 2) / len(rows)
 

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
+
+from mcae_jax.core.sharding import replicated
 
 MIXUP_ETA = 0.2
 
@@ -14,7 +17,12 @@ class Pairs(NamedTuple):
     second: Int[Array, " points"]
     share: Float[Array, "points 1"]
 
+    @property
+    def nearer(self) -> Int[Array, " points"]:
+        return jnp.where(self.share[:, 0] >= 0.5, self.first, self.second)
+
     def mix(self, rows: Float[Array, "batch m"]) -> Float[Array, "points m"]:
+        rows = replicated(rows)
         return self.share * rows[self.first] + (1 - self.share) * rows[self.second]
 
 

@@ -16,6 +16,7 @@ from mcae_jax.core.objective import Loss, compose, reconstruction_loss
 from mcae_jax.core.precision import Dtype, computed_in
 from mcae_jax.core.training.loop import train
 from mcae_jax.losses.curvature import curvature_loss
+from mcae_jax.losses.lazy import lazy_penalty
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import CurvatureSettings, RunSettings
 
@@ -30,22 +31,28 @@ def mcae_loss(
     encode_rows = computed_in(dtype, network.encode_rows)
     decode_rows = computed_in(dtype, jax.vmap(network.decode, (None, 0)))
 
-    def fit(params: Any, rows: Array, zs: Array, key: Array) -> Array:
+    def fit(params: Any, rows: Array, zs: Array, step: Array, key: Array) -> Array:
         return reconstruction_loss(decode_rows(params, zs), rows)
 
-    def bend(params: Any, rows: Array, zs: Array, key: Array) -> Array:
-        return curvature_loss(
+    def bend(params: Any, rows: Array, zs: Array, step: Array, key: Array) -> Array:
+        penalty = partial(
+            curvature_loss,
             partial(network.decode, params),
             zs,
             key,
             points=curvature.points and math.ceil(curvature.points * len(rows) / batch_size),
-            **curvature.model_dump(exclude={"alpha", "points"}),
+            **curvature.model_dump(exclude={"alpha", "points", "every"}),
         )
+        return lazy_penalty(penalty, step, every=curvature.every)
 
     penalty = {"curvature": (curvature.alpha, bend)} if curvature.alpha else {}
     terms = compose({"reconstruction": (1.0, fit), **penalty})
-    # Encoding outside the terms gives the encoder one backward pass instead of one for each.
-    return lambda params, rows, key: terms(params, rows, encode_rows(params, rows), key)
+
+    def loss(params: Any, rows: Array, key: Array, *, step: Array) -> tuple[Array, dict]:
+        # Encoding outside the terms gives the encoder one backward pass instead of one for each.
+        return terms(params, rows, encode_rows(params, rows), step, key)
+
+    return loss
 
 
 def fit(settings: RunSettings, splits: Splits, folder: Path) -> Any:

@@ -8,7 +8,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from mcae_jax.core.config import Section, Seed, Units
 from mcae_jax.core.convolutional import ConvDecoder, ConvEncoder, check_image_shape
 from mcae_jax.core.data.settings import DataSettings
-from mcae_jax.core.limits import MOST_LATENT_DIMENSIONS, MOST_LAYERS, MOST_UNITS, check_limit
+from mcae_jax.core.limits import (
+    MOST_LATENT_DIMENSIONS,
+    MOST_LAYERS,
+    MOST_STEPS,
+    MOST_UNITS,
+    check_limit,
+)
 from mcae_jax.core.networks import MLP, Activation, Autoencoder, Output, narrowed
 from mcae_jax.core.precision import Dtype
 from mcae_jax.core.training.settings import TrainSettings
@@ -53,6 +59,7 @@ class TrainedModel(ModelSettings):
 class CurvatureSettings(Section):
     alpha: NonNegativeFloat
     points: PositiveInt | None = None
+    every: int = Field(default=1, gt=0, le=MOST_STEPS)
     eta: NonNegativeFloat = MIXUP_ETA
     method: Method = "fast"
     inverse: Inverse = "direct"

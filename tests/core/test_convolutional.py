@@ -18,6 +18,7 @@ from mcae_jax.runs.settings import ModelSettings
     ],
     ids=["halving", "doubling"],
 )
+@pytest.mark.usefixtures("each_path")
 def test_layers_equal_flaxs_up_to_the_third_derivative(ours, flax):
     x = np.random.default_rng(0).normal(size=(7, 7, 3)).astype(np.float32)
     params = jax.jit(ours.init)(jax.random.key(0), x)

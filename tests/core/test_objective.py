@@ -48,3 +48,28 @@ def test_malformed_terms_are_named():
         compose({"a": draw})
     with pytest.raises(ValueError, match="'rows' and its weight must be scalars"):
         compose({"rows": (1, lambda x, key: x)})(jnp.ones(3), KEY)
+
+
+ROWS = np.arange(6.0).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda x: {"a": x[:, 0], "b": [x[:, 1:]]},
+        lambda x: tuple(x.T),
+        lambda x: [x[:, :1], x[:, 1:]],
+        lambda x: list(x),
+        lambda x: tuple(map(tuple, x.tolist())),
+    ],
+    ids=["dict", "tuple of outputs", "list of outputs", "list of rows", "plain numbers"],
+)
+def test_reconstruction_is_the_same_however_the_values_are_arranged(arrange):
+    assert reconstruction_loss(arrange(ROWS), arrange(0 * ROWS)) == 55 / 2
+
+
+def test_pytrees_that_do_not_match_are_refused():
+    with pytest.raises(ValueError, match="one structure"):
+        reconstruction_loss({"a": ROWS}, ROWS)
+    with pytest.raises(ValueError, match="samples as rows"):
+        reconstruction_loss(*[{"a": ROWS, "b": ROWS.T}] * 2)

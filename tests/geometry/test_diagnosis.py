@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,9 +29,47 @@ def test_one_point_is_enough():
         (lambda z: mlp(LAYERS)(z)[:2], "curvature is undefined"),
         (lambda z: mlp(LAYERS)(z.at[0].set(0)), "1 of the 3 latent directions are collapsed"),
         (lambda z: jnp.sqrt(mlp(LAYERS)(z)), "not finite"),
+        (lambda z: mlp(LAYERS)(z - z[None].mean(axis=0)), "does not change"),
     ],
 )
 def test_says_what_is_wrong(decode, reason):
     with pytest.warns(UserWarning, match=reason):
         (problem,) = check_decoder(decode, ZS)
     assert reason in problem
+
+
+def test_a_conditional_decoder_with_several_outputs_is_checked_with_each_rows_context():
+    def decode(z, dead):
+        return {"values": mlp(LAYERS)(z.at[0].multiply(1 - dead)), "codes": [z[1:]]}
+
+    assert check_decoder(decode, ZS, context=np.zeros(40)) == []
+    with pytest.warns(UserWarning, match="collapsed at 7 of 14 points"):
+        check_decoder(decode, ZS, context=np.arange(40) % 2)
+
+
+def assert_blames_batch_norm(decode):
+    with pytest.warns(UserWarning, match="runs BatchNorm in training mode"):
+        assert len(check_decoder(decode, ZS)) == 1
+
+
+def test_linens_batch_norm_is_named_in_training_mode_only():
+    def network(norm):
+        # Over the rows of an image it gives no constant, so nothing else would show it.
+        layers = nn.Dense(12), lambda x: x.reshape(4, 3), norm, nn.tanh, nn.Dense(5)
+        return nn.Sequential(layers)
+
+    training, inference = network(nn.BatchNorm(False)), network(nn.BatchNorm(True))
+    variables = jax.jit(training.init)(jax.random.key(0), ZS[0])
+    assert_blames_batch_norm(lambda z: training.apply(variables, z))
+    assert_blames_batch_norm(jax.jit(lambda z: training.apply(variables, z, mutable=True)[0]))
+    assert check_decoder(lambda z: inference.apply(variables, z), ZS) == []
+    per_sample = network(nn.LayerNorm(reduction_axes=(0, 1)))
+    assert check_decoder(lambda z: per_sample.apply(variables, z), ZS) == []
+
+
+def test_nnxs_batch_norm_is_named_in_training_mode_only(nnx):
+    norm = nnx.BatchNorm(10, rngs=nnx.Rngs(0))
+    assert_blames_batch_norm(lambda z: norm(mlp(LAYERS)(z)))
+    assert_blames_batch_norm(lambda z: nnx.clone(norm)(mlp(LAYERS)(z)))
+    norm.eval()
+    assert check_decoder(lambda z: norm(mlp(LAYERS)(z)), ZS) == []

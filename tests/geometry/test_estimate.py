@@ -1,4 +1,3 @@
-import re
 from functools import partial
 
 import jax
@@ -9,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from decoders import assert_unbiased, equation_5, mlp, random_layers, rotation, sphere
 from mcae_jax import estimate_curvature, extrinsic_curvature
-from mcae_jax.geometry.metric import whitener
+from mcae_jax.geometry.metric import ridged_metric, whitener
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 
@@ -50,12 +49,23 @@ def test_value_and_gradient_are_unbiased(options):
 
 
 @pytest.mark.parametrize("latent", [1, 5, 37])
+@pytest.mark.usefixtures("each_path")
 def test_whitener_inverts_the_cholesky_factor(latent):
     rows = np.random.default_rng(0).normal(size=(latent, 50))
     expected = np.linalg.inv(np.linalg.cholesky(rows @ rows.T))
     np.testing.assert_allclose(jax.jit(whitener)(rows @ rows.T), expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("each_path")
+def test_whitener_survives_the_collapse_of_half_the_directions():
+    random = np.random.default_rng(0)
+    turns, axes = (np.linalg.qr(random.normal(size=(300, n, 32)))[0] for n in (64, 100))
+    metrics = jax.jit(jax.vmap(ridged_metric))(turns @ axes.mT)
+    roots = np.float64(jax.jit(jax.vmap(whitener))(metrics))
+    assert np.abs(roots @ np.float64(metrics) @ roots.mT - np.eye(64)).max() < 0.3
+
+
+@pytest.mark.usefixtures("each_path")
 def test_fast_estimate_is_exact_for_curves():
     def measured(measure):
         function = jax.value_and_grad(lambda layers, z: measure(mlp(layers), z), argnums=(0, 1))
@@ -66,6 +76,7 @@ def test_fast_estimate_is_exact_for_curves():
 
 
 @pytest.mark.parametrize("turn", [np.eye(2), rotation(2, 3)], ids=["aligned", "rotated"])
+@pytest.mark.usefixtures("each_path")
 def test_fast_estimate_does_not_punish_a_badly_charted_plane(turn):
     def plane(z):
         a, b = turn @ z
@@ -119,19 +130,6 @@ def test_a_bfloat16_network_gets_float32_geometry():
     value = jax.jit(partial(estimate_curvature, decode))(jnp.array([0.5]), keys(1)[0])
     assert value.dtype == jnp.float32
     assert value == pytest.approx(0.5, rel=0.1)
-
-
-@every_estimator
-def test_geometry_asks_for_full_precision_and_no_lapack(options):
-    def without_products(z):
-        return jnp.concatenate([z, jnp.sin(z)])
-
-    estimate = jax.grad(partial(estimate_curvature, without_products, **options))
-    program = jax.jit(estimate).lower(jnp.ones(2), keys(1)[0]).as_text()
-    assert "lapack" not in program  # Two batched calls at once can deadlock.
-    products = re.findall("dot_general.*", program)
-    assert products
-    assert all("HIGHEST" in product for product in products)
 
 
 @pytest.mark.parametrize(

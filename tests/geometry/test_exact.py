@@ -16,6 +16,7 @@ def both(decode, z):
 
 
 @pytest.mark.parametrize("latent", [1, 3])
+@pytest.mark.usefixtures("each_path")
 def test_matches_equation_5(float64, latent):
     decode, z = mlp(random_layers(latent, 16, 7)), jnp.linspace(-0.5, 0.4, latent)
     expected = jax.jit(partial(equation_5, decode))(z)
@@ -32,11 +33,17 @@ def test_matches_equation_5(float64, latent):
         (sphere(2), 5, (10 / 4, 20 / 4)),
         (lambda z: sphere(0.5)(z).reshape(2, 2), 3, (24, 24)),
         (jnp.tanh, 2, (0, 0)),
+        (lambda z: {"a": sphere(2)(z)[0], "b": (sphere(2)(z)[1:], None)}, 2, (1, 0.5)),
     ],
-    ids=["plane", "cylinder", "saddle", "circle", "5-sphere", "image", "full dimension"],
+    ids=["plane", "cylinder", "saddle", "circle", "5-sphere", "image", "full dimension", "pytree"],
 )
 def test_matches_closed_forms(decode, latent, expected):
     np.testing.assert_allclose(both(decode, jnp.full(latent, 0.3)), expected, 1e-4, 1e-5)
+
+
+@pytest.mark.usefixtures("each_path")
+def test_more_second_derivatives_than_fit_at_once():
+    np.testing.assert_allclose(both(sphere(2), jnp.full(37, 0.1)), (37 / 2, 37 * 36 / 4), 1e-4)
 
 
 def test_ignores_the_chart_and_rigid_motions(float64):
@@ -50,6 +57,7 @@ def test_ignores_the_chart_and_rigid_motions(float64):
 
 
 @pytest.mark.parametrize("latent", [2, 8])
+@pytest.mark.usefixtures("each_path")
 def test_float32_survives_rotated_charts_of_condition_1000(latent):
     def curvatures(chart):
         return both(lambda z: sphere(2)(chart @ z + 0.3), jnp.zeros(latent))

@@ -82,6 +82,13 @@ def test_maps_over_features_and_step_lengths(graph):
         assert_columns_close(value, np.linalg.solve(np.eye(NODES) + tau * L, h))
 
 
+@pytest.mark.usefixtures("each_path")
+def test_many_columns_and_their_gradient_equal_a_few_at_a_time(graph):
+    h = np.random.default_rng(0).normal(size=(graph.nodes, 130)).astype(np.float32)
+    slope = jax.jit(jax.grad(lambda h: jnp.sum(diffuse(graph, h, 2.0).value ** 2)))
+    np.testing.assert_allclose(slope(h)[:, -5:], slope(h[:, -5:]), atol=1e-3)
+
+
 def test_failures_are_reported(graph):
     for bad in np.nan, np.inf:
         solved = diffuse(graph, jnp.asarray(H).at[3, 0].set(bad), TAU)
@@ -129,6 +136,7 @@ def test_the_solve_form_pulls_only_the_features():
     assert not by_target.any()
 
 
+@pytest.mark.usefixtures("four_devices")
 def test_columns_split_among_devices_give_the_same_value_and_gradient():
     h = np.random.default_rng(0).normal(size=(40, 7)).astype(np.float32)
     graph = knn_graph(h, 4)

@@ -44,6 +44,7 @@ MANY = np.random.default_rng(1).normal(size=(1101, 5))
 
 
 @pytest.mark.parametrize("x", [*HARD.values(), MANY], ids=[*HARD, "many rows"])
+@pytest.mark.usefixtures("each_path")
 def test_neighbours_are_exact_on_hard_data(x):
     points, unit = centred(x)
     indices, distances = nearest_neighbours(points, 7)

@@ -48,7 +48,8 @@ def test_contract(name):
     each = [jitted(flat, *shard) for shard in zip(batches, coefficients, keys, strict=True)]
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
     axes, shards = (None, 0, 0, 0), (flat, batches, coefficients, keys)
-    for mapped in jax.jit(jax.vmap(loss, axes)), jax.pmap(loss, in_axes=axes):
+    across_devices = [jax.pmap(loss, in_axes=axes)] if jax.local_device_count() > 1 else []
+    for mapped in jax.jit(jax.vmap(loss, axes)), *across_devices:
         chex.assert_trees_all_close(jax.device_get(mapped(*shards)), stacked, rtol=1e-3, atol=1e-4)
 
     (total, values), gradient = each[0]

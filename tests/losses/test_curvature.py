@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from decoders import assert_unbiased, mlp, random_layers
+from decoders import assert_unbiased, mlp, random_layers, sphere
 from mcae_jax import curvature_loss
 
 
@@ -53,3 +53,36 @@ def test_a_local_weight_is_interpolated_and_never_extrapolated():
     draws = jax.jit(loss)(jax.random.split(jax.random.key(0), 20_000))
     assert_unbiased(draws, np.mean(local * 2 / (1 + mixed**2) ** 3))
     assert draws.min() >= 0
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+@pytest.mark.parametrize("latent", [1, 3])
+def test_a_sphere_whose_radius_is_the_context_has_the_closed_form(latent, as_dict):
+    def decode(z, context):
+        point = sphere(context["radius"])(z)
+        return {"first": point[0], "rest": point[1:]} if as_dict else point
+
+    radii = np.array([0.5, 1, 2, 4])
+    zs = np.random.default_rng(0).normal(size=(4, latent))
+    loss = jax.vmap(partial(curvature_loss, decode, zs, context={"radius": radii}))
+    draws = jax.jit(loss)(jax.random.split(jax.random.key(0), 5000))
+    assert_unbiased(draws, np.mean(2 * latent / radii**2))
+
+
+def test_a_mixup_point_gets_the_context_of_its_nearer_end():
+    def decode(z, label):
+        # It bends only where the label is that of the farther end.
+        return jnp.append(z, jnp.sin(z) * (label != (z > 0.5)))
+
+    @jax.jit
+    def largest(labels):
+        loss = partial(curvature_loss, decode, jnp.array([[0.0], [1.0]]), context=labels)
+        return jax.vmap(loss)(jax.random.split(jax.random.key(0), 200)).max()
+
+    assert largest(np.array([0, 1])) == 0
+    assert largest(np.array([1, 0])) > 0.1
+
+
+def test_a_context_without_a_row_for_each_point_is_named():
+    with pytest.raises(ValueError, match=r"context\['scale'\] must .* each of the 3"):
+        curvature_loss(parabola, jnp.ones((3, 1)), jax.random.key(0), context={"scale": 2.0})

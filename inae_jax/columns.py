@@ -1,0 +1,46 @@
+"""Splits work on a graph by columns, which are independent where its rows are not."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Float
+
+from mcae_jax.core.sharding import replicated, resharded, sharding_of
+
+
+def by_columns(
+    function: Callable[..., Any], h: Float[Array, "nodes columns"], *shared: Any, mesh: Any = None
+) -> Any:
+    """`function(columns, *shared)` on each device of `mesh`, by default the one that `h` is on.
+
+    Its results are matrices, which are joined side by side. They include those of zero columns
+    that fill up the last devices' share.
+    """
+    mesh = mesh or sharding_of(h).mesh
+    axes = tuple(name for name in mesh.axis_names if name not in mesh.abstract_mesh.manual_axes)
+    devices = math.prod(mesh.shape[name] for name in axes)
+    if not axes:
+        return function(*_varying_together((h, *shared)) if mesh.axis_names else (h, *shared))
+    whole, split = PartitionSpec(), PartitionSpec(None, axes)
+    typed = NamedSharding(mesh, PartitionSpec(None, mesh.explicit_axes or None))
+    padded = resharded(jnp.pad(replicated(h), [(0, 0), (0, -h.shape[1] % devices)]), typed)
+    results = jax.shard_map(
+        function,
+        mesh=mesh,
+        axis_names=set(axes),
+        in_specs=(split, *[whole] * len(shared)),
+        out_specs=split,
+        check_vma=False,
+    )(padded, *jax.tree.map(replicated, shared))
+    return jax.tree.map(replicated, results)
+
+
+def _varying_together(arguments: tuple) -> tuple:
+    """Inside `shard_map`, a linear solve needs all its inputs to vary over the same devices."""
+    zero = sum(jnp.zeros_like(leaf, int).sum() for leaf in jax.tree.leaves(arguments))
+    return jax.tree.map(lambda leaf: leaf + jnp.asarray(zero, leaf.dtype), arguments)

@@ -1,0 +1,15 @@
+"""Lets the device choose between two ways to the same result."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+Result = TypeVar("Result")
+
+
+def by_platform(
+    *operands: Any, cpu: Callable[..., Result], accelerator: Callable[..., Result]
+) -> Result:
+    """Both are traced, and only the one for the program's device is compiled."""
+    return jax.lax.platform_dependent(*operands, cpu=cpu, default=accelerator)

@@ -1,0 +1,79 @@
+"""Keeps a term's work divided among the devices of a mesh, as its batch is.
+
+On explicit mesh axes a sharding is part of an array's type, and is set here. On automatic ones the
+compiler chooses, and gets a hint. Inside `pmap` and `shard_map` there is nothing to divide.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental.shard_alike import shard_alike
+from jax.sharding import NamedSharding, PartitionSpec
+
+
+def sharding_of(array: Array) -> NamedSharding:
+    return jax.typeof(array).sharding
+
+
+def resharded(array: Array, like: NamedSharding) -> Array:
+    """It changes nothing unless the mesh has explicit axes."""
+    return jax.sharding.reshard(array, like) if like.mesh.explicit_axes else array
+
+
+def replicated(array: Array) -> Array:
+    """Whole on every device, so that it can be indexed and contracted along any axis."""
+    own = sharding_of(array)
+    return resharded(array, own.update(spec=PartitionSpec())) if any(own.spec) else array
+
+
+def typed_like(values: Array, point: Array) -> Array:
+    """With the type, sharding and varying axes of `point`, as a tangent there must have them."""
+    return jnp.zeros_like(point) + values.astype(point.dtype)
+
+
+def drawn_like(draw: Callable[..., Array], key: Array, like: Array) -> Array:
+    """`draw` is from `jax.random`. Each device draws its own part of what one device would."""
+    sharding = sharding_of(like)
+    where = {"out_sharding": sharding} if any(sharding.spec) else {}
+    return typed_like(draw(key, like.shape, like.dtype, **where), like)
+
+
+def on_mesh_of(array: Array) -> AbstractContextManager:
+    """Without `jax.set_mesh`, new constants would have no mesh, and `vmap` could not join them."""
+    mesh = sharding_of(array).mesh.abstract_mesh
+    unset = mesh.explicit_axes and jax.sharding.get_abstract_mesh().empty
+    return jax.sharding.use_abstract_mesh(mesh) if unset else nullcontext()
+
+
+def rows_like(array: Array, batch: Array) -> Array:
+    """With its rows divided as those of `batch` are, and each row whole."""
+    sharding = sharding_of(batch)
+    return resharded(array, sharding.update(spec=PartitionSpec(sharding.spec[0])))
+
+
+def share_out(rows: Any, batch: Array) -> Any:
+    """Divides a pytree of whole arrays, with at most as many rows as `batch`, as that is divided.
+
+    Where they do not divide evenly, the first rows are repeated at the end.
+    """
+    sharding = sharding_of(batch)
+    if sharding.spec[0] is None:
+        return jax.tree.map(lambda leaf: _tied(leaf, batch), rows)
+    devices = math.prod(sharding.mesh.shape[axis] for axis in jax.tree.leaves(sharding.spec[0]))
+
+    def divided(leaf: Array) -> Array:
+        return rows_like(leaf[jnp.arange(len(leaf) + -len(leaf) % devices) % len(leaf)], batch)
+
+    return jax.tree.map(divided, rows)
+
+
+def _tied(leaf: Array, batch: Array) -> Array:
+    """After a gather, the compiler would otherwise give every device all the rows."""
+    if leaf.shape[1:] != batch.shape[1:] or leaf.dtype != batch.dtype:
+        return leaf
+    return shard_alike(leaf, batch[: len(leaf)])[0]

@@ -1,0 +1,189 @@
+"""Every term on four devices: the same result as on one, for a quarter of the work on each."""
+
+from contextlib import nullcontext
+from functools import cache, partial
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import inae_jax as i
+import mcae_jax as m
+from decoders import mlp, random_layers
+
+pytestmark = pytest.mark.usefixtures("four_devices")
+
+KEY, BATCH = jax.random.key(0), 64
+ROWS = np.random.default_rng(0).normal(size=(BATCH, 48)).astype(np.float32)
+PARAMS = random_layers(48, 4), random_layers(4, 96, 48, seed=1)
+GRAPH = i.knn_graph(ROWS, 3)
+KINDS = {"explicit": AxisType.Explicit, "automatic": AxisType.Auto}
+
+
+def labelled(f, x):
+    context = {"label": (x[:, 0] > 0).astype(int), "style": x}
+    return lambda z, c: {"a": f(z + c["label"]), "b": f(z) * c["style"]}, context
+
+
+def penalty_form(g, f, x, z, k):
+    h, weights = jax.vmap(f)(z), i.sample_edges(GRAPH, len(x), k).weights
+    return i.penalty_form_loss(h, x, h, h**2, weights, 2.0)
+
+
+# Each is called with encode, decode, rows, latent points and a key.
+TERMS = {
+    "reconstruction": lambda g, f, x, z, k: m.reconstruction_loss(jax.vmap(f)(z), x),
+    "curvature": lambda g, f, x, z, k: m.curvature_loss(f, z, k),
+    "curvature, conditional": lambda g, f, x, z, k: m.curvature_loss(
+        labelled(f, x)[0], z, k, context=labelled(f, x)[1], weights=x[:, 1] ** 2, points=31
+    ),
+    "curvature, Eq. 7": lambda g, f, x, z, k: m.curvature_loss(f, z, k, method="paper"),
+    "curvature, lazy": lambda g, f, x, z, k: m.lazy_penalty(
+        lambda: m.curvature_loss(f, z, k), jax.random.randint(k, (), 0, 1), every=2
+    ),
+    "vae": lambda g, f, x, z, k: m.vae_loss(lambda x: (g(x), -g(x)), f, x, k, beta=0.3),
+    "dae": lambda g, f, x, z, k: m.dae_loss(g, f, x, k, noise=0.3),
+    "rcae": lambda g, f, x, z, k: m.rcae_loss(g, f, x, k),
+    "dcae": lambda g, f, x, z, k: m.dcae_loss(f, z, k),
+    "dhae": lambda g, f, x, z, k: m.dhae_loss(f, z, k),
+    "irae": lambda g, f, x, z, k: m.irae_loss(f, z, k, points=31),
+    "nrae": lambda g, f, x, z, k: m.nrae_loss(g, f, x, x[:, None] / 2, weight=0.3, order=2),
+    "solve_form": lambda g, f, x, z, k: i.solve_form_loss(jax.vmap(f)(z), x),
+    "penalty_form": penalty_form,
+    "diffusion": lambda g, f, x, z, k: i.diffusion_loss(GRAPH, jax.vmap(f)(z), x, 2.0),
+}
+
+
+def loss(name, params, rows, key):
+    encode, decode = map(mlp, params)
+    return TERMS[name](encode, decode, rows, jax.vmap(encode)(rows), key)
+
+
+def run(name, params, rows):
+    """The value and gradient, and the arithmetic on each device."""
+    function = jax.jit(jax.value_and_grad(partial(loss, name)))
+    compiled = function.lower(params, rows, KEY).compile()
+    return jax.device_get(compiled(params, rows, KEY)), compiled.cost_analysis()["flops"]
+
+
+@cache
+def on_one_device(name):
+    return run(name, PARAMS, ROWS)
+
+
+def assert_close(found, expected):
+    size = max(np.abs(leaf).max() for leaf in jax.tree.leaves(expected[1]))
+    chex.assert_trees_all_close(found, expected, rtol=1e-3, atol=1e-4 * size)
+
+
+def assert_divided(share, whole, most):
+    if jax.default_backend() == "cpu":  # Elsewhere the count leaves out library calls.
+        assert share <= most * whole
+
+
+def mesh_of(kind, **sizes):
+    return jax.make_mesh(tuple(sizes.values()), tuple(sizes), (KINDS[kind],) * len(sizes))
+
+
+def placed(tree, mesh, *spec):
+    return jax.device_put(tree, NamedSharding(mesh, P(*spec)))
+
+
+def test_the_suite_covers_every_exported_term():
+    exported = {name for name in (*m.__all__, *i.__all__) if name.endswith("_loss")}
+    assert {f"{name.partition(',')[0]}_loss" for name in TERMS} == exported
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", TERMS)
+def test_a_mesh_divides_the_work_and_keeps_the_result(name, kind):
+    (expected, whole), mesh = on_one_device(name), mesh_of(kind, data=4)
+    with jax.set_mesh(mesh):
+        found, share = run(name, placed(PARAMS, mesh), placed(ROWS, mesh, "data"))
+    assert_close(found, expected)
+    assert_divided(share, whole, 0.3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["curvature", "diffusion"])
+def test_the_mesh_need_not_be_set(name, kind):
+    (expected, whole), mesh = on_one_device(name), mesh_of(kind, data=4)
+    found, share = run(name, placed(PARAMS, mesh), placed(ROWS, mesh, "data"))
+    assert_close(found, expected)
+    assert_divided(share, whole, 0.3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["curvature", "diffusion"])
+def test_the_decoder_may_be_split_along_a_model_axis(name, kind):
+    (expected, whole), mesh = on_one_device(name), mesh_of(kind, data=2, model=2)
+    encoder, (hidden, (weights, bias)) = placed(PARAMS, mesh)
+    params = encoder, [hidden, (placed(weights, mesh, None, "model"), placed(bias, mesh, "model"))]
+    with jax.set_mesh(mesh):
+        found, share = run(name, params, placed(ROWS, mesh, "data"))
+    assert_close(found, expected)
+    assert_divided(share, whole, 0.5)
+
+
+@pytest.mark.parametrize("name", TERMS)
+def test_shard_map_gives_the_mean_over_the_shards(name):
+    def mean_loss(params, rows):
+        return jax.lax.pmean(loss(name, params, rows, KEY), "data")
+
+    # With the same rows in every shard, that is one device's result.
+    mesh = mesh_of("explicit", data=4)
+    mapped = jax.shard_map(mean_loss, mesh=mesh, in_specs=(P(), P("data")), out_specs=P())
+    arguments = placed(PARAMS, mesh), placed(np.tile(ROWS, (4, 1)), mesh, "data")
+    found = jax.jit(jax.value_and_grad(mapped))(*arguments)
+    assert_close(jax.device_get(found), on_one_device(name)[0])
+
+
+@pytest.mark.parametrize("name", ["curvature, lazy", "solve_form", "penalty_form", "diffusion"])
+def test_pmap_gives_each_device_its_own_result(name):
+    mapped = jax.pmap(jax.value_and_grad(partial(loss, name)), in_axes=(None, 0, None))
+    found = jax.device_get(mapped(PARAMS, np.stack([0 * ROWS, ROWS]), KEY))
+    assert_close(jax.tree.map(lambda leaf: leaf[1], found), on_one_device(name)[0])
+
+
+def diffused(h):
+    value, pull_back, solved = jax.vjp(
+        lambda h: (lambda solved: (solved.value, solved.converged))(i.diffuse(GRAPH, h, 2.0)),
+        h,
+        has_aux=True,
+    )
+    return jnp.where(solved, value, jnp.nan), pull_back(value**2)[0]
+
+
+@pytest.mark.parametrize("way", [*KINDS, "explicit, not set", "shard_map", "pmap"])
+def test_diffuse_and_its_gradient_on_four_devices(way):
+    kind = "automatic" if way == "automatic" else "explicit"
+    mesh, h = mesh_of(kind, data=4), ROWS[:, : 8 if "map" in way else 6]
+    expected = jax.jit(diffused)(h)
+    if way == "pmap":
+        found = jax.tree.map(
+            np.hstack, jax.device_get(jax.pmap(diffused)(np.stack(np.hsplit(h, 4))))
+        )
+    elif way == "shard_map":
+        split = P(None, "data")
+        mapped = jax.shard_map(diffused, mesh=mesh, in_specs=split, out_specs=split)
+        found = jax.jit(mapped)(placed(h, mesh, *split))
+    else:
+        with jax.set_mesh(mesh) if way in KINDS else nullcontext():
+            found = jax.jit(diffused)(placed(h, mesh, "data"))
+        assert kind == "automatic" or found[0].sharding.spec == P("data", None)
+    chex.assert_trees_all_close(jax.device_get(found), jax.device_get(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_checks_and_the_exact_measure_take_sharded_points(kind):
+    decode, mesh = mlp(PARAMS[1]), mesh_of(kind, data=4)
+    measure = jax.jit(jax.vmap(partial(m.extrinsic_curvature, decode)))
+    expected = np.asarray(measure(ROWS[:, :4]))
+    with jax.set_mesh(mesh):
+        zs = placed(ROWS[:, :4], mesh, "data")
+        np.testing.assert_allclose(measure(zs), expected, rtol=1e-3)
+        assert m.check_decoder(decode, zs) == []
