@@ -7,24 +7,21 @@ from unittest.mock import patch
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
-from benchmarks.timing import compile_steps, median_seconds
-from mcae_jax.core.convolutional import convolve, convolve_as_product
+from mcae_jax.benchmark.command import torch_device
+from mcae_jax.benchmark.cost import PAPER, TORCH, jax_contender, jax_contenders, race
+from mcae_jax.benchmark.report import cost_table
+from mcae_jax.benchmark.timing import median_seconds
+from mcae_jax.core.convolutional import convolve_as_product
 from mcae_jax.core.networks import Activation, Autoencoder
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.geometry.derivatives import flattened, tangents
 from mcae_jax.geometry.metric import invert, matmul, ridged_metric
-from mcae_jax.runs.fit import mcae_loss
-from mcae_jax.runs.settings import CurvatureSettings, ModelSettings
+from mcae_jax.runs.settings import ModelSettings
 
 SHAPE, LATENT, BATCH = (32, 32, 3), 64, 8
 ITERATIONS = (1, 5, 10, 30, 100, 1000)
-PENALTIES = {
-    "plain": CurvatureSettings(alpha=0),
-    "fast, 1 point": CurvatureSettings(alpha=1e-3, points=1),
-    "fast": CurvatureSettings(alpha=1e-3),
-    "Eq. 7, JAX": CurvatureSettings(alpha=1e-3, method="paper"),
-}
 
 
 def problem(width: float, activation: Activation) -> tuple[Autoencoder, Any, jax.Array]:
@@ -39,40 +36,25 @@ def problem(width: float, activation: Activation) -> tuple[Autoencoder, Any, jax
     return network, jax.jit(network.init)(jax.random.key(1)), rows
 
 
-def step_table(width: float, rounds: int, with_torch: bool) -> str:
-    table = []
+def step_table(width: float, rounds: int) -> str:
+    parts, device = [], torch_device()
     activations: tuple[Activation, ...] = ("relu", "elu")
     for activation in activations:
         network, params, rows = problem(width, activation)
-        tasks, counts = {}, {}
-        for name, penalty in PENALTIES.items():
-            loss = mcae_loss(network, penalty, BATCH)
-            # Eq. 7 linearises the decoder, which loses its fast kernel gradient. Plain matrix
-            # products keep XLA's slow one from flattering the ratio.
-            suited = convolve_as_product if penalty.method == "paper" else convolve
-            with patch("mcae_jax.core.convolutional.convolve", suited):
-                tasks[name], counts[name] = compile_steps(loss, params, rows, 1)
-        if with_torch:
-            from benchmarks.torch_peer import TorchStep, convolutional_pair
+        model = network.encode, network.decode, params, rows
+        contenders = jax_contenders(*model, points=[1], paper=False)
+        # Eq. 7 linearises the decoder, which loses its fast kernel gradient on CPU. Plain matrix
+        # products keep XLA's slow one from flattering the ratio.
+        with patch("mcae_jax.core.convolutional.convolve", convolve_as_product):
+            contenders[PAPER, BATCH] = jax_contender(*model, BATCH, "paper")
+        if device:
+            from benchmarks.convolutional_peer import convolutional_pair
+            from mcae_jax.benchmark.torch_peer import torch_contender
 
             pair = convolutional_pair(LATENT, width, activation)
-            peer = TorchStep(*pair, (BATCH, int(np.prod(SHAPE))), jax.default_backend() == "gpu")
-            tasks["Eq. 7, torch.func"] = peer
-        seconds = median_seconds(tasks, rounds)
-        table += [
-            [
-                activation,
-                name,
-                f"{1e3 * time:.0f}",
-                f"{time / seconds['plain']:.1f}",
-                f"{time / seconds['fast']:.1f}",
-                f"{counts[name]['flops'] / 1e9:.1f}" if name in counts else "",
-                f"{counts[name]['bytes'] / 1e6:.0f}" if name in counts else "",
-            ]
-            for name, time in seconds.items()
-        ]
-    header = ["Activation", "Step", "ms", "Plain steps", "Fast steps", "GFLOP", "Memory, MB"]
-    return markdown_table(header, table)
+            contenders[TORCH, BATCH] = torch_contender(*pair, (BATCH, rows[0].size), device)
+        parts.append(race(contenders, rounds).assign(activation=activation))
+    return cost_table(pd.concat(parts))
 
 
 def breakdown_table(width: float, rounds: int) -> str:

@@ -1,16 +1,18 @@
-"""The part of `curvature_cost` that plots denoising quality against training time."""
+"""How few points and steps the curvature penalty needs on the `fashion_mnist` config.
 
-import time
-from collections.abc import Sequence
+python -m benchmarks.curvature_points data.source=FILE data.test_source=FILE
+"""
+
+import argparse
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks.timing import median_seconds
-from mcae_jax import train
+from benchmarks.summary import mean_and_error
+from mcae_jax import TrainState, train
+from mcae_jax.benchmark.timing import machine, median_seconds
 from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.config_files import load_shipped
 from mcae_jax.core.data.splits import Splits, load_splits
@@ -23,22 +25,21 @@ from mcae_jax.runs.fit import mcae_loss
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.settings import RunSettings
 
-TIMED_STEPS = 30
+# A multiple of every period that is tried.
+TIMED_STEPS = 48
+PLAIN = "no curvature"
 
 
 def learning_curve(settings: RunSettings, splits: Splits) -> np.ndarray:
-    """Rows of (seconds spent training, PSNR on the test rows), compiling included."""
-    rows, clean, noisy = splits.train.noisy, splits.test.clean, splits.test.noisy
+    """Rows of (step, PSNR on the validation rows, PSNR on the test rows)."""
+    rows = splits.train.noisy
     network = settings.model.build(rows.shape[1:])
-    reconstruct, curve = jax.jit(network.reconstruct_rows), [(0.0, np.nan)]
-    resumed = time.perf_counter()
+    reconstruct, curve = jax.jit(network.reconstruct_rows), []
 
-    def watch(params: Any) -> float:
-        nonlocal resumed
-        seconds = curve[-1][0] + time.perf_counter() - resumed
-        curve.append((seconds, psnr(mse(in_blocks(partial(reconstruct, params), noisy), clean))))
-        resumed = time.perf_counter()
-        return 0.0  # Without patience the score steers nothing.
+    def watch(state: TrainState, metrics: dict) -> None:
+        denoise = partial(in_blocks, partial(reconstruct, state.params))
+        scores = (psnr(mse(denoise(part.noisy), part.clean)) for part in splits[1:])
+        curve.append((metrics["step"], *scores))
 
     train(
         mcae_loss(network, settings.curvature, settings.train.batch_size),
@@ -47,9 +48,9 @@ def learning_curve(settings: RunSettings, splits: Splits) -> np.ndarray:
         rows,
         steps=settings.train.steps(len(rows)),
         batch_size=settings.train.batch_size,
-        validate=watch,
+        callback=watch,
     )
-    return np.array(curve[1:])
+    return np.array(curve)
 
 
 def trainer_call(settings: RunSettings, rows: np.ndarray) -> partial:
@@ -60,32 +61,55 @@ def trainer_call(settings: RunSettings, rows: np.ndarray) -> partial:
     return partial(run, initial_state(settings, network), batches, 0, TIMED_STEPS)
 
 
-def points_table(overrides: Sequence[str], counts: Sequence[int], folder: Path) -> str:
-    changes = {"no curvature": "curvature.alpha=0"}
-    changes |= {f"{count} points": f"curvature.points={count}" for count in counts}
-    variants = {
-        name: load_shipped(RunSettings, "mcae", "fashion_mnist", [*overrides, change])
-        for name, change in changes.items()
-    }
-    plain = variants["no curvature"]
-    splits = load_splits(plain.data, plain.seed)
-    calls = {
-        name: trainer_call(settings, splits.train.noisy) for name, settings in variants.items()
-    }
+def linear_psnr(settings: RunSettings, splits: Splits) -> list[float]:
+    bounded = settings.model.output == "sigmoid"
+    project = fit_pca(splits.train.noisy, settings.model.latent_dim, bounded)
+    return [psnr(mse(project(part.noisy), part.clean)) for part in splits[1:]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", help="changes to the config")
+    parser.add_argument("--config", default="fashion_mnist")
+    parser.add_argument("--penalties", nargs="+", default=["4/8", "4/4", "8/4", "4/1", "100/1"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=Path("out/curvature"))
+    options = parser.parse_args()
+    changes = {PLAIN: ["curvature.alpha=0"]}
+    for points, every in (penalty.split("/") for penalty in options.penalties):
+        changes[f"points={points} every={every}"] = [
+            f"curvature.points={points}",
+            f"curvature.every={every}",
+        ]
+
+    def settings_of(name: str, seed: int) -> RunSettings:
+        overrides = [*options.overrides, *changes[name], f"seed={seed}"]
+        return load_shipped(RunSettings, "mcae", options.config, overrides)
+
+    plain = settings_of(PLAIN, 0)
+    data = [load_splits(plain.data, seed) for seed in range(options.seeds)]
+    calls = {name: trainer_call(settings_of(name, 0), data[0].train.noisy) for name in changes}
     seconds = median_seconds(calls, rounds=9)
+    print(machine(), flush=True)
 
     figure, table = new_figure(7, 4), []
     axis = figure.subplots()
-    for name, settings in variants.items():
-        curve = learning_curve(settings, splits)
-        axis.plot(*curve.T, label=name)
-        cost = seconds[name] / seconds["no curvature"]
-        table.append([name, f"{cost:.2f}", f"{curve[-1, 0]:.0f}", f"{curve[-1, 1]:.2f}"])
-    project = fit_pca(splits.train.noisy, plain.model.latent_dim, bounded=True)
-    linear = psnr(mse(project(splits.test.noisy), splits.test.clean))
-    axis.axhline(linear, color="black", linestyle=":", label="PCA")
-    axis.set(xlabel="training time, s", ylabel="PSNR of new noisy rows, dB")
-    axis.legend()
-    save_figure(figure, folder / "psnr_against_time.png")
-    table.append(["PCA", "", "", f"{linear:.2f}"])
-    return markdown_table(["Model", "Plain steps per step", "Training, s", "PSNR, dB"], table)
+    for name in changes:
+        curves = np.array([learning_curve(settings_of(name, s), x) for s, x in enumerate(data)])
+        steps, _, test = curves.mean(axis=0).T
+        axis.plot(steps * seconds[name] / TIMED_STEPS, test, label=name)
+        cost = f"{seconds[name] / seconds[PLAIN]:.2f}"
+        table.append([name, cost, *map(mean_and_error, curves[:, -1, 1:].T)])
+        print(*table[-1], curves[:, -1, 2].round(2), sep="  ", flush=True)
+    linear = np.array([linear_psnr(plain, splits) for splits in data])
+    table.append(["PCA", "", *map(mean_and_error, linear.T)])
+    axis.axhline(linear[:, 1].mean(), color="black", linestyle=":", label="PCA")
+    axis.set(xlabel="training time, s", xscale="log", ylabel="PSNR of new noisy rows, dB")
+    axis.legend(fontsize=8)
+    options.out.mkdir(parents=True, exist_ok=True)
+    save_figure(figure, options.out / "psnr_against_time.png")
+    print(markdown_table(["Model", "Plain steps", "Validation, dB", "Test, dB"], table))
+
+
+if __name__ == "__main__":
+    main()

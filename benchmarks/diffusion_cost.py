@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 from sklearn.neighbors import kneighbors_graph
 
-from benchmarks.timing import machine, median_seconds
 from inae_jax import diffuse, knn_graph
+from mcae_jax.benchmark.timing import machine, median_seconds
 from mcae_jax.core.data.files import read_arrays
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.core.rows import as_float

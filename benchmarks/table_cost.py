@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import median_seconds
+from mcae_jax.benchmark.timing import median_seconds
 from mcae_jax.core.documents.document import ReadOptions
 from mcae_jax.core.documents.table import Table
 

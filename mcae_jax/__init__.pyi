@@ -1,3 +1,4 @@
+from .benchmark.cost import benchmark_curvature as benchmark_curvature
 from .core.objective import compose as compose
 from .core.objective import reconstruction_loss as reconstruction_loss
 from .core.training.loop import train as train
@@ -17,6 +18,7 @@ from .losses.chart import irae_loss as irae_loss
 from .losses.curvature import curvature_loss as curvature_loss
 from .losses.denoising import dae_loss as dae_loss
 from .losses.denoising import rcae_loss as rcae_loss
+from .losses.lazy import lazy_penalty as lazy_penalty
 from .losses.neighbourhood import nrae_loss as nrae_loss
 from .losses.variational import vae_loss as vae_loss
 from .runs.model import load_run as load_run

@@ -86,6 +86,27 @@ def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def benchmark(
+    out: Annotated[Path, typer.Option(help="The folder for results.csv and results.png.")],
+    latent_dim: Annotated[
+        list[int] | None, typer.Option(help="Repeat it for several; 4, 16 and 32 unless given.")
+    ] = None,
+    points: Annotated[
+        list[int] | None, typer.Option(help="Beside all 100. Repeat it; 4 and 16 unless given.")
+    ] = None,
+    rounds: Annotated[int | None, typer.Option(help="Turns for each step; 5 unless given.")] = None,
+) -> None:
+    """Time a step with curvature on this machine, beside reconstruction and the paper's Eq. 7."""
+    from mcae_jax.benchmark.command import BenchmarkSettings, benchmark
+    from mcae_jax.core.config import validated
+
+    given = {"latent_dim": latent_dim, "points": points, "rounds": rounds}
+    with one_line_errors():
+        chosen = {name: value for name, value in given.items() if value is not None}
+        benchmark(validated(BenchmarkSettings, chosen), out)
+
+
+@app.command()
 def demo(out: Out = Path("mcae-demo")) -> None:
     """Train with and without curvature on a sine curve and on digits, and clean a table."""
     from mcae_jax.cleaning.demo import demo_table

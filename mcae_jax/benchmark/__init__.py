@@ -1,0 +1,1 @@
+"""What curvature costs on this machine: `mcae benchmark` and `benchmark_curvature`."""
