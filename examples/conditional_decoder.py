@@ -21,7 +21,7 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     @nn.compact
     def __call__(self, z: jax.Array, label: jax.Array) -> dict:
-        hidden = nn.elu(nn.Dense(64)(z) + nn.Embed(2, 64)(label))
+        hidden = nn.elu(nn.Dense(64)(z) + nn.Dense(64)(jax.nn.one_hot(label, 2)))
         out = nn.Dense(2)(nn.elu(nn.Dense(64)(hidden)))
         return {"across": out[..., 0], "up": out[..., 1]}
 

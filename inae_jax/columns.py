@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import replicated, resharded, sharding_of
+from mcae_jax.core.sharding import replicated, resharded, sharding_of, varying_with
 
 
 def by_columns(
@@ -25,7 +25,9 @@ def by_columns(
     axes = tuple(name for name in mesh.axis_names if name not in mesh.abstract_mesh.manual_axes)
     devices = math.prod(mesh.shape[name] for name in axes)
     if not axes:
-        return function(*_varying_together((h, *shared)) if mesh.axis_names else (h, *shared))
+        # Inside shard_map, a linear solve needs all its inputs to vary over the same devices.
+        h = varying_with(h, shared)
+        return function(h, *jax.tree.map(lambda leaf: varying_with(leaf, h), shared))
     whole, split = PartitionSpec(), PartitionSpec(None, axes)
     typed = NamedSharding(mesh, PartitionSpec(None, mesh.explicit_axes or None))
     padded = resharded(jnp.pad(replicated(h), [(0, 0), (0, -h.shape[1] % devices)]), typed)
@@ -38,9 +40,3 @@ def by_columns(
         check_vma=False,
     )(padded, *jax.tree.map(replicated, shared))
     return jax.tree.map(replicated, results)
-
-
-def _varying_together(arguments: tuple) -> tuple:
-    """Inside `shard_map`, a linear solve needs all its inputs to vary over the same devices."""
-    zero = sum(jnp.zeros_like(leaf, int).sum() for leaf in jax.tree.leaves(arguments))
-    return jax.tree.map(lambda leaf: leaf + jnp.asarray(zero, leaf.dtype), arguments)

@@ -62,7 +62,8 @@ def diffuse(
         tolerance: the relative residual to reach: by default 1e-5, or 1e-10 in float64.
         max_iterations: where to give up.
         devices: devices to split the columns among, of any hosts. Each gets the whole graph and
-            the whole result. If `h` is on a mesh, its devices are used without this.
+            the whole result. Without them, or under `jax.set_mesh`, those of the mesh
+            that `h` is on are used.
 
     >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
     >>> diffuse(pair, jnp.array([[3.0], [0.0]]), 1.0).value.round(4).tolist()
@@ -73,7 +74,9 @@ def diffuse(
         raise ValueError(f"tau must be one number, not negative, but it is {tau}")
     if tolerance is None:
         tolerance = 1e-10 if h.dtype == jnp.float64 else 1e-5
-    solve = _diffuse if devices is None or len(devices) < 2 else _split_among(tuple(devices))
+    solve: Callable[..., Solved] = _diffuse
+    if devices is not None and len(devices) > 1 and jax.sharding.get_abstract_mesh().empty:
+        solve = _split_among(tuple(devices))
     return solve(graph, h, jnp.asarray(tau, h.dtype), tolerance, operator.index(max_iterations))
 
 

@@ -44,7 +44,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         alpha: the weight of the diffusion term; by default one that suits `form`.
         tau: the length of a diffusion step, in units of 1 / mean degree.
         rounds: the diffusion rounds, after one of plain denoising.
-        random_state: a seed. The same one gives the same model on the same devices.
+        random_state: a seed. The same one gives the same model on the same CPU devices.
         verbose: whether to show a progress bar.
 
     >>> rows = np.random.default_rng(0).normal(size=(40, 5))

@@ -30,10 +30,8 @@ def pytest_configure(config):
     jax.config.update("jax_num_cpu_devices", 4)
     # Compiling takes most of the time. The demo test runs optimised, in a process of its own.
     jax.config.update("jax_disable_most_optimizations", True)
-    if jax.__version_info__ < (
-        0,
-        11,
-    ):  # They halve the compiling, but XLA aborts on a retired flag.
+    # These flags halve the compiling, but XLA aborts on a retired one.
+    if jax.__version_info__ < (0, 11):
         os.environ["XLA_FLAGS"] = f"{QUICK_COMPILING} {os.environ.get('XLA_FLAGS', '')}"
 
 

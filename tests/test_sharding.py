@@ -7,6 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -14,6 +15,7 @@ from jax.sharding import PartitionSpec as P
 import inae_jax as i
 import mcae_jax as m
 from decoders import mlp, random_layers
+from mcae_jax.runs.settings import ModelSettings
 
 pytestmark = pytest.mark.usefixtures("four_devices")
 
@@ -30,8 +32,11 @@ def labelled(f, x):
 
 
 def penalty_form(g, f, x, z, k):
-    h, weights = jax.vmap(f)(z), i.sample_edges(GRAPH, len(x), k).weights
-    return i.penalty_form_loss(h, x, h, h**2, weights, 2.0)
+    h, edges = jax.vmap(f)(z), i.sample_edges(GRAPH, len(x), k)
+    sharding = jax.typeof(x).sharding
+    where = {"out_sharding": sharding} if any(sharding.spec) else {}
+    first, second = (jnp.sin(x.at[ids].get(**where)) * h for ids in edges[:2])
+    return i.penalty_form_loss(h, x, first, second, edges.weights, 2.0)
 
 
 # Each is called with encode, decode, rows, latent points and a key.
@@ -178,12 +183,41 @@ def test_diffuse_and_its_gradient_on_four_devices(way):
     chex.assert_trees_all_close(jax.device_get(found), jax.device_get(expected), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_checks_and_the_exact_measure_take_sharded_points(kind):
-    decode, mesh = mlp(PARAMS[1]), mesh_of(kind, data=4)
-    measure = jax.jit(jax.vmap(partial(m.extrinsic_curvature, decode)))
-    expected = np.asarray(measure(ROWS[:, :4]))
+@pytest.mark.usefixtures("each_path")
+def test_the_exact_measure_and_its_gradient_take_sharded_points():
+    @jax.jit
+    @jax.value_and_grad
+    def measure(layers, zs):
+        return jax.vmap(partial(m.extrinsic_curvature, mlp(layers)))(zs).mean()
+
+    expected, mesh = jax.device_get(measure(PARAMS[1], ROWS[:4, :4])), mesh_of("explicit", data=4)
     with jax.set_mesh(mesh):
-        zs = placed(ROWS[:, :4], mesh, "data")
-        np.testing.assert_allclose(measure(zs), expected, rtol=1e-3)
-        assert m.check_decoder(decode, zs) == []
+        found = measure(placed(PARAMS[1], mesh), placed(ROWS[:4, :4], mesh, "data"))
+    assert_close(jax.device_get(found), expected)
+
+
+def test_the_checks_the_trainer_and_the_convolutions_work_under_a_set_mesh():
+    network = ModelSettings(latent_dim=2, network="convolutional", width=0.01).build((32, 32, 3))
+    params, sgd = jax.eval_shape(network.init, KEY), optax.sgd(1.0)
+    with jax.set_mesh(mesh := mesh_of("explicit", data=4)):
+        assert m.check_decoder(mlp(PARAMS[1]), placed(ROWS[:, :4], mesh, "data")) == []
+        images = placed(np.ones((4, 32, 32, 3), np.float32), mesh, "data")
+        assert jax.eval_shape(network.reconstruct_rows, params, images).shape == images.shape
+        assert i.diffuse(GRAPH, ROWS[:, :2], 2.0, devices=jax.devices()).converged
+
+        def count_rows(weight, rows, key):
+            return -weight * jax.lax.psum(len(rows), "devices"), {}
+
+        start = m.init_state(0.0, sgd, KEY)
+        assert m.train(count_rows, start, sgd, ROWS, steps=1, progress=False).params == BATCH
+
+
+@pytest.mark.parametrize("name", ["curvature, conditional", "rcae", "dcae", "dhae"])
+def test_under_shard_map_the_devices_may_differ_in_their_key_alone(name):
+    def mean_loss(params, keys):
+        return jax.lax.pmean(loss(name, params, ROWS, keys[0]), "data")
+
+    mesh, keys = mesh_of("explicit", data=4), jax.random.split(KEY, 4)
+    mapped = jax.shard_map(mean_loss, mesh=mesh, in_specs=(P(), P("data")), out_specs=P())
+    gradient = jax.eval_shape(jax.grad(mapped), placed(PARAMS, mesh), placed(keys, mesh, "data"))
+    chex.assert_trees_all_equal_shapes(gradient, PARAMS)

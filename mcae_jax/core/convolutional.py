@@ -108,7 +108,9 @@ def _double(x: Image, kernel: Kernel) -> Image:
 
 def _halve_by_blocks(x: Image, kernel: Kernel) -> Image:
     half, inputs = len(x) // 2, x.shape[-1]
-    blocks = x[: 2 * half, : 2 * half].reshape(half, 2, half, 2, inputs).swapaxes(1, 2)
+    blocks = x[: 2 * half, : 2 * half].reshape(half, 2, 2 * half, inputs)
+    # Explicit mesh axes allow one split or merge in a reshape.
+    blocks = blocks.reshape(half, 2, half, 2, inputs).swapaxes(1, 2)
     kernel = kernel.reshape(2, 2, 2, 2, inputs, -1).swapaxes(1, 2).reshape(2, 2, 4 * inputs, -1)
     return convolve(0, blocks.reshape(half, half, -1), kernel)
 
@@ -118,7 +120,8 @@ def _double_by_blocks(x: Image, kernel: Kernel) -> Image:
     kernel = kernel.reshape(2, 2, 2, 2, inputs, -1)[:, ::-1, :, ::-1]
     kernel = kernel.transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, -1)
     blocks = convolve(1, x, kernel).reshape(side, side, 2, 2, -1)
-    return blocks.swapaxes(1, 2).reshape(2 * side, 2 * side, -1)[1:-1, 1:-1]
+    rows = blocks.swapaxes(1, 2).reshape(2 * side, side, 2, -1)
+    return rows.reshape(2 * side, 2 * side, -1)[1:-1, 1:-1]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

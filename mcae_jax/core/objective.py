@@ -1,7 +1,10 @@
 """Weighted sums of named terms, and the terms that every method uses."""
 
+import inspect
+import warnings
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import chex
@@ -28,6 +31,11 @@ def reconstruction_loss(output: Any, target: Any) -> Float[Array, ""]:
     3.0
     """
     if any(map(_is_one_array, (output, target))):
+        if isinstance(output, list) and any(map(np.ndim, jax.tree.leaves(output))):
+            warnings.warn(
+                "a list of arrays is read as rows; put several outputs in a tuple or a dict",
+                stacklevel=2,
+            )
         output, target = (jnp.asarray(x) if _is_sequence(x) else x for x in (output, target))
     structure: object
     (outputs, structure), (targets, wanted) = jax.tree.flatten(output), jax.tree.flatten(target)
@@ -67,7 +75,8 @@ def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:
 
     The terms share the loss's arguments. Each gets a key of its own, derived from its name, so
     adding a term does not change what the others draw. A weight is a number, a traced value or
-    a function of the loss's arguments.
+    a function of the loss's arguments. If a term or a weight has a keyword-only argument `step`
+    without a default, so has the loss, and the trainer fills it in.
 
     >>> loss = compose({"fit": (1.0, lambda x, key: x**2), "size": (0.5, lambda x, key: abs(x))})
     >>> total, values = loss(-2.0, jax.random.key(0))
@@ -83,13 +92,14 @@ def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:
         if not (isinstance(entry, tuple | list) and len(entry) == 2 and callable(entry[1])):
             raise ValueError(f"the term {name!r} must be a pair (weight, function)")
 
-    def loss(*args: Any) -> tuple[Array, dict[str, Array]]:
+    def stepped(*args: Any, step: Any) -> tuple[Array, dict[str, Array]]:
         *shared, key = args
         values, weighted = {}, []
         for name, (weight, term) in terms.items():
             own_key = jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))
-            values[name] = jnp.asarray(term(*shared, own_key))
-            weighted.append((weight(*args) if callable(weight) else weight) * values[name])
+            values[name] = jnp.asarray(at_step(term, step)(*shared, own_key))
+            factor = at_step(weight, step)(*args) if callable(weight) else weight
+            weighted.append(factor * values[name])
             chex.assert_rank(
                 weighted[-1],
                 0,
@@ -98,4 +108,19 @@ def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:
             )
         return jnp.asarray(sum(weighted)), values
 
-    return loss
+    parts = (part for entry in terms.values() for part in entry if callable(part))
+    return stepped if any(map(_wants_step, parts)) else lambda *args: stepped(*args, step=None)
+
+
+def at_step(function: Callable, step: Any) -> Callable:
+    """With `step` filled in, if it asks for that."""
+    return partial(function, step=step) if _wants_step(function) else function
+
+
+def _wants_step(function: Callable) -> bool:
+    """An argument that has a default or a place may mean something else to its caller."""
+    try:
+        step = inspect.signature(function).parameters.get("step")
+    except ValueError:  # Some built-in functions have no signature.
+        return False
+    return step is not None and step.kind is step.KEYWORD_ONLY and step.default is step.empty

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from mcae_jax.core.errors import InputError
 
-# Path drops the second slash of gs://, and one letter is a Windows drive.
-URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+# Path drops the second slash of gs://.
+URL = re.compile(r"(gc?s|s3[an]?|az|abfss?|wasbs?|oss|r2|hdfs|hf|https?|s?ftp|file):/", re.I)
 
 
 def user_path(text: str) -> Path:

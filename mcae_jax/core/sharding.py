@@ -5,7 +5,6 @@ compiler chooses, and gets a hint. Inside `pmap` and `shard_map` there is nothin
 """
 
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -36,11 +35,31 @@ def typed_like(values: Array, point: Array) -> Array:
     return jnp.zeros_like(point) + values.astype(point.dtype)
 
 
-def drawn_like(draw: Callable[..., Array], key: Array, like: Array) -> Array:
-    """`draw` is from `jax.random`. Each device draws its own part of what one device would."""
-    sharding = sharding_of(like)
-    where = {"out_sharding": sharding} if any(sharding.spec) else {}
-    return typed_like(draw(key, like.shape, like.dtype, **where), like)
+def varying_with(array: Array, *others: Any) -> Array:
+    """Inside `shard_map`, free to differ between the devices wherever one of `others` does."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return array
+    for leaf in jax.tree.leaves(others):
+        typed_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        zeros = jnp.zeros_like(jax.random.key_data(leaf) if typed_key else leaf, array.dtype)
+        array += zeros.sum(dtype=array.dtype)
+    return array
+
+
+def normal_like(key: Array, like: Array) -> Array:
+    """Each device draws its own part of what one device would."""
+    return jax.random.normal(key, like.shape, like.dtype, out_sharding=_division_of(like))
+
+
+def signs_like(key: Array, like: Array) -> Array:
+    """The same for random signs, which can be a tangent at `like`."""
+    heads = jax.random.bernoulli(key, 0.5, like.shape, out_sharding=_division_of(like))
+    return typed_like(2 * heads.astype(like.dtype) - 1, like)
+
+
+def _division_of(array: Array) -> NamedSharding | None:
+    sharding = sharding_of(array)
+    return sharding if any(sharding.spec) else None
 
 
 def on_mesh_of(array: Array) -> AbstractContextManager:

@@ -44,7 +44,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             rows are clean samples of the manifold.
         bounds: the lowest and highest clean value, where known. One may be infinite.
         max_steps: a cap on every run of training. By default validation decides.
-        random_state: a seed. The same one gives the same model on the same devices.
+        random_state: a seed. The same one gives the same model on the same CPU devices.
         verbose: whether to show a progress bar.
 
     Attributes:

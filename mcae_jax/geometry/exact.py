@@ -80,8 +80,15 @@ def _householder(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[
 
     It never forms G, which would square the condition number.
     """
-    basis, triangle = jnp.linalg.qr(rows.T)
-    return basis.T, invert_lower(triangle.T)
+    packed, _ = jnp.linalg.qr(jax.lax.stop_gradient(rows).T, mode="raw")
+    frame = invert_lower(packed[:, : len(rows)])
+    basis = frame @ rows
+    # JAX cannot differentiate a QR on explicit mesh axes. These Newton steps towards orthonormal
+    # rows carry the first three derivatives instead.
+    for _ in range(2):
+        gram = basis @ basis.T
+        basis, frame = (1.5 * part - 0.5 * gram @ part for part in (basis, frame))
+    return basis, frame
 
 
 def _gram_schmidt(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:

@@ -6,6 +6,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float
 
+from mcae_jax.core.sharding import varying_with
 from mcae_jax.geometry.derivatives import Decoder, mixed_derivatives, second_derivative, tangents
 from mcae_jax.geometry.metric import matmul, ridged_metric, whitener
 
@@ -20,6 +21,7 @@ def fast_estimate(decode: Decoder, z: Float[Array, " m"], key: Array) -> Float[A
     linear in J u, J v and f''[u, v] − J a; docs/curvature.md derives it.
     """
     frame = stop_gradient(tangents(decode, z))
+    z = varying_with(z, frame, key)
     root = whitener(ridged_metric(frame))
     u, v = matmul(jax.random.rademacher(key, (2, z.size), root.dtype), root)
 

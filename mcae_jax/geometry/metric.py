@@ -8,7 +8,6 @@ from jax import Array
 from jaxtyping import Float
 
 from mcae_jax.core.platforms import by_platform
-from mcae_jax.core.sharding import typed_like
 
 # Accelerators round float32 products by default, and G squares the condition number of J.
 matmul = partial(jnp.matmul, precision="highest")
@@ -39,7 +38,8 @@ def whitener(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:
 
 
 def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    identity = typed_like(jnp.eye(len(factor)), factor)
+    # Under vmap on a mesh, JAX 0.10.0 needs the identity to be mapped as the factor is.
+    identity = 0 * jax.lax.stop_gradient(factor) + jnp.eye(len(factor), dtype=factor.dtype)
     return jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import typed_like
+from mcae_jax.core.sharding import typed_like, varying_with
 from mcae_jax.geometry.derivatives import Decoder, tangents
 from mcae_jax.geometry.metric import RIDGE_FLOOR, invert, matmul, ridged_metric
 
@@ -15,6 +15,7 @@ def paper_estimate(
 ) -> Float[Array, ""]:
     """∂(P w)[v] · ∂(P w)[G⁻¹ v] for Gaussian v and w, where P = J G⁻¹ Jᵀ."""
     frame = tangents(decode, z)
+    z = varying_with(z, frame, key)
     v_key, w_key = jax.random.split(key)
     v = jax.random.normal(v_key, z.shape, frame.dtype)
     w = jax.random.normal(w_key, frame.shape[1:], frame.dtype)

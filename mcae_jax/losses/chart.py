@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import drawn_like, share_out, typed_like
+from mcae_jax.core.sharding import share_out, signs_like, typed_like, varying_with
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_batch, second_derivative
 from mcae_jax.losses.mixup import MIXUP_ETA, draw_pairs
 
@@ -19,8 +19,8 @@ def dcae_loss(decode: Decoder, zs: ArrayLike, key: Array) -> Float[Array, ""]:
     >>> float(dcae_loss(lambda z: 3 * z, jnp.ones((4, 2)), jax.random.key(0)))
     18.0
     """
-    zs = latent_batch(zs)
-    probes = drawn_like(jax.random.rademacher, key, zs)
+    zs = varying_with(latent_batch(zs), key)
+    probes = signs_like(key, zs)
     return jnp.sum(jax.jvp(jax.vmap(flattened(decode)), (zs,), (probes,))[1] ** 2) / len(zs)
 
 
@@ -30,7 +30,7 @@ def dhae_loss(decode: Decoder, zs: ArrayLike, key: Array) -> Float[Array, ""]:
     >>> float(dhae_loss(jnp.square, jnp.ones((4, 2)), jax.random.key(0)))
     8.0
     """
-    zs = latent_batch(zs)
+    zs = varying_with(latent_batch(zs), key)
     u, v = (typed_like(s, zs) for s in jax.random.rademacher(key, (2, *zs.shape), zs.dtype))
     return jnp.sum(jax.vmap(partial(second_derivative, flattened(decode)))(zs, u, v) ** 2) / len(zs)
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import replicated, share_out
+from mcae_jax.core.sharding import replicated, share_out, varying_with
 from mcae_jax.geometry.derivatives import Decoder, context_rows, given, latent_batch
 from mcae_jax.geometry.estimate import (
     NEWTON_SCHULZ_ITERATIONS,
@@ -67,7 +67,9 @@ def curvature_loss(
         )
 
     rows = jax.tree.map(lambda leaf: leaf[pairs.nearer], context)
-    drawn = share_out((pairs.mix(zs), rows, jax.random.split(probe_key, count)), zs)
+    drawn = share_out(
+        (varying_with(pairs.mix(zs), rows), rows, jax.random.split(probe_key, count)), zs
+    )
     curvatures = replicated(jax.vmap(estimate)(*drawn))[:count]
     if weights is None:
         return curvatures.mean()

@@ -1,6 +1,6 @@
 """Baselines that make the reconstruction insensitive to its input: DAE and RCAE."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mcae_jax.core.objective import reconstruction_loss
-from mcae_jax.core.sharding import drawn_like
+from mcae_jax.core.sharding import normal_like, signs_like, varying_with
 from mcae_jax.geometry.derivatives import Decoder, at_least_float32, flattened
 
 Encoder = Callable[[Array], Array]
@@ -27,7 +27,7 @@ def dae_loss(
     0.0
     """
     rows = sample_batch(rows)
-    noisy = rows + noise * drawn_like(jax.random.normal, key, rows)
+    noisy = rows + noise * normal_like(key, rows)
     return reconstruction_loss(jax.vmap(decode)(jax.vmap(encode)(noisy)), rows)
 
 
@@ -38,13 +38,17 @@ def rcae_loss(encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array) -> 
     >>> float(rcae_loss(double, double, jnp.ones((4, 3)), jax.random.key(0)))
     48.0
     """
-    rows = sample_batch(rows)
-    probes = drawn_like(jax.random.rademacher, key, rows)
+    rows = varying_with(sample_batch(rows), key)
+    probes = signs_like(key, rows)
     reconstruct = jax.vmap(lambda x: flattened(decode)(encode(x)))
     return jnp.sum(jax.jvp(reconstruct, (rows,), (probes,))[1] ** 2) / len(rows)
 
 
 def sample_batch(rows: ArrayLike) -> Array:
+    if isinstance(rows, Mapping):
+        raise ValueError(
+            "rows must be one array here; concatenate the leaves, and split them in encode"
+        )
     rows = at_least_float32(rows)
     if rows.ndim < 2 or rows.size == 0:
         raise ValueError(f"rows must hold samples as rows, shape (batch, ...), not {rows.shape}")

@@ -17,8 +17,8 @@ def lazy_penalty(penalty: Callable[[], Array], step: ArrayLike, *, every: int) -
 
     Args:
         penalty: computes any term from the values that it closes over.
-        step: the number of this training step, which may be traced. `train` and
-            `make_train_step` give it to a loss that has a keyword-only argument `step`.
+        step: the number of this training step, which may be traced. `train`, `make_train_step`
+            and `compose` give it to a function with a keyword-only `step` that has no default.
         every: the steps from one penalty to the next.
 
     >>> [float(lazy_penalty(lambda: jnp.array(0.5), step, every=3)) for step in range(4)]

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from mcae_jax.core.objective import reconstruction_loss
-from mcae_jax.core.sharding import drawn_like
+from mcae_jax.core.sharding import normal_like
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.denoising import sample_batch
 
@@ -33,6 +33,6 @@ def vae_loss(
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise ValueError("posterior must return a pair: the mean and the log variance")
     mean, log_variance = result
-    zs = mean + jnp.exp(log_variance / 2) * drawn_like(jax.random.normal, key, mean)
+    zs = mean + jnp.exp(log_variance / 2) * normal_like(key, mean)
     divergence = jnp.sum(mean**2 + jnp.expm1(log_variance) - log_variance) / (2 * len(rows))
     return reconstruction_loss(jax.vmap(decode)(zs), rows) + beta * divergence

@@ -12,7 +12,7 @@ from mcae_jax.core.blocks import in_blocks
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.measures import mse
 from mcae_jax.core.networks import Autoencoder
-from mcae_jax.core.objective import Loss, compose, reconstruction_loss
+from mcae_jax.core.objective import Loss, at_step, compose, reconstruction_loss
 from mcae_jax.core.precision import Dtype, computed_in
 from mcae_jax.core.training.loop import train
 from mcae_jax.losses.curvature import curvature_loss
@@ -31,10 +31,10 @@ def mcae_loss(
     encode_rows = computed_in(dtype, network.encode_rows)
     decode_rows = computed_in(dtype, jax.vmap(network.decode, (None, 0)))
 
-    def fit(params: Any, rows: Array, zs: Array, step: Array, key: Array) -> Array:
+    def fit(params: Any, rows: Array, zs: Array, key: Array) -> Array:
         return reconstruction_loss(decode_rows(params, zs), rows)
 
-    def bend(params: Any, rows: Array, zs: Array, step: Array, key: Array) -> Array:
+    def bend(params: Any, rows: Array, zs: Array, key: Array, *, step: Array) -> Array:
         penalty = partial(
             curvature_loss,
             partial(network.decode, params),
@@ -50,7 +50,7 @@ def mcae_loss(
 
     def loss(params: Any, rows: Array, key: Array, *, step: Array) -> tuple[Array, dict]:
         # Encoding outside the terms gives the encoder one backward pass instead of one for each.
-        return terms(params, rows, encode_rows(params, rows), step, key)
+        return at_step(terms, step)(params, rows, encode_rows(params, rows), key)
 
     return loss
 

@@ -1,5 +1,6 @@
 """What a loss can carry and be told beside its parameters, and the callback."""
 
+from collections import namedtuple
 from functools import partial
 
 import chex
@@ -12,7 +13,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import mcae_jax
-from mcae_jax import init_state, make_train_step, restore_state
+from mcae_jax import compose, init_state, make_train_step, restore_state
 from mcae_jax.core.training.history import read_history
 from mcae_jax.core.training.recipe import Recipe
 
@@ -39,6 +40,11 @@ def ground():
 def test_a_state_without_model_state_still_has_four_fields():
     params, _, step, _ = init_state(1.0, SGD, KEY)
     assert (params, step) == (1, 0)
+
+
+def test_a_step_takes_any_state_with_the_four_fields():
+    own = namedtuple("Own", "params opt_state step key average")(*init_state(1.0, SGD, KEY), 5.0)
+    assert make_train_step(lambda p, x, k: (p, {}), SGD)(own, None)[0].params == 0
 
 
 def test_batch_norm_learns_its_statistics():
@@ -107,9 +113,10 @@ def test_a_callback_sees_each_report_and_can_end_the_run(tmp_path):
     [
         (lambda p, x, k, *, step: (-p * step, {}), 0 + 1 + 2 + 3),
         (lambda p, x, k, *, step=0.5: (-p * step, {}), 2),
+        (compose({"up": (lambda *_, step: step, lambda p, x, k, *, step: -p * step)}), 1 + 4 + 9),
         (partial(lambda p, x, k, step: (-p * step, {}), step=0.5), 2),
     ],
-    ids=["asked for", "with a default", "bound"],
+    ids=["asked for", "with a default", "composed", "bound"],
 )
 def test_only_a_loss_that_lacks_its_step_is_given_it(loss, height):
     assert train(loss, init_state(0.0, SGD, KEY), SGD, ROWS, steps=4).params == height

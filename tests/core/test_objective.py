@@ -59,13 +59,17 @@ ROWS = np.arange(6.0).reshape(2, 3)
         lambda x: {"a": x[:, 0], "b": [x[:, 1:]]},
         lambda x: tuple(x.T),
         lambda x: [x[:, :1], x[:, 1:]],
-        lambda x: list(x),
         lambda x: tuple(map(tuple, x.tolist())),
     ],
-    ids=["dict", "tuple of outputs", "list of outputs", "list of rows", "plain numbers"],
+    ids=["dict", "tuple of outputs", "list of outputs", "plain numbers"],
 )
 def test_reconstruction_is_the_same_however_the_values_are_arranged(arrange):
     assert reconstruction_loss(arrange(ROWS), arrange(0 * ROWS)) == 55 / 2
+
+
+def test_a_list_of_like_arrays_is_rows_and_says_so():
+    with pytest.warns(UserWarning, match="read as rows"):
+        assert reconstruction_loss(list(ROWS), list(0 * ROWS)) == 55 / 2
 
 
 def test_pytrees_that_do_not_match_are_refused():

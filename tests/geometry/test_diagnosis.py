@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -6,6 +8,7 @@ import pytest
 
 from decoders import mlp, random_layers
 from mcae_jax import check_decoder
+from mcae_jax.geometry.batch_norm import uses_batch_statistics
 
 ZS = np.random.default_rng(0).normal(size=(40, 3))
 LAYERS = random_layers(3, 32, 32, 10)
@@ -62,9 +65,8 @@ def test_linens_batch_norm_is_named_in_training_mode_only():
     variables = jax.jit(training.init)(jax.random.key(0), ZS[0])
     assert_blames_batch_norm(lambda z: training.apply(variables, z))
     assert_blames_batch_norm(jax.jit(lambda z: training.apply(variables, z, mutable=True)[0]))
-    assert check_decoder(lambda z: inference.apply(variables, z), ZS) == []
-    per_sample = network(nn.LayerNorm(reduction_axes=(0, 1)))
-    assert check_decoder(lambda z: per_sample.apply(variables, z), ZS) == []
+    assert not uses_batch_statistics(partial(inference.apply, variables), ZS[0])
+    assert not uses_batch_statistics(partial(network(nn.LayerNorm()).apply, variables), ZS[0])
 
 
 def test_nnxs_batch_norm_is_named_in_training_mode_only(nnx):

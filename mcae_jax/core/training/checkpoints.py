@@ -147,6 +147,12 @@ def _restore(handler: Any, path: Path, args: Any) -> Any:
         return checkpointer.restore(path, args=args)
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """The driver answers signals itself, and Orbax 0.12.0 fails if JAX's service is off."""
+        return False
+
+
 def _manager(path: Path, arrays: Iterable[str], hosts: Hosts) -> ocp.CheckpointManager:
     settings = ocp.CheckpointManagerOptions(
         create=False,
@@ -160,7 +166,7 @@ def _manager(path: Path, arrays: Iterable[str], hosts: Hosts) -> ocp.CheckpointM
     )
     notes = ocp.JsonCheckpointHandler(multiprocessing_options=_processes(hosts))
     handlers = dict.fromkeys(arrays, handler) | {"manifest": notes}
-    return ocp.CheckpointManager(path, options=settings, item_handlers=handlers)
+    return _Manager(path, options=settings, item_handlers=handlers)
 
 
 def _processes(hosts: Hosts) -> ocp.options.MultiprocessingOptions:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from mcae_jax.core.errors import InputError
@@ -50,6 +51,7 @@ def train(
     Args:
         loss: `loss(params, batch, key) -> (scalar, dict of scalars)`, as `compose` returns.
             `make_train_step` has the forms for model state and for the step's number.
+            It sees one device's rows, and the axis over the devices is named "devices".
         state: from `init_state`. Its key also seeds the order of the rows.
         optimizer: the optimizer that `state` was made with.
         data: an array with samples as rows, or a pytree of them. A batch has its structure.
@@ -103,7 +105,10 @@ def train(
     setup = _setup(state, rows, batch_size, rounds.origin if rounds else None)
     schedule = [steps, report_every, checkpoint_every, validate is None, patience, folder is None]
     hosts.check_alike(setup | {"schedule": schedule, "first step": int(state.step)})
-    return driver.finish(Record(state, setup), progress).result
+    with jax.set_mesh(None):  # pmap brings a mesh of its own.
+        result = driver.finish(Record(state, setup), progress).result
+    mesh = jax.sharding.get_mesh()
+    return result if mesh.empty else jax.device_put(result, NamedSharding(mesh, PartitionSpec()))
 
 
 def _setup(state: State, data: Any, batch_size: int, origin: str | None) -> dict[str, Any]:

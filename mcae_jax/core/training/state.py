@@ -49,11 +49,14 @@ def init_state(
     return state if model_state is None else StatefulTrainState(*state, model_state)
 
 
-def model_of(state: State) -> tuple[Any, ...]:
+def model_of(state: TrainState | StatefulTrainState) -> tuple[Any, ...]:
     """What the loss and `validate` take first: the parameters, and any model state."""
-    return (state.params, *state[len(TrainState._fields) :])
+    if isinstance(state, StatefulTrainState):
+        return state.params, state.model_state
+    return (state.params,)
 
 
-def with_model(state: State, model: tuple[Any, ...]) -> State:
+def with_model(state: TrainState | StatefulTrainState, model: tuple[Any, ...]) -> Any:
     params, *model_state = model
-    return type(state)(params, state.opt_state, state.step, state.key, *model_state)
+    plain = TrainState(params, state.opt_state, state.step, state.key)
+    return StatefulTrainState(*plain, *model_state) if model_state else plain

@@ -1,8 +1,6 @@
 """One pure optimisation step, written for one shard."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from mcae_jax.core.objective import at_step
 from mcae_jax.core.training.leaves import is_key, layout_like
 from mcae_jax.core.training.state import State, model_of, with_model
 
@@ -31,11 +30,10 @@ def make_train_step(
             If it has a keyword-only argument `step` without a default, it gets `state.step`.
         optimizer: any Optax optimizer.
         axis_name: the mapped axis over which gradients, metrics and model state are averaged.
-            Of whole numbers in the model state, such as counters, the largest is kept.
+            Of whole numbers in the model state the largest is kept, so count rows with `psum`.
 
     The metrics are the loss's own, with "loss" and "grad_norm" added.
     """
-    wants_step = _wants_step(loss)
 
     def across_shards(tree: Any) -> Any:
         return tree if axis_name is None else jax.lax.pmean(tree, axis_name)
@@ -50,11 +48,10 @@ def make_train_step(
         key = jax.random.fold_in(state.key, state.step)
         if axis_name is not None:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
-        loss_now = partial(loss, step=state.step) if wants_step else loss
         params, *model_state = model_of(state)
 
         def mean_loss(params: Any) -> tuple[Array, Any]:
-            result = loss_now(params, *model_state, batch, key)
+            result = at_step(loss, state.step)(params, *model_state, batch, key)
             _check_result(result, model_state)
             # Without this mean, shard_map would sum the shards' gradients where pmap does not.
             total, values = across_shards(result[:2])
@@ -71,11 +68,6 @@ def make_train_step(
     return step
 
 
-def _wants_step(loss: Callable) -> bool:
-    step = inspect.signature(loss).parameters.get("step")
-    return step is not None and step.kind is step.KEYWORD_ONLY and step.default is step.empty
-
-
 def _check_result(result: Any, model_state: list[Any]) -> None:
     parts = result if isinstance(result, tuple) else ()
     if len(parts) != 2 + len(model_state) or not isinstance(parts[1], Mapping):
@@ -86,8 +78,7 @@ def _check_result(result: Any, model_state: list[Any]) -> None:
             "BatchNorm's statistics or the like, give model_state to init_state"
         )
     for old, new in zip(model_state, parts[2:], strict=True):
-        if len(set(map(jax.tree.structure, (old, new)))) > 1:
+        if (before := layout_like(old)) != (after := layout_like(new)):
             raise ValueError(
-                f"loss must return model_state in the form that it got: {list(layout_like(old))}, "
-                f"not {list(layout_like(new))}"
+                f"loss must return model_state in the form that it got: {before}, not {after}"
             )
