@@ -46,7 +46,9 @@ def step_table(width: float, rounds: int) -> str:
         # Eq. 7 linearises the decoder, which loses its fast kernel gradient on CPU. Plain matrix
         # products keep XLA's slow one from flattering the ratio.
         with patch("mcae_jax.core.convolutional.convolve", convolve_as_product):
+            jax.clear_caches()  # JAX remembers how it traced each platform's layer.
             contenders[PAPER, BATCH] = jax_contender(*model, BATCH, "paper")
+        jax.clear_caches()
         if device:
             from benchmarks.convolutional_peer import convolutional_pair
             from mcae_jax.benchmark.torch_peer import torch_contender
