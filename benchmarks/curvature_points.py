@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="changes to the config")
     parser.add_argument("--config", default="fashion_mnist")
-    parser.add_argument("--penalties", nargs="+", default=["4/8", "4/4", "8/4", "4/1", "100/1"])
+    parser.add_argument("--penalties", nargs="+", default=["4/4", "8/4", "100/1"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("out/curvature"))
     options = parser.parse_args()

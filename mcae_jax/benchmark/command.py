@@ -26,7 +26,7 @@ MOST_LATENT_DIMENSIONS = 256
 
 
 class BenchmarkSettings(Section):
-    latent_dim: tuple[Annotated[int, Field(gt=0, le=MOST_LATENT_DIMENSIONS)], ...] = (4, 16, 32)
+    latent_dim: tuple[Annotated[int, Field(gt=0, le=MOST_LATENT_DIMENSIONS)], ...] = (16, 32)
     points: tuple[Annotated[int, Field(gt=0, le=BATCH)], ...] = (4, 16)
     rounds: PositiveInt = 5
 
