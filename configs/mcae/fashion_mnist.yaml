@@ -7,7 +7,7 @@ data:
   validation_rows: 500
   test_rows: 2000
 model: {latent_dim: 32, hidden: [512, 512], output: sigmoid}
-curvature: {alpha: 0.3, points: 8, every: 4}
+curvature: {alpha: 0.3, points: 4, every: 4}
 # A lower limit would clip the steps with curvature so hard that the network overfits.
 train: {epochs: 200, clip_norm: 70}
 compare: true
