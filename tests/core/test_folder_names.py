@@ -27,9 +27,10 @@ def restored(folder):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_what_is_saved_opens_also_after_a_move(tmp_path, name):
+def test_what_is_saved_opens_also_after_a_move(tmp_path, name, caplog):
     for step in 1, 2, 3:
         save_state(tmp_path / name, state_at(step))
+    assert "merge" not in caplog.text
     assert checkpoints.saved_steps(tmp_path / name) == [2, 3]
     assert all(path.is_relative_to(tmp_path / name) for path in contents(tmp_path))
     assert restored(tmp_path / name) == [3] * 3

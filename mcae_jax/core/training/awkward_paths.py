@@ -1,6 +1,7 @@
 """Checkpoints in folders whose names Orbax takes for a pattern or TensorStore for several names."""
 
 import glob
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,20 @@ INDEX, FIRST_PROCESS, UNFINISHED = "manifest.ocdbt", "ocdbt.process_0", ".orbax-
 def is_pattern(path: Path) -> bool:
     """Orbax globs its own folder unescaped, so there it cannot merge the processes' databases."""
     return glob.escape(str(path)) != str(path)
+
+
+@contextmanager
+def without_merge_warning() -> Iterator[None]:
+    """Orbax warns at each save that it has no databases to merge, even if told to make none."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "Skipping merge of OCDBT" not in str(record.msg)
+
+    logging.getLogger("absl").addFilter(keep)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(keep)
 
 
 @contextmanager

@@ -19,7 +19,12 @@ from mcae_jax.core.fingerprint import fingerprint
 from mcae_jax.core.formats import FORMAT, check_format
 from mcae_jax.core.hosts import ALONE, Hosts
 from mcae_jax.core.paths import local_folder
-from mcae_jax.core.training.awkward_paths import is_pattern, plainly_named, readable
+from mcae_jax.core.training.awkward_paths import (
+    is_pattern,
+    plainly_named,
+    readable,
+    without_merge_warning,
+)
 from mcae_jax.core.training.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
 
 Folder = str | os.PathLike[str]
@@ -71,6 +76,7 @@ def write_checkpoint(
     hosts.on_first(lambda: directory(folder).mkdir(parents=True, exist_ok=True))
     try:
         with (
+            without_merge_warning(),
             plainly_named(directory(folder)) as path,
             _manager(path, arrays, hosts) as manager,
         ):
