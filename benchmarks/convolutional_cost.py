@@ -13,12 +13,12 @@ from mcae_jax.benchmark.command import torch_device
 from mcae_jax.benchmark.cost import PAPER, TORCH, jax_contender, jax_contenders, race
 from mcae_jax.benchmark.report import cost_table
 from mcae_jax.benchmark.timing import median_seconds
-from mcae_jax.core.convolutional import convolve_as_product
-from mcae_jax.core.networks import Activation, Autoencoder
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.geometry.derivatives import flattened, tangents
 from mcae_jax.geometry.metric import invert, matmul, ridged_metric
-from mcae_jax.runs.settings import ModelSettings
+from mcae_jax.networks.convolutional import convolve_as_product
+from mcae_jax.networks.dense import Activation, Autoencoder
+from mcae_jax.runs.run_settings import ModelSettings
 
 SHAPE, LATENT, BATCH = (32, 32, 3), 64, 8
 ITERATIONS = (1, 5, 10, 30, 100, 1000)
@@ -45,7 +45,7 @@ def step_table(width: float, rounds: int) -> str:
         contenders = jax_contenders(*model, points=[1], paper=False)
         # Eq. 7 linearises the decoder, which loses its fast kernel gradient on CPU. Plain matrix
         # products keep XLA's slow one from flattering the ratio.
-        with patch("mcae_jax.core.convolutional.convolve", convolve_as_product):
+        with patch("mcae_jax.networks.convolutional.convolve", convolve_as_product):
             jax.clear_caches()  # JAX remembers how it traced each platform's layer.
             contenders[PAPER, BATCH] = jax_contender(*model, BATCH, "paper")
         jax.clear_caches()

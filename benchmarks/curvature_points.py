@@ -13,17 +13,17 @@ import numpy as np
 from benchmarks.summary import mean_and_error
 from mcae_jax import TrainState, train
 from mcae_jax.benchmark.timing import machine, median_seconds
-from mcae_jax.core.blocks import in_blocks
-from mcae_jax.core.config_files import load_shipped
+from mcae_jax.core.arrays.blocks import in_blocks
+from mcae_jax.core.config.loading import load_shipped
 from mcae_jax.core.data.splits import Splits, load_splits
-from mcae_jax.core.linear import fit_pca
-from mcae_jax.core.measures import mse, psnr
 from mcae_jax.core.report.pictures import new_figure, save_figure
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.core.training.devices import make_runner
 from mcae_jax.runs.fit import mcae_loss
+from mcae_jax.runs.measures import mse, psnr
 from mcae_jax.runs.model import initial_state
-from mcae_jax.runs.settings import RunSettings
+from mcae_jax.runs.pca import fit_pca
+from mcae_jax.runs.run_settings import RunSettings
 
 # A multiple of every period that is tried.
 TIMED_STEPS = 48

@@ -19,13 +19,13 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from benchmarks.denoising_cases import Case, add_file_options, load_case
 from mcae_jax import MCAE, init_state, reconstruction_loss, train
 from mcae_jax.core.data.synthetic import sine as sine_curve
-from mcae_jax.core.linear import fit_pca
-from mcae_jax.core.measures import mse, psnr
-from mcae_jax.core.networks import MLP, Autoencoder
-from mcae_jax.core.objective import Loss
+from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.training.recipe import Recipe
-from mcae_jax.core.training.settings import adam
+from mcae_jax.core.training.train_settings import adam
 from mcae_jax.denoiser.linear import fit_axes
+from mcae_jax.networks.dense import MLP, Autoencoder
+from mcae_jax.runs.measures import mse, psnr
+from mcae_jax.runs.pca import fit_pca
 
 Lines = Iterator[str]
 

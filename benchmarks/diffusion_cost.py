@@ -15,9 +15,9 @@ from sklearn.neighbors import kneighbors_graph
 
 from inae_jax import diffuse, knn_graph
 from mcae_jax.benchmark.timing import machine, median_seconds
-from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.arrays.rows import as_float
+from mcae_jax.core.files.readers import read_arrays
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.core.rows import as_float
 
 K, COLUMNS, TAU_TIMES_DEGREE, TOLERANCE = 10, 256, 3, 1e-5
 

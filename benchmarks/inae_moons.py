@@ -12,7 +12,7 @@ from inae_jax import adaptive_graph, knn_graph
 from inae_jax.metrics import neighbour_ratios, svm_errors
 from inae_jax.run import RunSettings
 from inae_jax.stack import Stack, fit_stack
-from mcae_jax.core.config_files import load_shipped
+from mcae_jax.core.config.loading import load_shipped
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.report.pictures import new_figure, save_figure
 

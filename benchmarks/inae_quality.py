@@ -16,7 +16,7 @@ from benchmarks.summary import mean_and_error
 from inae_jax.metrics import linear_svm, svm_errors
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.report.tables import markdown_table
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.large_graph import curved_rows
-from mcae_jax.core.documents.arrays import save_blocks
+from mcae_jax.core.files.arrays import save_blocks
 from mcae_jax.core.training.history import read_history
 
 BLOCK_ROWS = 20_000

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mcae_jax.benchmark.timing import median_seconds
-from mcae_jax.core.documents.document import ReadOptions
-from mcae_jax.core.documents.table import Table
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.table import Table
 
 ROWS, COLUMNS = 100_000, 100
 

@@ -9,7 +9,7 @@ from jax import Array
 from inae_jax.corruption import draw_copies
 from inae_jax.layer import Params, affine, decoding_error, encode
 from inae_jax.settings import StackSettings
-from mcae_jax.core.objective import Loss, compose
+from mcae_jax.core.maths.objective import Loss, compose
 
 
 def autoencoder(settings: StackSettings) -> Loss:

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from mcae_jax.core import cluster
-from mcae_jax.core import file_options as flags
-from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
+from mcae_jax.core.commands import cluster
+from mcae_jax.core.commands import file_options as flags
+from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
 
 app = make_app("Learn robust features with incremental auto-encoders.")
 
@@ -15,7 +15,7 @@ def features(
     out: flags.OutFile,
     force: flags.Force = False,
     save_model: flags.SaveModel = None,
-    model: flags.Model = None,
+    model: flags.UseModel = None,
     columns: flags.Columns = None,
     keep: flags.Keep = None,
     missing: flags.Missing = None,
@@ -53,7 +53,7 @@ def train(
 ) -> None:
     """Train a stack of layers, score its features and draw them round by round."""
     from inae_jax.run import RunSettings, run
-    from mcae_jax.core.config_files import load_config
+    from mcae_jax.core.config.loading import load_config
 
     with one_line_errors():
         settings = load_config(RunSettings, "inae", config, overrides or ())
@@ -65,7 +65,7 @@ def train(
 def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Compare feature learners over data sets, coefficients and seeds, as in the InAE paper."""
     from inae_jax.experiments.experiment import experiment
-    from mcae_jax.core.config_files import load_config
+    from mcae_jax.core.config.loading import load_config
     from mcae_jax.core.experiments.plan import Plan
 
     with one_line_errors():

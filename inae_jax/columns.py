@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import replicated, resharded, sharding_of, varying_with
+from mcae_jax.core.maths.sharding import replicated, resharded, sharding_of, varying_with
 
 
 def by_columns(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcae_jax.core.platforms import by_platform
+from mcae_jax.core.maths.platforms import by_platform
 
 Operator = Callable[[Array], Array]
 

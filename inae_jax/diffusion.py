@@ -22,7 +22,7 @@ from inae_jax.conjugate_gradients import (
 )
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.layout import neighbour_sums, spread
-from mcae_jax.core.sharding import replicated, resharded, sharding_of
+from mcae_jax.core.maths.sharding import replicated, resharded, sharding_of
 
 
 class Solved(NamedTuple):

@@ -22,12 +22,12 @@ from inae_jax.settings import (
     StackSettings,
 )
 from inae_jax.stack import fit_stack
-from mcae_jax.core.config import validated
-from mcae_jax.core.fingerprint import fingerprint
-from mcae_jax.core.precision import Dtype
-from mcae_jax.core.rows import float_type
-from mcae_jax.core.run_folder import claim_folder, read_description
-from mcae_jax.core.training.checkpoints import Folder
+from mcae_jax.core.arrays.rows import float_type
+from mcae_jax.core.config.schema import validated
+from mcae_jax.core.maths.precision import Dtype
+from mcae_jax.core.storage.checkpoints import Folder
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.run_folder import claim_folder, read_description
 
 _DEFAULT = StackSettings()
 _SETTINGS = set(StackSettings.model_fields) - {"method", "contraction"}  # Those choose baselines.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from inae_jax.estimator import InAE
-from mcae_jax.core.documents.codes import check_codes_output, write_codes
-from mcae_jax.core.documents.job import Job, applied, as_input
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.codes import check_codes_output, write_codes
+from mcae_jax.core.files.job import Job, applied, as_input
 
 
 def run(job: Job, fitting: dict[str, Any]) -> None:

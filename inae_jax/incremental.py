@@ -15,11 +15,11 @@ from inae_jax.graph.graph import Graph
 from inae_jax.layer import Params, decoding_error, encode, features
 from inae_jax.losses import penalty_form_loss, sample_edges, solve_form_loss
 from inae_jax.settings import StackSettings
-from mcae_jax.core.blocks import in_blocks
-from mcae_jax.core.objective import Loss
+from mcae_jax.core.arrays.blocks import in_blocks
+from mcae_jax.core.maths.objective import Loss
+from mcae_jax.core.parallel.workers import own_devices
 from mcae_jax.core.training.batches import rows_of
 from mcae_jax.core.training.rounds import Gather
-from mcae_jax.core.training.workers import own_devices
 
 # Targets are learnt to a few per cent at best, and float32 cannot reach 1e-5 for a long step.
 SOLVE_TOLERANCE = 1e-3

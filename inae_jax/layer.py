@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from mcae_jax.core.blocks import in_blocks
-from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.arrays.blocks import in_blocks
+from mcae_jax.core.maths.objective import reconstruction_loss
 
 Params = dict[str, Any]
 

@@ -12,8 +12,8 @@ from inae_jax.columns import by_columns
 from inae_jax.diffusion import node_features
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.layout import neighbour_sums, spread
-from mcae_jax.core.objective import reconstruction_loss
-from mcae_jax.core.sharding import replicated
+from mcae_jax.core.maths.objective import reconstruction_loss
+from mcae_jax.core.maths.sharding import replicated
 
 
 class Edges(NamedTuple):

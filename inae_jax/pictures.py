@@ -8,9 +8,9 @@ from sklearn.decomposition import PCA
 
 from inae_jax.settings import StackSettings
 from inae_jax.stack import Stack, layer_folder
-from mcae_jax.core.atomic import replacing
 from mcae_jax.core.data.splits import Rows
 from mcae_jax.core.report.pictures import POINTS_SHOWN, new_figure, save_figure
+from mcae_jax.core.storage.atomic import replacing
 
 PANELS_PER_ROW = 4
 

@@ -11,13 +11,13 @@ from inae_jax.pictures import draw_rounds, keep_view
 from inae_jax.saving import KIND, save_stack
 from inae_jax.settings import ModelConfig
 from inae_jax.stack import Stack, check_fit, fit_stack, layer_folder
-from mcae_jax.core.atomic import write_text
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import Splits, load_splits
-from mcae_jax.core.fingerprint import fingerprint
-from mcae_jax.core.hosts import all_hosts
+from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.core.run_folder import running_in
+from mcae_jax.core.storage.atomic import write_text
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.run_folder import running_in
 from mcae_jax.core.training.history import read_history, write_history
 
 

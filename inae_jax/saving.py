@@ -7,7 +7,7 @@ import numpy as np
 
 from inae_jax.layer import init_layer
 from inae_jax.stack import Stack
-from mcae_jax.core.training import checkpoints
+from mcae_jax.core.storage import checkpoints
 
 KIND = "InAE model"
 

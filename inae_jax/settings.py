@@ -12,9 +12,9 @@ from pydantic import (
 )
 
 from inae_jax.graph.build import Weights
-from mcae_jax.core.config import Section, Seed, Units
+from mcae_jax.core.config.schema import Section, Seed, Units
 from mcae_jax.core.limits import MOST_COPIES, MOST_LAYERS
-from mcae_jax.core.precision import Dtype
+from mcae_jax.core.maths.precision import Dtype
 
 Method = Literal["inae", "ae", "dae", "cae", "rbm"]
 Form = Literal["solve", "penalty"]

@@ -14,9 +14,9 @@ from inae_jax.corruption import training_data
 from inae_jax.incremental import Increments, incremental_loss
 from inae_jax.layer import Params, encode, init_layer
 from inae_jax.settings import StackSettings
-from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.arrays.blocks import in_blocks
+from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.fingerprint import fingerprint
 from mcae_jax.core.limits import (
     MOST_PARAMETERS,
     MOST_STEPS,
@@ -24,15 +24,15 @@ from mcae_jax.core.limits import (
     check_limit,
     check_row_size,
 )
-from mcae_jax.core.objective import Loss
-from mcae_jax.core.precision import cast
-from mcae_jax.core.rows import float_type
+from mcae_jax.core.maths.objective import Loss
+from mcae_jax.core.maths.precision import cast
+from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.training.batches import rows_of
 from mcae_jax.core.training.loop import train
 from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.rounds import Gather, Rounds
-from mcae_jax.core.training.settings import adam
 from mcae_jax.core.training.state import TrainState, init_state
+from mcae_jax.core.training.train_settings import adam
 
 # Far beyond any ordinary value, yet near enough that an outlier cannot take over the loss.
 INPUT_LIMIT = 30

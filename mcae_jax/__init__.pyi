@@ -1,6 +1,6 @@
 from .benchmark.cost import benchmark_curvature as benchmark_curvature
-from .core.objective import compose as compose
-from .core.objective import reconstruction_loss as reconstruction_loss
+from .core.maths.objective import compose as compose
+from .core.maths.objective import reconstruction_loss as reconstruction_loss
 from .core.training.loop import train as train
 from .core.training.saving import restore_state as restore_state
 from .core.training.saving import save_state as save_state

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from mcae_jax.core import cluster
-from mcae_jax.core import file_options as flags
-from mcae_jax.core.commands import Config, Out, Overrides, make_app, one_line_errors
+from mcae_jax.core.commands import cluster
+from mcae_jax.core.commands import file_options as flags
+from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
 
 app = make_app("Learn a manifold from few or noisy samples with minimum-curvature autoencoders.")
 
@@ -20,7 +20,7 @@ def clean(
     out: flags.OutFile,
     force: flags.Force = False,
     save_model: flags.SaveModel = None,
-    model: flags.Model = None,
+    model: flags.UseModel = None,
     color_by: Annotated[
         str | None, typer.Option(help="Colour the report's embedding by this column.")
     ] = None,
@@ -64,9 +64,9 @@ def train(
     heartbeat: cluster.Heartbeat = cluster.HEARTBEAT_SECONDS,
 ) -> None:
     """Train an autoencoder, print its errors beside PCA's and draw the result."""
-    from mcae_jax.core.config_files import load_config
+    from mcae_jax.core.config.loading import load_config
     from mcae_jax.runs.run import run
-    from mcae_jax.runs.settings import RunSettings
+    from mcae_jax.runs.run_settings import RunSettings
 
     with one_line_errors():
         settings = load_config(RunSettings, "mcae", config, overrides or ())
@@ -77,9 +77,9 @@ def train(
 @app.command()
 def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Compare methods over conditions, coefficients and seeds, as in the MCAE paper."""
-    from mcae_jax.core.config_files import load_config
+    from mcae_jax.core.config.loading import load_config
     from mcae_jax.experiments.experiment import experiment
-    from mcae_jax.experiments.settings import McaePlan
+    from mcae_jax.experiments.experiment_settings import McaePlan
 
     with one_line_errors():
         experiment(load_config(McaePlan, "mcae-experiments", config, overrides or ()), out)
@@ -98,7 +98,7 @@ def benchmark(
 ) -> None:
     """Time a step with curvature on this machine, beside reconstruction and the paper's Eq. 7."""
     from mcae_jax.benchmark.command import BenchmarkSettings, benchmark
-    from mcae_jax.core.config import validated
+    from mcae_jax.core.config.schema import validated
 
     given = {"latent_dim": latent_dim, "points": points, "rounds": rounds}
     with one_line_errors():

@@ -20,7 +20,7 @@ from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack, layer_loss
 from mcae_jax.core.training.devices import mapped_steps
 from mcae_jax.runs.fit import mcae_loss
-from mcae_jax.runs.settings import CurvatureSettings, ModelSettings
+from mcae_jax.runs.run_settings import CurvatureSettings, ModelSettings
 
 KEY, ADAM = jax.random.key(0), optax.adam(1e-3)
 ROWS = np.random.default_rng(0).uniform(size=(20, 6)).astype(np.float32)

@@ -15,13 +15,13 @@ from PIL import Image
 from scipy.io import savemat
 
 from commands import assert_refused, inae, mcae
-from mcae_jax.core.config_files import load_config
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.config.loading import load_config
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.sources import read_source
-from mcae_jax.core.documents.document import ReadOptions
-from mcae_jax.core.documents.job import open_document
 from mcae_jax.core.errors import InputError
-from mcae_jax.runs.settings import RunSettings
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.job import open_document
+from mcae_jax.runs.run_settings import RunSettings
 
 CASES = int(os.environ.get("FUZZ_CASES", 100))
 PIXELS = np.random.default_rng(0).integers(0, 255, (4, 3, 3), np.uint8)

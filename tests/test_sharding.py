@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 import inae_jax as i
 import mcae_jax as m
 from decoders import mlp, random_layers
-from mcae_jax.runs.settings import ModelSettings
+from mcae_jax.runs.run_settings import ModelSettings
 
 pytestmark = pytest.mark.usefixtures("four_devices")
 

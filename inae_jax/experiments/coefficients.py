@@ -3,7 +3,7 @@
 from typing import Any
 
 from inae_jax.settings import StackSettings
-from mcae_jax.core.config import validated
+from mcae_jax.core.config.schema import validated
 
 TUNED = {"ae": "rounds", "rbm": "rounds", "dae": "noise", "cae": "contraction", "inae": "alpha"}
 

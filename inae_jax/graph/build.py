@@ -11,9 +11,9 @@ from inae_jax.graph.approximate import approximate_neighbours
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.lasso import neighbour_coefficients
 from inae_jax.graph.neighbours import centred, nearest_neighbours
+from mcae_jax.core.arrays.rows import check_rows
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_EDGES, check_limit
-from mcae_jax.core.rows import check_rows
 
 Weights = Literal["gaussian", "cosine"]
 

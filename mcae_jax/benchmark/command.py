@@ -13,12 +13,12 @@ from pydantic import Field, PositiveInt
 from mcae_jax.benchmark.cost import TORCH, jax_contenders, race
 from mcae_jax.benchmark.report import cost_figure, cost_table
 from mcae_jax.benchmark.timing import machine
-from mcae_jax.core.atomic import write_text
-from mcae_jax.core.config import Section
-from mcae_jax.core.networks import Autoencoder
+from mcae_jax.core.config.schema import Section
 from mcae_jax.core.report.pictures import save_figure
-from mcae_jax.core.run_folder import running_in
-from mcae_jax.runs.settings import ModelSettings
+from mcae_jax.core.storage.atomic import write_text
+from mcae_jax.core.storage.run_folder import running_in
+from mcae_jax.networks.dense import Autoencoder
+from mcae_jax.runs.run_settings import ModelSettings
 
 COLUMNS, HIDDEN, BATCH = 784, (512, 512), 100
 # Eq. 7 takes about 12 MB for each latent dimension.

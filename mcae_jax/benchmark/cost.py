@@ -13,7 +13,7 @@ import pandas as pd
 from jax import Array
 
 from mcae_jax.benchmark.timing import machine, median_seconds
-from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.training.batches import count_rows
 from mcae_jax.core.training.state import TrainState, init_state
 from mcae_jax.core.training.step import make_train_step

@@ -7,12 +7,12 @@ import numpy as np
 
 from mcae_jax.cleaning.findings import Findings, examine
 from mcae_jax.cleaning.page import render
-from mcae_jax.core.documents import roles
-from mcae_jax.core.documents.codes import check_codes_output, write_codes
-from mcae_jax.core.documents.document import Document
-from mcae_jax.core.documents.job import Job, applied, as_input
-from mcae_jax.core.documents.large_array import LargeArray
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files import roles
+from mcae_jax.core.files.codes import check_codes_output, write_codes
+from mcae_jax.core.files.document import Document
+from mcae_jax.core.files.job import Job, applied, as_input
+from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.denoiser.estimator import MCAE
 
 # Rounding to this share of the noise adds no error that could be measured.

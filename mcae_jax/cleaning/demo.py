@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from mcae_jax.cleaning.command import run
-from mcae_jax.core.atomic import write_text
-from mcae_jax.core.documents.document import ReadOptions
-from mcae_jax.core.documents.job import Job
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.job import Job
+from mcae_jax.core.storage.atomic import write_text
 
 ROWS, NOISE, GAPS = 320, 0.5, 0.02
 

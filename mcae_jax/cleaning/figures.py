@@ -10,9 +10,9 @@ from matplotlib import colormaps, colors
 from matplotlib.figure import Figure
 
 from mcae_jax.cleaning.findings import Findings
-from mcae_jax.core.documents.numbers import parse_column
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.files.numbers import parse_column
 from mcae_jax.core.report.pictures import IMAGES_SHOWN, draw_images, is_image, new_figure
-from mcae_jax.core.rows import sample_ids
 
 BEFORE, AFTER, MENDED = "#9aa0a6", "#1a5fb4", "#e66100"
 TRACES_SHOWN = 3

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mcae_jax.core.documents.document import Document
-from mcae_jax.core.rows import sample_ids
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.files.document import Document
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.estimator import MCAE
 

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from mcae_jax.core.blocks import in_blocks
-from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.arrays.blocks import in_blocks
+from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.denoiser.layers import correction, init_correction
 from mcae_jax.denoiser.likeness import RING_ENDS, Likeness, describe_cells, find_likeness
 from mcae_jax.denoiser.risk import RECORRUPTION, Trial

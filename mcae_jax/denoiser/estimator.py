@@ -14,11 +14,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mcae_jax.core.config import validated
+from mcae_jax.core.arrays.rows import float_type, sample_ids
+from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit
-from mcae_jax.core.rows import float_type, sample_ids
-from mcae_jax.core.training.checkpoints import Folder
+from mcae_jax.core.storage.checkpoints import Folder
 from mcae_jax.denoiser.fit import fit_model
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.folds import FOLDS

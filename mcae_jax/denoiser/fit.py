@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mcae_jax.core.parallel.workers import usual_workers, worker_pool
 from mcae_jax.core.training.progress import progress_bar
-from mcae_jax.core.training.workers import usual_workers, worker_pool
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.cellwise import Cellwise, fit_cellwise, has_enough_cells
 from mcae_jax.denoiser.columns import Columns

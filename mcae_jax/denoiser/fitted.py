@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.blocks import in_blocks, in_parts
-from mcae_jax.core.rows import float_type
+from mcae_jax.core.arrays.blocks import in_blocks, in_parts
+from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.manifold import curvatures, decode_rows, encode_rows

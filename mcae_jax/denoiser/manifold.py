@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.arrays.blocks import in_blocks
 from mcae_jax.denoiser.layers import correction, init_correction
 from mcae_jax.denoiser.linear import Axes
 from mcae_jax.geometry.derivatives import tangents

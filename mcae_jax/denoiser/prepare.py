@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import sample_ids
 from mcae_jax.denoiser import gaps
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.linear import fit_axes

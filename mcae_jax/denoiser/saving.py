@@ -9,10 +9,10 @@ import numpy as np
 from flax.serialization import to_state_dict
 from flax.traverse_util import unflatten_dict
 
-from mcae_jax.core.config import validated
-from mcae_jax.core.fingerprint import fingerprint
-from mcae_jax.core.run_folder import claim_folder, read_description
-from mcae_jax.core.training import checkpoints
+from mcae_jax.core.config.schema import validated
+from mcae_jax.core.storage import checkpoints
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.run_folder import claim_folder, read_description
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.cellwise import Cellwise
 from mcae_jax.denoiser.columns import Columns

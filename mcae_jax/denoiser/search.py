@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
+from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import sample_ids
 from mcae_jax.denoiser.linear import Axes
 from mcae_jax.denoiser.manifold import (
     LOW_DIMENSION,

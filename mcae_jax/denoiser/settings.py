@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
-from mcae_jax.core.config import Section, Seed
+from mcae_jax.core.config.schema import Section, Seed
 
 LARGEST_DIMENSION = 128
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import sample_ids
 from mcae_jax.denoiser.folds import FOLDS, Folds, make_folds
 from mcae_jax.denoiser.linear import fit_axes
 from mcae_jax.denoiser.prepare import Prepared, telling_rows

@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import KNeighborsRegressor, kneighbors_graph
 
-from mcae_jax.core.rows import sample_ids
+from mcae_jax.core.arrays.rows import sample_ids
 
 LANDMARKS = 1000
 EXPLAINED_SHARE = 0.9

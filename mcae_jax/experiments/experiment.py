@@ -16,9 +16,9 @@ from mcae_jax.core.experiments.runner import Study, run_experiment
 from mcae_jax.core.experiments.tables import write_tables
 from mcae_jax.core.report.pictures import save_figure
 from mcae_jax.experiments import methods
+from mcae_jax.experiments.experiment_settings import McaePlan, McaeSetup
 from mcae_jax.experiments.figures import FIGURES
 from mcae_jax.experiments.scoring import MEASURES, MSE, score_cells
-from mcae_jax.experiments.settings import McaePlan, McaeSetup
 from mcae_jax.runs.checks import check_model, check_room_to_bend
 
 

@@ -18,7 +18,7 @@ from mcae_jax.core.report.pictures import (
     new_figure,
 )
 from mcae_jax.experiments import scoring
-from mcae_jax.experiments.settings import FigureName, McaePlan
+from mcae_jax.experiments.experiment_settings import FigureName, McaePlan
 
 SKELETONS_SHOWN = 3
 

@@ -11,7 +11,7 @@ import jax
 from jax import Array
 from pydantic import PositiveInt
 
-from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.chart import dcae_loss, dhae_loss, irae_loss
 from mcae_jax.losses.curvature import curvature_loss

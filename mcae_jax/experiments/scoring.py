@@ -8,17 +8,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from mcae_jax.core.blocks import BLOCK_ROWS, in_blocks
+from mcae_jax.core.arrays.blocks import BLOCK_ROWS, in_blocks
+from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.experiments.cells import Cell, Outcome
 from mcae_jax.core.experiments.results import Measure
-from mcae_jax.core.linear import fit_pca
-from mcae_jax.core.measures import mse, psnr
-from mcae_jax.core.networks import Autoencoder
-from mcae_jax.core.rows import sample_ids
 from mcae_jax.experiments import methods
 from mcae_jax.experiments.training import train_cells
 from mcae_jax.geometry.estimate import estimate_curvature
+from mcae_jax.networks.dense import Autoencoder
+from mcae_jax.runs.measures import mse, psnr
+from mcae_jax.runs.pca import fit_pca
 
 MSE = Measure("mse", "MSE x 1,000, clean rows in", "mse", 1e3)
 DENOISING_MSE = Measure("denoising_mse", "MSE x 1,000, noisy rows in", "denoising_mse", 1e3)

@@ -11,13 +11,13 @@ import optax
 from jax import Array
 from sklearn.neighbors import NearestNeighbors
 
-from mcae_jax.core.blocks import BLOCK_ROWS
+from mcae_jax.core.arrays.blocks import BLOCK_ROWS
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.experiments.cells import Cell
 from mcae_jax.core.experiments.methods import Method
-from mcae_jax.core.networks import Autoencoder
 from mcae_jax.core.training.sweep import Member, Sweep
 from mcae_jax.experiments import methods
+from mcae_jax.networks.dense import Autoencoder
 from mcae_jax.runs.model import seeded_state
 
 PAPER_PATIENCE = 10

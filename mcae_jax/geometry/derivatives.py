@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import replicated, rows_like, typed_like
+from mcae_jax.core.maths.sharding import replicated, rows_like, typed_like
 
 Decoder = Callable[..., Any]
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcae_jax.core.precision import full_precision_by_default
-from mcae_jax.core.sharding import replicated
+from mcae_jax.core.maths.precision import full_precision_by_default
+from mcae_jax.core.maths.sharding import replicated
 from mcae_jax.geometry.batch_norm import uses_batch_statistics
 from mcae_jax.geometry.derivatives import (
     Decoder,

@@ -6,8 +6,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.precision import full_precision_by_default
-from mcae_jax.core.sharding import on_mesh_of
+from mcae_jax.core.maths.precision import full_precision_by_default
+from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_point
 from mcae_jax.geometry.fast import fast_estimate
 from mcae_jax.geometry.paper import paper_estimate

@@ -8,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.platforms import by_platform
-from mcae_jax.core.sharding import on_mesh_of
+from mcae_jax.core.maths.platforms import by_platform
+from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.derivatives import (
     Decoder,
     flattened,

@@ -6,7 +6,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import varying_with
+from mcae_jax.core.maths.sharding import varying_with
 from mcae_jax.geometry.derivatives import Decoder, mixed_derivatives, second_derivative, tangents
 from mcae_jax.geometry.metric import matmul, ridged_metric, whitener
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from mcae_jax.core.platforms import by_platform
+from mcae_jax.core.maths.platforms import by_platform
 
 # Accelerators round float32 products by default, and G squares the condition number of J.
 matmul = partial(jnp.matmul, precision="highest")

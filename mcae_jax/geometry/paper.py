@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import typed_like, varying_with
+from mcae_jax.core.maths.sharding import typed_like, varying_with
 from mcae_jax.geometry.derivatives import Decoder, tangents
 from mcae_jax.geometry.metric import RIDGE_FLOOR, invert, matmul, ridged_metric
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import share_out, signs_like, typed_like, varying_with
+from mcae_jax.core.maths.sharding import share_out, signs_like, typed_like, varying_with
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_batch, second_derivative
 from mcae_jax.losses.mixup import MIXUP_ETA, draw_pairs
 

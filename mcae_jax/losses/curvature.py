@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.sharding import replicated, share_out, varying_with
+from mcae_jax.core.maths.sharding import replicated, share_out, varying_with
 from mcae_jax.geometry.derivatives import Decoder, context_rows, given, latent_batch
 from mcae_jax.geometry.estimate import (
     NEWTON_SCHULZ_ITERATIONS,

@@ -8,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.objective import reconstruction_loss
-from mcae_jax.core.sharding import normal_like, signs_like, varying_with
+from mcae_jax.core.maths.objective import reconstruction_loss
+from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
 from mcae_jax.geometry.derivatives import Decoder, at_least_float32, flattened
 
 Encoder = Callable[[Array], Array]

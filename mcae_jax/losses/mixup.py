@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from mcae_jax.core.sharding import replicated
+from mcae_jax.core.maths.sharding import replicated
 
 MIXUP_ETA = 0.2
 

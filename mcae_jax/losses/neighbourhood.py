@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.objective import reconstruction_loss
+from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.geometry.derivatives import Decoder, at_least_float32, second_derivative
 from mcae_jax.losses.denoising import Encoder, sample_batch
 

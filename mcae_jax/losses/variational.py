@@ -8,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.objective import reconstruction_loss
-from mcae_jax.core.sharding import normal_like
+from mcae_jax.core.maths.objective import reconstruction_loss
+from mcae_jax.core.maths.sharding import normal_like
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.denoising import sample_batch
 

@@ -9,10 +9,10 @@ from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES_IN_MEMORY, check_limit
 from mcae_jax.core.training.batches import Batches
-from mcae_jax.core.training.settings import TrainSettings
+from mcae_jax.core.training.train_settings import TrainSettings
 from mcae_jax.geometry.diagnosis import find_problems
 from mcae_jax.runs.model import initial_state
-from mcae_jax.runs.settings import ModelSettings, RunSettings
+from mcae_jax.runs.run_settings import ModelSettings, RunSettings
 
 
 def check_model(model: ModelSettings, rows: np.ndarray) -> None:

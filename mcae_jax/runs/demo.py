@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from mcae_jax.core.config import Section
-from mcae_jax.core.config_files import load_shipped
+from mcae_jax.core.config.loading import load_shipped
+from mcae_jax.core.config.schema import Section
 from mcae_jax.core.report.pictures import new_figure, save_figure
-from mcae_jax.core.run_folder import claim_folder
+from mcae_jax.core.storage.run_folder import claim_folder
 from mcae_jax.runs.run import run
-from mcae_jax.runs.settings import RunSettings
+from mcae_jax.runs.run_settings import RunSettings
 
 TITLES = {"sine": "A sine curve from 50 noisy points", "digits": "Noisy handwritten digits"}
 

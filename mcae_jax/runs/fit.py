@@ -8,17 +8,17 @@ from typing import Any
 import jax
 from jax import Array
 
-from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.arrays.blocks import in_blocks
 from mcae_jax.core.data.splits import Splits
-from mcae_jax.core.measures import mse
-from mcae_jax.core.networks import Autoencoder
-from mcae_jax.core.objective import Loss, at_step, compose, reconstruction_loss
-from mcae_jax.core.precision import Dtype, computed_in
+from mcae_jax.core.maths.objective import Loss, at_step, compose, reconstruction_loss
+from mcae_jax.core.maths.precision import Dtype, computed_in
 from mcae_jax.core.training.loop import train
 from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.losses.lazy import lazy_penalty
+from mcae_jax.networks.dense import Autoencoder
+from mcae_jax.runs.measures import mse
 from mcae_jax.runs.model import initial_state
-from mcae_jax.runs.settings import CurvatureSettings, RunSettings
+from mcae_jax.runs.run_settings import CurvatureSettings, RunSettings
 
 
 def mcae_loss(

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mcae_jax.core.config import validated
-from mcae_jax.core.networks import Autoencoder
-from mcae_jax.core.run_folder import read_description
-from mcae_jax.core.training.checkpoints import Folder
+from mcae_jax.core.config.schema import validated
+from mcae_jax.core.storage.checkpoints import Folder
+from mcae_jax.core.storage.run_folder import read_description
 from mcae_jax.core.training.saving import restore_state
 from mcae_jax.core.training.state import TrainState, init_state
-from mcae_jax.runs.settings import RunSettings
+from mcae_jax.networks.dense import Autoencoder
+from mcae_jax.runs.run_settings import RunSettings
 
 KIND = "MCAE run"
 

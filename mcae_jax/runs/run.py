@@ -12,20 +12,20 @@ import jax
 import numpy as np
 from matplotlib.figure import FigureBase
 
-from mcae_jax.core.atomic import write_text
-from mcae_jax.core.blocks import in_blocks
+from mcae_jax.core.arrays.blocks import in_blocks
 from mcae_jax.core.data.splits import Splits, load_splits
-from mcae_jax.core.fingerprint import fingerprint
-from mcae_jax.core.hosts import all_hosts
-from mcae_jax.core.linear import fit_pca
-from mcae_jax.core.measures import mse, psnr
+from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.report.pictures import draw_reconstructions, new_figure, save_figure
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.core.run_folder import running_in
+from mcae_jax.core.storage.atomic import write_text
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.run_folder import running_in
 from mcae_jax.runs.checks import check_setup
 from mcae_jax.runs.fit import fit
+from mcae_jax.runs.measures import mse, psnr
 from mcae_jax.runs.model import KIND
-from mcae_jax.runs.settings import RunSettings
+from mcae_jax.runs.pca import fit_pca
+from mcae_jax.runs.run_settings import RunSettings
 
 Reconstruct = Callable[[np.ndarray], np.ndarray]
 

@@ -171,9 +171,9 @@ def test_the_page_opens_offline_and_shows_a_users_words_as_text(work):
 def test_a_large_array_goes_through_in_blocks(work, tmp_path, monkeypatch, command, name):
     folder, table, _ = work
     np.save(tmp_path / "x.npy", table[NAMES])
-    monkeypatch.setattr("mcae_jax.core.documents.job.MOST_DOCUMENT_VALUES", 100)
-    monkeypatch.setattr("mcae_jax.core.documents.large_array.SAMPLED_ROWS", 50)
-    monkeypatch.setattr("mcae_jax.core.documents.large_array.BLOCK_VALUES", 7000)
+    monkeypatch.setattr("mcae_jax.core.files.job.MOST_DOCUMENT_VALUES", 100)
+    monkeypatch.setattr("mcae_jax.core.files.large_array.SAMPLED_ROWS", 50)
+    monkeypatch.setattr("mcae_jax.core.files.large_array.BLOCK_VALUES", 7000)
     result = mcae(command, tmp_path / "x.npy", "-o", tmp_path / name, "--model", folder / "model")
     assert "Only 50 of them" in result.stdout
     model = MCAE.load(folder / "model")

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from mcae_jax.core.documents.codes import write_codes
-from mcae_jax.core.documents.document import ReadOptions
-from mcae_jax.core.documents.table import Table
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.codes import write_codes
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.table import Table
 
 CLEAN = """\
 id,name,höhe,x,y

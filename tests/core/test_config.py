@@ -1,9 +1,9 @@
 import pytest
 
-from mcae_jax.core.config_files import load_config, shipped_names
+from mcae_jax.core.config.loading import load_config, shipped_names
 from mcae_jax.core.errors import InputError
-from mcae_jax.experiments.settings import McaePlan
-from mcae_jax.runs.settings import RunSettings
+from mcae_jax.experiments.experiment_settings import McaePlan
+from mcae_jax.runs.run_settings import RunSettings
 
 MINIMAL = "data: {source: sine}\r\nmodel: {latent_dim: 1}\r\ncurvature: {alpha: 1e-2}\r\n"
 

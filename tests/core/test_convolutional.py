@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mcae_jax.core.convolutional import Doubling, Halving
 from mcae_jax.core.errors import InputError
-from mcae_jax.runs.settings import ModelSettings
+from mcae_jax.networks.convolutional import Doubling, Halving
+from mcae_jax.runs.run_settings import ModelSettings
 
 
 @pytest.mark.parametrize(

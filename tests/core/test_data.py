@@ -4,10 +4,10 @@ import struct
 import numpy as np
 import pytest
 
-from mcae_jax.core.data.files import read_arrays
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.readers import read_arrays
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (20, 3, 4), np.uint8)
 IDX = b"\0\0\x08\x03" + struct.pack(">3I", *IMAGES.shape) + IMAGES.tobytes()

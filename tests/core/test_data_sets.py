@@ -10,13 +10,13 @@ from scipy.io import savemat
 from scipy.spatial import Delaunay
 from scipy.spatial.transform import Rotation
 
-from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.folders import read_folder
 from mcae_jax.core.data.noise import add_noise
-from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.data.variants import draw_shapes, vary_digits
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.readers import read_arrays
 
 RNG = np.random.default_rng(0)
 COLOUR, LABELS = RNG.integers(0, 256, (6, 32, 32, 3), np.uint8), np.uint8([3, 0, 9, 1, 0, 4])

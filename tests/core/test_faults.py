@@ -15,13 +15,13 @@ import typer
 
 import mcae_jax
 from commands import contents
-from mcae_jax.core.atomic import replacing
-from mcae_jax.core.commands import one_line_errors
-from mcae_jax.core.run_folder import claim_folder, read_description
-from mcae_jax.core.training.checkpoints import read_checkpoint, saved_steps, write_model
+from mcae_jax.core.commands.app import one_line_errors
+from mcae_jax.core.storage.atomic import replacing
+from mcae_jax.core.storage.checkpoints import read_checkpoint, saved_steps, write_model
+from mcae_jax.core.storage.run_folder import claim_folder, read_description
 from mcae_jax.core.training.history import read_history
 from mcae_jax.core.training.recipe import Recipe
-from mcae_jax.core.training.settings import TrainSettings
+from mcae_jax.core.training.train_settings import TrainSettings
 
 ADAM = optax.adam(0.05)
 ROWS = np.random.default_rng(0).normal(size=(23, 5000))

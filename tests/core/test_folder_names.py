@@ -11,7 +11,7 @@ import mcae_jax
 from commands import assert_refused, contents, inae, mcae
 from inae_jax import InAE
 from mcae_jax import MCAE, load_run, restore_state, save_state
-from mcae_jax.core.training import checkpoints
+from mcae_jax.core.storage import checkpoints
 
 NAMES = ["runs/hidden=[8,8]", "study [2026]/run", "a\\b", "c\\[d]/run"]
 

@@ -5,8 +5,8 @@ import pytest
 
 import mcae_jax
 from commands import mcae
-from mcae_jax.core import stream
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.arrays import stream
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.training.batches import Batches, rows_of
 

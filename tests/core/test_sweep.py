@@ -9,8 +9,8 @@ import optax
 import pytest
 
 from mcae_jax import init_state
+from mcae_jax.core.parallel.workers import own_devices, worker_pool
 from mcae_jax.core.training.sweep import Member, Sweep
-from mcae_jax.core.training.workers import own_devices, worker_pool
 
 OPTIMIZER = optax.sgd(0.05)
 OPTIONS = {"rows": 6, "steps": 25, "batch_size": 6, "report_every": 2}

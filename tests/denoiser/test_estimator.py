@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE, extrinsic_curvature
-from mcae_jax.core.linear import fit_pca
-from mcae_jax.core.measures import mse
 from mcae_jax.denoiser.linear import fit_axes
+from mcae_jax.runs.measures import mse
+from mcae_jax.runs.pca import fit_pca
 
 pytestmark = pytest.mark.usefixtures("long_training")
 

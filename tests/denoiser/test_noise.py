@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mcae_jax.core.config import validated
+from mcae_jax.core.config.schema import validated
 from mcae_jax.denoiser import gaps
 from mcae_jax.denoiser.linear import fit_axes
 from mcae_jax.denoiser.prepare import prepare

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from commands import assert_refused, contents, inae, mcae, read_csv
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 
 QUICK = ["model.hidden=[8]", "seeds=2", "train.together=2", "conditions.noise=[0.3]"]

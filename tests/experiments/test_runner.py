@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from commands import read_csv
-from mcae_jax.core.config import validated
+from mcae_jax.core.config.schema import validated
 from mcae_jax.core.experiments.plan import Plan, Setup
 from mcae_jax.core.experiments.results import Measure
 from mcae_jax.core.experiments.runner import Study, run_experiment

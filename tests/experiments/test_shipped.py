@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from inae_jax.experiments import experiment as inae
-from mcae_jax.core.config_files import load_shipped, shipped_names
+from mcae_jax.core.config.loading import load_shipped, shipped_names
 from mcae_jax.core.data.splits import Rows, Splits
 from mcae_jax.core.experiments.cells import Cell
 from mcae_jax.core.experiments.methods import resolve
 from mcae_jax.core.experiments.plan import Plan, expand
 from mcae_jax.experiments import methods, training
-from mcae_jax.experiments.settings import McaePlan, McaeSetup
+from mcae_jax.experiments.experiment_settings import McaePlan, McaeSetup
 
 SHAPES = {"sine": (2,), "s_curve": (3,), "poses": (25, 3), "tfds:cifar10": (32, 32, 3)}
 SHAPES["tfds:svhn_cropped"] = SHAPES["tfds:cifar10"]

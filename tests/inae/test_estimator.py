@@ -13,8 +13,8 @@ from inae_jax import InAE
 from inae_jax.cli import app
 from inae_jax.run import RunSettings
 from inae_jax.settings import StackSettings
-from mcae_jax.core.config_files import load_shipped, shipped_names
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.config.loading import load_shipped, shipped_names
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.training.history import read_history
 

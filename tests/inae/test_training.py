@@ -16,7 +16,8 @@ from inae_jax.layer import encode, init_layer
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
 from mcae_jax import train
-from mcae_jax.core.training import checkpoints, driver
+from mcae_jax.core.storage import checkpoints
+from mcae_jax.core.training import driver
 from mcae_jax.core.training.history import read_history
 
 ROWS = np.float32(load_digits().data[:120] / 16)

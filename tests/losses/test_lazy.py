@@ -5,7 +5,7 @@ import pytest
 
 from mcae_jax import lazy_penalty
 from mcae_jax.runs.fit import mcae_loss
-from mcae_jax.runs.settings import CurvatureSettings, ModelSettings
+from mcae_jax.runs.run_settings import CurvatureSettings, ModelSettings
 
 
 def test_every_kth_step_is_k_times_as_heavy_and_the_others_do_no_work():

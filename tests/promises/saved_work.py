@@ -13,7 +13,7 @@ import pandas as pd
 
 import inae_jax.cli
 import mcae_jax.cli
-from mcae_jax.core.formats import FORMAT
+from mcae_jax.core.storage.version import FORMAT
 
 COMMANDS = {
     "mcae-run": "train sine model.hidden=[4] compare=false train.epochs=20 train.report_every=5 "

@@ -9,7 +9,7 @@ import pytest
 from commands import assert_refused, contents, inae, mcae
 from inae_jax import InAE
 from mcae_jax import MCAE, load_run
-from mcae_jax.core.formats import FORMAT
+from mcae_jax.core.storage.version import FORMAT
 from mcae_jax.core.training.history import read_history
 from promises.saved_work import COMMANDS, results, run_command
 

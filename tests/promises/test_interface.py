@@ -12,12 +12,12 @@ import mcae_jax.cli
 from inae_jax.experiments import methods as inae_methods
 from inae_jax.experiments.experiment import InaeSetup
 from inae_jax.run import RunSettings as InaeRun
-from mcae_jax.core.config import Section
-from mcae_jax.core.config_files import shipped_names
+from mcae_jax.core.config.loading import shipped_names
+from mcae_jax.core.config.schema import Section
 from mcae_jax.core.experiments.plan import Plan
 from mcae_jax.experiments import methods as mcae_methods
-from mcae_jax.experiments.settings import McaePlan, McaeSetup
-from mcae_jax.runs.settings import RunSettings as McaeRun
+from mcae_jax.experiments.experiment_settings import McaePlan, McaeSetup
+from mcae_jax.runs.run_settings import RunSettings as McaeRun
 
 
 def arguments(name, function):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mcae_jax.core.data.files import read_arrays
-from mcae_jax.core.data.skeletons import read_skeletons
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.skeletons import read_skeletons
 
 FILE_NAMES = {
     "train": r"train-images.idx3-ubyte(\.gz)?|data_batch_\d\.bin|train_32x32\.mat",

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.datasets import load_digits
 
-from mcae_jax.core.data.files import read_arrays
+from mcae_jax.core.arrays.rows import check_layout, check_rows, checked_finite
+from mcae_jax.core.arrays.stream import Stream
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.folders import read_folder
-from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.readers import read_arrays
 from mcae_jax.core.limits import MOST_VALUES_IN_MEMORY, check_limit, check_row_size
-from mcae_jax.core.paths import user_path
-from mcae_jax.core.rows import check_layout, check_rows, checked_finite
-from mcae_jax.core.stream import Stream
+from mcae_jax.core.storage.paths import user_path
 
 # A larger array is neither checked nor held as a whole.
 STREAMED_ABOVE = 50_000_000

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.data.image_sets import AMAT_SIDE
+from mcae_jax.core.arrays.rows import as_float, unit_of
+from mcae_jax.core.arrays.stream import Stream, shuffled
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.noise import add_noise
-from mcae_jax.core.data.settings import DataSettings
 from mcae_jax.core.data.sources import STREAMED_ABOVE, Samples, Source, check_held, read_source
 from mcae_jax.core.data.synthetic import CURVES, moons
 from mcae_jax.core.data.variants import SHAPES, draw_shapes, original_files, vary_digits
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.rows import as_float, unit_of
-from mcae_jax.core.stream import Stream, shuffled
+from mcae_jax.core.files.image_sets import AMAT_SIDE
 
 HELD_OUT_SHARE = 0.1
 MOST_SAMPLED_ROWS = 10_000

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mcae_jax.core.arrays.stream import Stream, read_records
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.stream import Stream, read_records
 
 
 def read_tfds(name: str, data_dir: str | None, feature: str | None) -> dict[str, Stream]:

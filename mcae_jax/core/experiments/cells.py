@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.atomic import replacing
 from mcae_jax.core.experiments.methods import Method
+from mcae_jax.core.storage.atomic import replacing
 
 # Scores are called "validation_NAME" and "test_NAME". Other arrays are kept for the figures.
 Outcome = dict[str, Any]

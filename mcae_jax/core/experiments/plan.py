@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from mcae_jax.core.config import Section, validated
-from mcae_jax.core.config_files import merged
-from mcae_jax.core.data.settings import DataSettings
+from mcae_jax.core.config.loading import merged
+from mcae_jax.core.config.schema import Section, validated
+from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.variants import original_files
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit

@@ -9,18 +9,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from mcae_jax.core.atomic import write_text
-from mcae_jax.core.config import Section
+from mcae_jax.core.config.schema import Section
 from mcae_jax.core.data.splits import Splits, load_splits
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.cells import Cell, Outcome, cell_path, read_cell, write_cell
 from mcae_jax.core.experiments.methods import Method, resolve
 from mcae_jax.core.experiments.plan import Plan, Setup, expand
 from mcae_jax.core.experiments.results import Measure, Results
-from mcae_jax.core.fingerprint import fingerprint
-from mcae_jax.core.run_folder import running_in
+from mcae_jax.core.parallel.workers import usual_workers, worker_pool
+from mcae_jax.core.storage.atomic import write_text
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.run_folder import running_in
 from mcae_jax.core.training.progress import progress_bar
-from mcae_jax.core.training.workers import usual_workers, worker_pool
 
 
 class Study(NamedTuple):

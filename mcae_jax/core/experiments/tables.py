@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mcae_jax.core.atomic import replacing, write_text
 from mcae_jax.core.experiments.methods import Method
 from mcae_jax.core.experiments.plan import RESULT_COLUMNS, is_generated
 from mcae_jax.core.experiments.results import Measure, Results, Summary, summarise
 from mcae_jax.core.report.tables import as_text, markdown_table
+from mcae_jax.core.storage.atomic import replacing, write_text
 
 
 def write_tables(results: Results, title: str, notes: Sequence[str], folder: Path) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure, FigureBase
 
-from mcae_jax.core.atomic import replacing
+from mcae_jax.core.storage.atomic import replacing
 
 IMAGES_SHOWN = 12
 TRACES_SHOWN = 3

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mcae_jax.core.stream import Stream, read_records, shuffled
+from mcae_jax.core.arrays.stream import Stream, read_records, shuffled
 from mcae_jax.core.training.rounds import Gather
 
 MAX_STEPS_PER_CALL = 100

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from mcae_jax.core.objective import Loss
+from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step

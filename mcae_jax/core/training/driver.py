@@ -14,20 +14,20 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.hosts import Hosts
-from mcae_jax.core.lock import locked
-from mcae_jax.core.training import checkpoints
+from mcae_jax.core.parallel.hosts import Hosts
+from mcae_jax.core.parallel.workers import stop_if_cancelled
+from mcae_jax.core.storage import checkpoints
+from mcae_jax.core.storage.leaves import to_leaves
+from mcae_jax.core.storage.lock import locked
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.devices import Runner, first_replica
 from mcae_jax.core.training.feed import Feed
 from mcae_jax.core.training.history import FILE_NAME, append_history, check_finite
-from mcae_jax.core.training.leaves import to_leaves
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.signals import holding_signals
 from mcae_jax.core.training.state import model_of
-from mcae_jax.core.training.workers import stop_if_cancelled
 
 # A signal is answered between calls, so slow steps go fewer to a call.
 SECONDS_PER_CALL = 2

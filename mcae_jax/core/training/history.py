@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mcae_jax.core.atomic import write_text
+from mcae_jax.core.storage.atomic import write_text
 
 FILE_NAME = "metrics.jsonl"
 

@@ -12,17 +12,17 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.fingerprint import fingerprint
-from mcae_jax.core.hosts import hosts_of
 from mcae_jax.core.limits import MOST_STEPS, check_limit
+from mcae_jax.core.parallel.hosts import hosts_of
+from mcae_jax.core.parallel.workers import own_devices
+from mcae_jax.core.storage.checkpoints import Folder
+from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.training.batches import Batches, count_rows, indexable, rows_of
-from mcae_jax.core.training.checkpoints import Folder
 from mcae_jax.core.training.devices import make_runner
 from mcae_jax.core.training.driver import Callback, Driver, Schedule
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Rounds
 from mcae_jax.core.training.state import State
-from mcae_jax.core.training.workers import own_devices
 
 ROWS_FINGERPRINTED = 100
 

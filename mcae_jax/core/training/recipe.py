@@ -6,7 +6,7 @@ from typing import Any
 
 from jax import Array
 
-from mcae_jax.core.objective import Loss
+from mcae_jax.core.maths.objective import Loss
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.hosts import Hosts
-from mcae_jax.core.training import checkpoints
+from mcae_jax.core.parallel.hosts import Hosts
+from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.training.history import rewind_history
 from mcae_jax.core.training.state import model_of, with_model
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.hosts import all_hosts
-from mcae_jax.core.lock import locked
-from mcae_jax.core.training import checkpoints
-from mcae_jax.core.training.checkpoints import Folder
-from mcae_jax.core.training.leaves import to_leaves
+from mcae_jax.core.parallel.hosts import all_hosts
+from mcae_jax.core.storage import checkpoints
+from mcae_jax.core.storage.checkpoints import Folder
+from mcae_jax.core.storage.leaves import to_leaves
+from mcae_jax.core.storage.lock import locked
 from mcae_jax.core.training.state import State
 
 

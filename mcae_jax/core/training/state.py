@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mcae_jax.core.training.leaves import is_key
+from mcae_jax.core.storage.leaves import is_key
 
 
 class TrainState(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mcae_jax.core.objective import at_step
-from mcae_jax.core.training.leaves import is_key, layout_like
+from mcae_jax.core.maths.objective import at_step
+from mcae_jax.core.storage.leaves import is_key, layout_like
 from mcae_jax.core.training.state import State, model_of, with_model
 
 Step = Callable[[Any, Any], tuple[Any, dict[str, Array]]]

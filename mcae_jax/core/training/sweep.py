@@ -10,10 +10,10 @@ import numpy as np
 import optax
 from jax import Array
 
+from mcae_jax.core.parallel.workers import stop_if_cancelled
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step
-from mcae_jax.core.training.workers import stop_if_cancelled
 
 
 class Member(NamedTuple):

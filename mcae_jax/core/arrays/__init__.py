@@ -1,0 +1,1 @@
+"""Samples as rows, in memory or on disk."""

@@ -1,0 +1,53 @@
+"""The options of the commands that read a user's own file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from mcae_jax.core.files.job import Job
+
+
+def _reading(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Reading the file")
+
+
+def fitting(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Fitting")
+
+
+Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", help="CSV, TSV, .npy or .npz, or a folder of images or of .npy files."
+    ),
+]
+OutFile = Annotated[Path, typer.Option("--out", "-o", help="Where to write the result.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+UseModel = Annotated[Path | None, typer.Option(help="Apply this saved model, and fit none.")]
+SaveModel = Annotated[Path | None, typer.Option(help="Keep the model in this new folder.")]
+Columns = Annotated[list[str] | None, _reading("Model only these, such as a,b or 'x*'.")]
+Keep = Annotated[list[str] | None, _reading("Pass these columns through as well.")]
+Missing = Annotated[list[str] | None, _reading("Another marker of a gap, such as -999.")]
+MinLikelihood = Annotated[float | None, _reading("DeepLabCut points below this are gaps.")]
+Separator = Annotated[str | None, _reading("Such as ';' or tab.")]
+Decimal = Annotated[str | None, _reading("The decimal mark: . or ,")]
+Encoding = Annotated[str | None, _reading("Such as cp1251.")]
+HeaderRows = Annotated[int | None, _reading("The lines above the data, title included.")]
+ArrayName = Annotated[str | None, _reading("The array of an .npz file to model.")]
+Seed = Annotated[int | None, fitting("0 unless given.")]
+
+
+def make_job(given: dict[str, Any]) -> "Job":
+    """From a command's arguments, by name."""
+    from dataclasses import fields
+
+    from mcae_jax.core.files.document import ReadOptions
+    from mcae_jax.core.files.job import Job
+
+    read = {field.name: given.get(field.name) for field in fields(ReadOptions)}
+    options: dict = {name: tuple(v) if isinstance(v, list) else v for name, v in read.items()}
+    options = {name: value for name, value in options.items() if value is not None}
+    job = {name: given[name] for name in ("source", "out", "force", "model", "save_model")}
+    return Job(options=ReadOptions(**options), **job)

@@ -1,0 +1,59 @@
+"""The output of `embed` and `features`: new columns for each row."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.arrays import save_blocks
+from mcae_jax.core.files.document import Document
+from mcae_jax.core.files.large_array import LargeArray
+from mcae_jax.core.files.numbers import format_column
+from mcae_jax.core.files.table import BINARY_SUFFIXES
+from mcae_jax.core.report.tables import as_text
+
+RESOLUTION = 1e-5
+ROWS_AT_ONCE = 8192
+
+
+def check_codes_output(path: Path) -> None:
+    if path.is_dir() or path.suffix.lower() in set(BINARY_SUFFIXES) - {".npy"}:
+        raise InputError(f"{path} must be a .csv, .tsv or .npy file")
+
+
+def write_codes(
+    path: Path, document: Document, encode: Callable[[np.ndarray], np.ndarray], names: Sequence[str]
+) -> None:
+    """The kept columns and then the new ones, or in a .npy file the new ones alone."""
+    blocks: Iterable[np.ndarray]
+    if isinstance(document, LargeArray):
+        kept, rows = document.kept, document.rows
+        blocks = map(encode, _cut_small(document.blocks()))
+    else:
+        kept, codes = document.all_rows(encode(document.values))
+        blocks, rows = _cut_small([codes]), len(codes)
+    if path.suffix.lower() == ".npy":
+        return save_blocks(path, blocks, rows)
+    dialect = document.dialect
+    if path.suffix.lower() == ".tsv":
+        dialect = replace(dialect, separator="\t")
+    old, new = [name for name, _ in kept], list(names)
+    while set(old) & set(new):
+        new = [f"new_{name}" for name in new]
+    header = [str(as_text(name)) for name in old + new]
+    lines = zip(*(cells for _, cells in kept), _spelt(blocks, dialect.decimal), strict=True)
+    dialect.write(path, "", itertools.chain([header], ((*own, *code) for *own, code in lines)))
+
+
+def _cut_small(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Codes can be far wider than the rows, and wider still as text."""
+    for block in blocks:
+        yield from np.array_split(block, -(-len(block) // ROWS_AT_ONCE))
+
+
+def _spelt(blocks: Iterable[np.ndarray], decimal: str) -> Iterator[tuple[str, ...]]:
+    for block in blocks:
+        yield from zip(*(format_column(code, RESOLUTION, decimal) for code in block.T), strict=True)

@@ -1,0 +1,47 @@
+"""What every kind of input offers to the commands."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from mcae_jax.core.files.dialect import Dialect
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`columns` and `keep` hold names or patterns; `model_columns` holds exact names."""
+
+    columns: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    groups: str | None = None
+    model_columns: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    min_likelihood: float | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header_rows: int | None = None
+    array: str | None = None
+
+
+class Document(Protocol):
+    """`values` holds the samples as rows, with NaN in the gaps."""
+
+    values: np.ndarray
+    names: list[str] | None
+    labels: list[str]
+    kept: list[tuple[str, list[str]]]
+    bounds: tuple[float, float] | None
+    dialect: Dialect
+    notes: list[str]
+
+    def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
+        """The kept columns and `codes`, with the rows that held no value put back."""
+
+    def check_output(self, path: Path) -> None:
+        """Raises unless `write` can make this path."""
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        """The same document with other values, each exact to its column's `resolution`."""

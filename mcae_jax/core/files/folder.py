@@ -1,0 +1,99 @@
+"""A folder with one sample per file: images, or .npy demonstrations."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.arrays import ArrayDocument, save_blocks
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.limits import check_document_size, check_row_size
+from mcae_jax.core.report.tables import as_text
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "F")
+JPEG_QUALITY = 95
+
+
+class SampleFolder(ArrayDocument):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        entries = sorted(path.glob("[!.]*"), key=_natural_order)
+        images = [file for file in entries if file.suffix.lower() in IMAGE_SUFFIXES]
+        arrays = [file for file in entries if file.suffix.lower() == ".npy"]
+        if bool(images) == bool(arrays):
+            raise InputError(f"{path} must hold either images or .npy files, one per sample")
+        files = images or arrays
+        samples = []
+        for file in files:
+            samples.append(sample := (_read_image if images else _read_array)(file))
+            check_document_size(path, len(files) * sample.size)
+            other_depth = images and sample.dtype != samples[0].dtype
+            if sample.shape != samples[0].shape or other_depth:
+                raise InputError(
+                    f"{file.name} is {sample.dtype} of shape {sample.shape}, but {files[0].name} "
+                    f"is {samples[0].dtype} of shape {samples[0].shape}; they must be alike"
+                )
+        super().__init__(np.stack(samples), path, options)
+        self._images, self.labels = bool(images), [file.name for file in files]
+        self.kept = [("file", [str(as_text(name)) for name in self.labels])]
+        if skipped := len(entries) - len(files):
+            self.notes.append(f"Skipped {skipped} other file(s) or folder(s).")
+
+    def check_output(self, path: Path) -> None:
+        if path.is_file() or path.suffix.lower() in (".csv", ".npy", ".npz", *IMAGE_SUFFIXES):
+            raise InputError(f"the input is a folder, so {path} must be one too")
+        for other in sorted({file.name for file in path.glob("*")} - set(self.labels)):
+            raise InputError(f"{path} holds {other}, which would be lost; choose a new folder")
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        path.mkdir()
+        for name, sample in zip(self.labels, self._typed(values), strict=True):
+            if not self._images:
+                save_blocks(path / name, [sample], len(sample))
+                continue
+            if self._dtype == np.uint16:
+                sample = sample.round().clip(0, 2**16 - 1).astype(np.uint16)
+            lossy = Path(name).suffix.lower() in (".jpg", ".jpeg", ".webp")
+            options: dict = {"quality": JPEG_QUALITY} if lossy else {}
+            Image.fromarray(sample).save(path / name, **options)
+
+
+def _read_array(path: Path) -> np.ndarray:
+    mapped = read_arrays(path)["train"]
+    check_row_size(mapped.shape, path)
+    return np.array(mapped)
+
+
+def _read_image(path: Path) -> np.ndarray:
+    try:
+        # Pillow warns of sizes that are refused here anyway.
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
+            check_row_size((*opened.size, len(opened.getbands())), path)
+            if getattr(opened, "n_frames", 1) > 1:
+                raise InputError(f"{path} holds several frames; save each as a file of its own")
+            return _pixels(ImageOps.exif_transpose(opened), path)
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} is not an image that can be read ({error})") from None
+
+
+def _pixels(image: Image.Image, path: Path) -> np.ndarray:
+    if image.mode.startswith("I"):  # Converting these would clip them at 255.
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() >= 2**16:
+            raise InputError(f"{path} has pixels beyond 16 unsigned bits; save it as .npy")
+        return pixels.astype(np.uint16)
+    if image.mode not in ARRAY_MODES:
+        colours = "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert("L" if image.mode == "1" else colours)
+    return np.asarray(image)
+
+
+def _natural_order(path: Path) -> list[str]:
+    """frame2 comes before frame10, so that neighbouring frames are held out together."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]

@@ -1,0 +1,139 @@
+"""Where a table's data starts, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.dialect import SAMPLED_LINES, is_blank, split_rows
+from mcae_jax.core.files.numbers import is_missing, is_number, parse_number
+
+PROBED_COLUMNS = 40
+UNIT = re.compile(
+    r"|[(\[].*[)\]]|[-%°]C?|deg|rad|px|min|h|a\.?u\.?|[kcmµun]?(?:m|s|g|l|V|A|N|Hz|Pa|W)(?:/.+)?"
+)
+# So many values are not in order by chance.
+LONG_RUN = 8
+
+
+class Header(NamedTuple):
+    """`lines` counts everything above the data."""
+
+    lines: int
+    names: list[str]
+
+
+def find_header(
+    lines: list[str], separator: str, markers: Sequence[str], header_rows: int | None
+) -> Header:
+    every, starts = split_rows(lines[: (header_rows or 0) + 2 * SAMPLED_LINES], separator)
+    used = [i for i, row in enumerate(every) if not is_blank(row)]
+    rows, starts = [every[i] for i in used], [starts[i] for i in used]
+    if not rows:
+        raise InputError("the file is empty")
+    body = rows[len(rows) // 2 :]
+    width = max(Counter(map(len, body)).items(), key=lambda item: item[::-1])[0]
+    probed = np.unique(np.linspace(0, width - 1, PROBED_COLUMNS).astype(int))
+    numeric = [c for c in probed if _holds_numbers([_cell(row, c) for row in body], markers)]
+    if not numeric:
+        raise InputError("no column holds numbers; if there are rows of them, set --separator")
+
+    def names_columns(row: list[str]) -> bool:
+        cells = [_cell(row, column) for column in numeric]
+        words = sum(not (is_number(cell) or is_missing(cell, markers)) for cell in cells)
+        return words > len(numeric) / 2 and len(row) >= width - 1
+
+    def holds_data(row: list[str]) -> bool:
+        numbers = sum(is_number(_cell(row, column)) for column in numeric)
+        return numbers > len(numeric) / 2 and len(row) > width / 2
+
+    if header_rows is not None:
+        first = sum(start < header_rows for start in starts)
+        named = first
+    else:
+        first = next((i for i, row in enumerate(rows) if holds_data(row)), 0)
+        named = max((i + 1 for i in range(first) if names_columns(rows[i])), default=0)
+        if _names_are_numbers(rows[first : first + 6], numeric):
+            named = first + 1
+        elif not named:
+            # Without a header, rows above the first full one may be data with many gaps.
+            while (
+                first and len(rows[first - 1]) == width and not _is_title(rows[first - 1], numeric)
+            ):
+                first -= 1
+        # A dash below a name says that the column has no unit.
+        dashes = 0 < named < len(rows) and {cell.strip() for cell in rows[named]} <= {"", "-"}
+        first = named + dashes or first
+    if first >= len(rows):
+        raise InputError("there are no rows below the header")
+    top = named - 1
+    while top > 0 and starts[top - 1] == starts[top] - 1 and names_columns(rows[top - 1]):
+        top -= 1
+    names = _names(rows[max(top, 0) : named], width, body)
+    return Header(starts[first] if header_rows is None else header_rows, names)
+
+
+def _cell(row: list[str], column: int) -> str:
+    return row[column] if column < len(row) else ""
+
+
+def _is_title(row: list[str], numeric: list[int]) -> bool:
+    return not any(is_number(row[column]) for column in numeric)
+
+
+def _holds_numbers(cells: list[str], markers: Sequence[str]) -> bool:
+    given = [cell for cell in cells[:50] if not is_missing(cell, markers)]
+    return sum(map(is_number, given)) > len(given) / 2
+
+
+def _names_are_numbers(rows: list[list[str]], columns: list[int]) -> bool:
+    """As wavelengths are, or pandas' 0, 1, 2: in order, unlike the rows below them."""
+
+    def values(row: list[str]) -> np.ndarray:
+        cells = (_cell(row, column).replace(",", ".") for column in columns)
+        numbers = (parse_number(cell, ".") for cell in cells)
+        return np.array([number for number in numbers if number is not None])
+
+    def in_order(numbers: np.ndarray) -> bool:
+        return len(numbers) > 1 and abs(np.sign(np.diff(numbers)).sum()) == len(numbers) - 1
+
+    first, *below = map(values, rows)
+    if not (below and in_order(first)):
+        return False
+    if len(first) >= LONG_RUN and not any(map(in_order, below)):
+        return True
+    evenly = len(set(np.diff(first))) == 1 and not (first % 1).any()
+    if evenly and all((numbers % 1).any() for numbers in below):
+        return True
+    # Years or wavelengths over whole numbers: evenly spaced, or far from anything below.
+    rest = np.concatenate(below)
+    apart = len(rest) > 0 and (first.min() > rest.max() + np.ptp(rest))
+    alone = evenly and not any(len(set(np.diff(numbers))) == 1 for numbers in below)
+    return len(first) >= 3 and (apart or (alone and (len(first) >= 4 or first[0] == 0)))
+
+
+def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str]:
+    rows = [[cell.strip() for cell in row] for row in rows]
+    if rows and rows[-1][0].startswith("#"):  # As np.savetxt writes a header.
+        alone = rows[-1][0] == "#" and len(rows[-1]) > width
+        rows[-1] = rows[-1][1:] if alone else [rows[-1][0].lstrip("# ") or "#", *rows[-1][1:]]
+    while len(rows) > 1 and all(map(UNIT.fullmatch, rows[-1])):
+        rows.pop()
+    if rows and len(rows[0]) == width - 1 and any(_cell(row, width - 1).strip() for row in body):
+        rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
+    if len(rows) >= 3 and rows[0][0].casefold() == "scorer":
+        # DeepLabCut. The scorer is left out, so that a model suits another network's files.
+        rows = [["", *row[1:]] for row in rows[1:]]
+    elif distinct := [row for row in rows if len(set(row) - {""}) == sum(map(bool, row))]:
+        rows = [max(reversed(distinct), key=lambda row: sum(map(bool, row)))]
+    names, seen = [], Counter[str]()
+    for column in range(max([width, *map(len, rows)])):
+        name = (
+            " ".join(filter(None, (_cell(row, column) for row in rows))) or f"column {column + 1}"
+        )
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names

@@ -1,0 +1,108 @@
+"""What `denoise`, `embed` and `features` share: opening the input, and writing all or nothing."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.arrays import ArrayFile
+from mcae_jax.core.files.document import Document, ReadOptions
+from mcae_jax.core.files.folder import SampleFolder
+from mcae_jax.core.files.large_array import LargeArray
+from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.table import BINARY_SUFFIXES, Table
+from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
+from mcae_jax.core.storage.atomic import replacing
+
+FEWEST_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    out: Path
+    options: ReadOptions
+    force: bool = False
+    model: Path | None = None
+    save_model: Path | None = None
+
+    def check(self, fitting: dict[str, Any], *extras: Path) -> None:
+        """Refuses at once what would otherwise fail after the fit. `fitting` holds its options."""
+        choices = {"columns": self.options.columns, "keep": self.options.keep}
+        for name, value in (fitting | choices | {"save_model": self.save_model}).items():
+            if self.model and value not in (None, ()):
+                flag = name.replace("_", "-")
+                raise InputError(f"--model applies a fitted model, so it cannot go with --{flag}")
+        targets = [self.out, *extras, *filter(None, [self.save_model])]
+        for one, other in itertools.permutations(targets, 2):
+            if one.resolve().is_relative_to(other.resolve()):
+                raise InputError(f"{one} would be written over by {other}; keep them apart")
+        for path in targets:
+            if not path.resolve().parent.is_dir():
+                raise InputError(f"the folder {path.parent} does not exist")
+            if not os.access(path.resolve().parent, os.W_OK):
+                raise InputError(f"the folder {path.parent} cannot be written to")
+            if path.is_dir() and not (path == self.out and self.source.is_dir()):
+                if path != self.save_model or any(path.iterdir()):
+                    raise InputError(f"{path} is a folder that already exists; choose a new name")
+            elif path.exists() and path == self.save_model:
+                raise InputError(f"{path} is a file; --save-model needs a new folder")
+            elif path.exists() and not self.force:
+                raise InputError(f"{path} already exists; add --force to replace it")
+
+    def read(self, model: Any) -> Document:
+        """With a fitted estimator, a table's columns are found by the names that it knows."""
+        names = tuple(getattr(model, "feature_names_in_", ()))
+        document = open_document(self.source, replace(self.options, model_columns=names))
+        print(*document.notes, sep="\n", flush=True)
+        size = int(np.prod(document.values.shape[1:]))
+        if model is None and len(document.values) < FEWEST_ROWS:
+            raise InputError(f"fitting needs {FEWEST_ROWS} rows, not {len(document.values)}")
+        if len(document.values) == 0:
+            raise InputError("no row holds a value")
+        if model is not None and size != model.n_features_in_:
+            raise InputError(f"the model needs {model.n_features_in_} values per row, not {size}")
+        return document
+
+    @contextmanager
+    def writing(self, model: Any, *paths: Path) -> Iterator[list[Path]]:
+        """Yields drafts, which take the place of `paths` once all are written."""
+        with ExitStack() as stack:
+            if self.save_model:
+                model.save(stack.enter_context(replacing(self.save_model.resolve())))
+            yield [stack.enter_context(replacing(path.resolve())) for path in paths]
+        print("Wrote", ", ".join(map(str, filter(None, (*paths, self.save_model)))))
+
+
+def as_input(document: Document, values: np.ndarray, model: Any) -> Any:
+    """`values` under the names that the estimator knows or, before its fit, under the table's."""
+    names = document.names if model is None else getattr(model, "feature_names_in_", None)
+    return values if names is None else pd.DataFrame(values.reshape(len(values), -1), columns=names)
+
+
+def applied(model: Any, method: str, document: Document) -> Callable[[np.ndarray], np.ndarray]:
+    """A fitted estimator's method, as a function of rows like the document's."""
+    return lambda values: np.asarray(getattr(model, method)(as_input(document, values, model)))
+
+
+def open_document(path: Path, options: ReadOptions) -> Document:
+    if path.is_dir():
+        return SampleFolder(path, options)
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.suffix.lower() == ".npy" and read_arrays(path)["train"].size > MOST_DOCUMENT_VALUES:
+        return LargeArray(path, options)
+    if path.suffix.lower() in (".npy", ".npz"):
+        return ArrayFile(path, options)
+    if path.suffix.lower() in BINARY_SUFFIXES:
+        raise InputError(f"{path.suffix} files are not read; save {path.name} as CSV")
+    if options.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal must be . or , and not {options.decimal!r}")
+    return Table(path, options)

@@ -1,0 +1,1 @@
+"""What pure terms stand on. It takes callables and arrays."""

@@ -1,0 +1,1 @@
+"""The processes and threads that share a piece of work."""

@@ -1,0 +1,199 @@
+"""Pytrees on disk. The only module that knows Orbax."""
+
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.parallel.hosts import ALONE, Hosts
+from mcae_jax.core.storage.awkward_paths import (
+    is_pattern,
+    plainly_named,
+    readable,
+    without_merge_warning,
+)
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
+from mcae_jax.core.storage.paths import local_folder
+from mcae_jax.core.storage.version import FORMAT, check_format
+
+Folder = str | os.PathLike[str]
+
+CHECKPOINTS_KEPT = 2
+
+
+class Checkpoint(NamedTuple):
+    folder: Folder
+    step: int
+    items: dict[str, Leaves]
+    notes: dict[str, Any]
+
+    def item(self, name: str, like: Any) -> Any:
+        """One pytree. `like` gives its structure, and may hold arrays or `ShapeDtypeStruct`s."""
+        leaves = self.items.get(name, {})
+        saved, wanted = layout_of(leaves), layout_like(like)
+        for path in {**wanted, **saved}:
+            if saved.get(path) != wanted.get(path):
+                raise InputError(
+                    f"{self.folder} holds another model: {path} is {saved.get(path, 'absent')} "
+                    f"there and {wanted.get(path, 'absent')} here"
+                )
+        return from_leaves(leaves, like)
+
+
+def directory(folder: Folder) -> Path:
+    return local_folder(folder).resolve() / "checkpoints"
+
+
+def saved_steps(folder: Folder) -> list[int]:
+    """Oldest first. Orbax gives a save its number only once it is complete."""
+    names = (path.name for path in directory(folder).glob("*") if path.is_dir())
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def write_checkpoint(
+    folder: Folder, step: int, items: dict[str, Any], notes: dict, hosts: Hosts = ALONE
+) -> None:
+    """Saves named pytrees, and notes as JSON. Older ones are dropped only after that."""
+    leaves = {name: to_leaves(tree) for name, tree in items.items()}
+    manifest = {
+        "format": FORMAT,
+        "layouts": {name: layout_of(own) for name, own in leaves.items()},
+        "notes": notes,
+        "checksum": _checksum(leaves, notes),
+    }
+    arrays = {name: ocp.args.StandardSave(own) for name, own in _stored(leaves).items()}
+    hosts.on_first(lambda: directory(folder).mkdir(parents=True, exist_ok=True))
+    try:
+        with (
+            without_merge_warning(),
+            plainly_named(directory(folder)) as path,
+            _manager(path, arrays, hosts) as manager,
+        ):
+            contents = ocp.args.Composite(manifest=ocp.args.JsonSave(manifest), **arrays)
+            manager.save(step, args=contents, force=True)
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        for draft in directory(folder).glob(f"{step}.*") if hosts.first else ():
+            shutil.rmtree(draft, ignore_errors=True)
+        cause = str(error).partition(" [")[0]
+        raise OSError(
+            f"step {step} could not be saved in {folder} ({cause}); earlier saves are unharmed"
+        ) from error
+
+
+def write_model(folder: Folder, items: dict[str, Any], notes: dict) -> None:
+    """The folder must be claimed for this very model, so a whole one found there is the same."""
+    try:
+        read_checkpoint(folder)
+    except (FileNotFoundError, InputError):
+        set_aside_after(folder, -1)
+        write_checkpoint(folder, 0, items, notes)
+
+
+def read_checkpoint(folder: Folder) -> Checkpoint:
+    """The newest one that is whole. Each process reads for itself."""
+    steps = saved_steps(folder)
+    if not steps:
+        raise FileNotFoundError(f"{folder} holds no checkpoint")
+    for step in reversed(steps):
+        try:
+            checkpoint = _read(folder, step)
+        except (InputError, MemoryError, PermissionError):
+            raise
+        except Exception as error:  # Orbax reports damaged files as a bare Exception, among others.
+            damage = error
+            continue
+        if step != steps[-1]:
+            warnings.warn(
+                f"the checkpoint of step {steps[-1]} in {folder} is damaged; using step {step}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return checkpoint
+    raise InputError(f"every checkpoint in {directory(folder)} is damaged") from damage
+
+
+def set_aside_after(folder: Folder, step: int) -> None:
+    """Moves damaged checkpoints out of the way of new ones, and deletes nothing."""
+    for later in saved_steps(folder):
+        if later > step:
+            aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+            (directory(folder) / str(later)).rename(aside / str(later))
+
+
+def _read(folder: Folder, step: int) -> Checkpoint:
+    path = directory(folder) / str(step)
+    manifest = _restore(ocp.JsonCheckpointHandler(), path / "manifest", ocp.args.JsonRestore())
+    check_format(manifest["format"], folder)
+    items = {
+        name: {leaf: _blank(layout) for leaf, layout in layouts.items()}
+        for name, layouts in manifest["layouts"].items()
+    }
+    for name, blank in _stored(items).items():
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_processes(ALONE))
+        with readable(path / name) as item:
+            items[name] |= _restore(handler, item, ocp.args.StandardRestore(blank))
+    if _checksum(items, manifest["notes"]) != manifest["checksum"]:
+        raise ValueError("the checksum is wrong")
+    return Checkpoint(folder, step, items, manifest["notes"])
+
+
+def _restore(handler: Any, path: Path, args: Any) -> Any:
+    with ocp.Checkpointer(handler, multiprocessing_options=_processes(ALONE)) as checkpointer:
+        return checkpointer.restore(path, args=args)
+
+
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """The driver answers signals itself, and Orbax 0.12.0 fails if JAX's service is off."""
+        return False
+
+
+def _manager(path: Path, arrays: Iterable[str], hosts: Hosts) -> ocp.CheckpointManager:
+    settings = ocp.CheckpointManagerOptions(
+        create=False,
+        enable_async_checkpointing=False,
+        multiprocessing_options=_processes(hosts),
+        max_to_keep=CHECKPOINTS_KEPT,
+        cleanup_tmp_directories=True,
+    )
+    handler = ocp.StandardCheckpointHandler(
+        multiprocessing_options=_processes(hosts), use_ocdbt=not is_pattern(path)
+    )
+    notes = ocp.JsonCheckpointHandler(multiprocessing_options=_processes(hosts))
+    handlers = dict.fromkeys(arrays, handler) | {"manifest": notes}
+    return _Manager(path, options=settings, item_handlers=handlers)
+
+
+def _processes(hosts: Hosts) -> ocp.options.MultiprocessingOptions:
+    if hosts.several or jax.process_count() == 1:
+        return ocp.options.MultiprocessingOptions()
+    own = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+
+
+def _blank(layout: str) -> np.ndarray:
+    dtype, bracket, sizes = layout.partition("[")
+    return np.zeros(json.loads(bracket + sizes), jnp.dtype(dtype))
+
+
+def _stored(items: dict[str, Leaves]) -> dict[str, Leaves]:
+    """Orbax refuses empty arrays and empty trees."""
+    kept = {name: {p: x for p, x in leaves.items() if x.size} for name, leaves in items.items()}
+    return {name: leaves for name, leaves in kept.items() if leaves}
+
+
+def _checksum(items: dict[str, Leaves], notes: dict) -> str:
+    text = np.frombuffer(json.dumps(notes, sort_keys=True).encode(), np.uint8)
+    arrays = (items[name][path] for name in sorted(items) for path in sorted(items[name]))
+    return fingerprint(text, *arrays)

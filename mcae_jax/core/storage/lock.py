@@ -1,0 +1,33 @@
+"""Keeps a second run out of a folder. The system frees the lock when its process dies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.storage.paths import local_folder
+
+LOCK_NAME = ".lock"
+CHECK_SECONDS = 5
+
+
+@contextmanager
+def locked(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
+    """The thread that holds the lock may take it again."""
+    local_folder(folder).mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.resolve() / LOCK_NAME, is_singleton=True)
+    try:
+        held = lock.acquire(timeout=wait_seconds)
+    except filelock.Timeout:
+        raise InputError(f"another run is using {folder}; wait, or choose another folder") from None
+    with held:
+        yield
+
+
+def check_unlocked(folder: Path) -> None:
+    """It waits a little, since other processes may be checking too."""
+    if (folder / LOCK_NAME).exists():
+        with locked(folder, CHECK_SECONDS):
+            pass

@@ -1,0 +1,92 @@
+"""`run.json`: what a folder holds, so that a command never overwrites another's work."""
+
+import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from mcae_jax.core.config.schema import Section, validated
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.parallel.hosts import all_hosts
+from mcae_jax.core.storage.atomic import DRAFT_PREFIX, write_text
+from mcae_jax.core.storage.lock import LOCK_NAME, locked
+from mcae_jax.core.storage.paths import local_folder
+from mcae_jax.core.storage.version import FORMAT, check_format
+
+FILE_NAME = "run.json"
+
+
+@contextmanager
+def running_in(folder: Path, kind: str, config: Section, **facts: Any) -> Iterator[None]:
+    """Claims the folder for all the processes of a run, and keeps other runs out meanwhile."""
+
+    def lock() -> AbstractContextManager:
+        if not (folder / FILE_NAME).exists():
+            _check_free(folder)
+        return locked(folder)
+
+    hosts = all_hosts()
+    hosts.check_alike({"config": config.model_dump(mode="json"), **facts})
+    with hosts.held_by_first(lock):
+        hosts.on_first(lambda: claim_folder(folder, kind, config, **facts))
+        yield
+
+
+def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None:
+    """Describes the run in a free folder, and raises if the folder holds anything else.
+
+    A run that failed before it saved anything gives way, so that its settings can be corrected.
+    """
+    description = json.loads(json.dumps({"config": config.model_dump(mode="json"), **facts}))
+    saved = read_description(folder, kind) if (folder / FILE_NAME).exists() else None
+    if saved is None:
+        _check_free(folder)
+    elif _holds_work(folder):
+        # The schema fills in the settings that were added since the run was saved.
+        saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
+        for key, there, here in _differences({k: saved.get(k) for k in description}, description):
+            raise InputError(
+                f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
+                f"and {here} here; choose another folder"
+            )
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    content = {"format": FORMAT, "kind": kind, **description}
+    write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
+
+
+def read_description(folder: Path, kind: str) -> dict[str, Any]:
+    path = local_folder(folder) / FILE_NAME
+    if not path.exists():
+        raise FileNotFoundError(f"{folder} holds no {FILE_NAME}, so no {kind}")
+    try:
+        content = json.loads(path.read_bytes())
+        version, found = int(content.pop("format")), content.pop("kind")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged, or was written by another program") from None
+    check_format(version, folder)
+    if found != kind:
+        raise InputError(f"{folder} holds an {found}, not an {kind}")
+    return content
+
+
+def _holds_work(folder: Path) -> bool:
+    own = FILE_NAME, LOCK_NAME
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in own)
+    return any(path.stat().st_size for path in files)
+
+
+def _check_free(folder: Path) -> None:
+    if local_folder(folder).is_file():
+        raise InputError(f"{folder} is a file, not a folder")
+    if any(not path.name.startswith((DRAFT_PREFIX, LOCK_NAME)) for path in folder.glob("*")):
+        raise InputError(f"{folder} is not empty and holds no run; choose another folder")
+
+
+def _differences(saved: Any, wanted: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(saved, dict) and isinstance(wanted, dict):
+        for name in {**wanted, **saved}:
+            yield from _differences(saved.get(name), wanted.get(name), f"{key}.{name}".lstrip("."))
+    elif saved != wanted:
+        yield key, saved, wanted

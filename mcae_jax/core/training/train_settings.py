@@ -1,0 +1,32 @@
+"""The `train` section of a config."""
+
+from functools import lru_cache
+
+import optax
+from pydantic import PositiveFloat, PositiveInt
+
+from mcae_jax.core.config.schema import Section
+
+
+class TrainSettings(Section):
+    epochs: PositiveInt = 200
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt = 100
+    learning_rate: PositiveFloat = 1e-3
+    clip_norm: PositiveFloat | None = None
+    patience: PositiveInt | None = None
+    report_every: PositiveInt = 100
+    checkpoint_every: PositiveInt = 1000
+
+    def steps(self, rows: int) -> int:
+        steps = -(-self.epochs * rows // min(self.batch_size, rows))
+        return min(steps, self.max_steps or steps)
+
+    def optimizer(self) -> optax.GradientTransformation:
+        return adam(self.learning_rate, self.clip_norm)
+
+
+@lru_cache  # The same object each time lets the trainer reuse what it compiled.
+def adam(learning_rate: float, clip_norm: float | None = None) -> optax.GradientTransformation:
+    clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
+    return optax.chain(clip, optax.adam(learning_rate))

@@ -1,0 +1,1 @@
+"""The MCAE paper's networks."""

@@ -1,0 +1,83 @@
+"""The config of `mcae train`."""
+
+from typing import Literal, Self
+
+import flax.linen as nn
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from mcae_jax.core.config.schema import Section, Seed, Units
+from mcae_jax.core.data.data_settings import DataSettings
+from mcae_jax.core.limits import (
+    MOST_LATENT_DIMENSIONS,
+    MOST_LAYERS,
+    MOST_STEPS,
+    MOST_UNITS,
+    check_limit,
+)
+from mcae_jax.core.maths.precision import Dtype
+from mcae_jax.core.training.train_settings import TrainSettings
+from mcae_jax.geometry.estimate import NEWTON_SCHULZ_ITERATIONS, Inverse, Method
+from mcae_jax.losses.mixup import MIXUP_ETA
+from mcae_jax.networks.convolutional import ConvDecoder, ConvEncoder, check_image_shape
+from mcae_jax.networks.dense import MLP, Activation, Autoencoder, Output, narrowed
+
+
+class ModelSettings(Section):
+    latent_dim: int = Field(gt=0, le=MOST_LATENT_DIMENSIONS)
+    network: Literal["dense", "convolutional"] = "dense"
+    hidden: tuple[Units, ...] = Field(default=(512, 512), max_length=MOST_LAYERS)
+    width: float = Field(default=1.0, gt=0, le=100)
+    activation: Activation = "elu"
+    output: Output = "linear"
+
+    @model_validator(mode="after")
+    def _width_keeps_the_limit(self) -> Self:
+        units = narrowed(max(self.hidden, default=1), self.width)
+        check_limit("hidden times width gives a layer of {} units", units, MOST_UNITS)
+        return self
+
+    def build(self, shape: tuple[int, ...], variational: bool = False) -> Autoencoder:
+        """A variational encoder also gives a log variance for each latent dimension."""
+        codes = self.latent_dim * (1 + variational)
+        encoder: nn.Module
+        decoder: nn.Module
+        if self.network == "dense":
+            hidden = tuple(narrowed(units, self.width) for units in self.hidden)
+            encoder = MLP(hidden, (codes,), self.activation)
+            decoder = MLP(hidden[::-1], shape, self.activation, self.output)
+        else:
+            check_image_shape(shape)
+            encoder = ConvEncoder(codes, self.width, self.activation)
+            decoder = ConvDecoder(shape[-1], self.width, self.activation, self.output)
+        return Autoencoder(encoder, decoder, shape, self.latent_dim)
+
+
+class TrainedModel(ModelSettings):
+    dtype: Dtype = "float32"
+
+
+class CurvatureSettings(Section):
+    alpha: NonNegativeFloat
+    points: PositiveInt | None = None
+    every: int = Field(default=1, gt=0, le=MOST_STEPS)
+    eta: NonNegativeFloat = MIXUP_ETA
+    method: Method = "fast"
+    inverse: Inverse = "direct"
+    iterations: PositiveInt = NEWTON_SCHULZ_ITERATIONS
+
+    @model_validator(mode="after")
+    def _inverse_needs_paper(self) -> Self:
+        if self.method == "fast" and self.inverse != "direct":
+            raise ValueError("inverse=newton_schulz needs curvature.method=paper")
+        if self.inverse == "direct" and self.iterations != NEWTON_SCHULZ_ITERATIONS:
+            raise ValueError("iterations needs curvature.inverse=newton_schulz")
+        return self
+
+
+class RunSettings(Section):
+    data: DataSettings
+    model: TrainedModel
+    curvature: CurvatureSettings
+    train: TrainSettings = TrainSettings()
+    compare: bool = False
+    seed: Seed = 0
