@@ -21,13 +21,13 @@ from inae_jax.settings import (
     Reconstruction,
     StackSettings,
 )
-from inae_jax.stack import fit_stack
+from inae_jax.stack import Stack, fit_stack
 from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.maths.precision import Dtype
 from mcae_jax.core.storage.checkpoints import Folder
 from mcae_jax.core.storage.fingerprint import fingerprint
-from mcae_jax.core.storage.run_folder import claim_folder, read_description
+from mcae_jax.core.storage.run_folder import claim_folder, describing
 
 _DEFAULT = StackSettings()
 _SETTINGS = set(StackSettings.model_fields) - {"method", "contraction"}  # Those choose baselines.
@@ -106,8 +106,10 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         config = validated(ModelConfig, {"model": settings, "seed": seed})
+        if hasattr(self, "_stack"):  # A failed fit must not leave the old model under new names.
+            del self._stack
         rows = self._rows(X, reset=True, ensure_min_samples=2)
-        self._stack = fit_stack(settings, rows, config.seed, progress=self.verbose)
+        self._stack: Stack = fit_stack(settings, rows, config.seed, progress=self.verbose)
         self._config = config
         return self
 
@@ -121,20 +123,23 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Writes the fitted model to a new or empty folder, without pickle."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
+        shift, scale, layers, _ = self._stack
         claim_folder(
             Path(folder),
             KIND,
             self._config,
             feature_names=None if names is None else names.tolist(),
-            model_checksum=fingerprint(*map(np.asarray, jax.tree.leaves(self._stack))),
+            model_checksum=fingerprint(*map(np.asarray, jax.tree.leaves((shift, scale, layers)))),
         )
         save_stack(Path(folder), self._stack)
 
     @classmethod
     def load(cls, folder: Folder) -> Self:
         """The model that `save` or `inae train` left in `folder`."""
-        description = read_description(Path(folder), KIND)
-        config = validated(ModelConfig, {n: description["config"][n] for n in ("model", "seed")})
+        with describing(Path(folder), KIND) as description:
+            config = validated(
+                ModelConfig, {n: description["config"][n] for n in ("model", "seed")}
+            )
         model = cls(**config.model.model_dump(include=_SETTINGS), random_state=config.seed)
         model._config, model._stack = config, load_stack(Path(folder), config.model.hidden)
         model.n_features_in_ = len(model._stack.shift)

@@ -40,7 +40,8 @@ def run(settings: RunSettings, folder: Path) -> None:
 def _report(stack: Stack, settings: RunSettings, splits: Splits, folder: Path) -> None:
     # The saved model takes rows in the source's own units.
     unit = splits.train.unit
-    save_stack(folder, stack._replace(shift=unit * stack.shift, scale=unit * stack.scale))
+    shift, scale, means = unit * stack.shift, unit * stack.scale, unit * stack.means
+    save_stack(folder, Stack(shift, scale, stack.layers, means))
     depths = range(len(stack.layers))
     history = [
         {"layer": d + 1, **row} for d in depths for row in read_history(layer_folder(folder, d))

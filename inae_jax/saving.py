@@ -14,7 +14,7 @@ KIND = "InAE model"
 
 def save_stack(folder: Path, stack: Stack) -> None:
     # As JSON the shift keeps its float64 digits.
-    notes = {"shift": stack.shift.tolist(), "scale": stack.scale}
+    notes = {"shift": stack.shift.tolist(), "scale": stack.scale, "means": stack.means.tolist()}
     checkpoints.write_model(folder, {"layers": stack.layers}, notes)
 
 
@@ -24,4 +24,6 @@ def load_stack(folder: Path, hidden: tuple[int, ...]) -> Stack:
     shapes = zip((len(notes["shift"]), *hidden), hidden, strict=False)
     like = jax.eval_shape(lambda: [init_layer(jax.random.key(0), *shape) for shape in shapes])
     layers = jax.device_get(saved.item("layers", like))
-    return Stack(np.array(notes["shift"]), notes["scale"], layers)
+    # Format 1 has no means. Its shift is the median, or the zero of intensities.
+    means = notes["means" if saved.format > 1 else "shift"]
+    return Stack(np.array(notes["shift"]), notes["scale"], layers, np.array(means))

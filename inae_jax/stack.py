@@ -39,11 +39,15 @@ INPUT_LIMIT = 30
 
 
 class Stack(NamedTuple):
-    """A fitted model. The first layer sees (rows − shift) / scale, clipped."""
+    """A fitted model. The first layer sees (rows − shift) / scale, clipped.
+
+    `means` are those of the fitted columns, which `inae features` fills gaps with.
+    """
 
     shift: np.ndarray
     scale: float
     layers: list[Params]
+    means: np.ndarray
 
     def lowest(self, layers: int) -> "Stack":
         return self._replace(layers=self.layers[:layers])
@@ -91,7 +95,8 @@ def fit_stack(
     check_fit(settings, rows)
     rows = rows.reshape(len(rows), -1)
     full_scale = _full_scale(rows)
-    stack = Stack(np.zeros(rows.shape[1]), full_scale, []) if full_scale else _standardised(rows)
+    shift, scale = (np.zeros(rows.shape[1]), full_scale) if full_scale else _centre_and_scale(rows)
+    stack = Stack(shift, scale, [], rows.mean(axis=0, dtype=np.float64))
 
     def watch(params: Params, number: int) -> None:
         if after_round:
@@ -134,11 +139,11 @@ def _has_fractions(rows: np.ndarray) -> bool:
     return rows.dtype.kind == "f" and bool((rows % 1).any())
 
 
-def _standardised(rows: np.ndarray) -> Stack:
+def _centre_and_scale(rows: np.ndarray) -> tuple[np.ndarray, float]:
     """One scale for all columns, since a scale for each would change who is whose neighbour."""
     centre = np.median(rows.astype(float_type(rows), copy=False), axis=0).astype(np.float64)
     distances = in_blocks(lambda block: np.sqrt(np.mean((block - centre) ** 2, axis=1)), rows)
-    return Stack(centre, float(np.median(distances[distances > 0])) if distances.any() else 1.0, [])
+    return centre, float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
 def _fit_layer(

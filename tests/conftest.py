@@ -14,7 +14,15 @@ gc.set_threshold(100_000)  # Tracing makes many objects, and full collections wa
 
 QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 OTHER_PATH = jax.make_user_context(False)
-SLOW_FILES = "test_scikit_learn.py", "test_commands.py", "test_estimator.py", "test_hosts.py"
+SLOW_FILES = (
+    "test_scikit_learn.py",
+    "test_commands.py",
+    "test_estimator.py",
+    "test_hosts.py",
+    "test_documentation.py",
+    "test_sharding.py",
+    "test_shipped.py",
+)
 
 
 def pytest_addoption(parser):
@@ -43,7 +51,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def little_compiling(tmp_path_factory):
     """Each worker thread would compile for its own device. The demo test has several."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
         for module in "denoiser.fit", "core.experiments.runner":

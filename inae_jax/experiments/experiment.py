@@ -37,7 +37,15 @@ def experiment(plan: Plan, folder: Path) -> None:
         Measure(f"eigenvalue_{d}", f"Fisher eigenvalue, layer {d}", f"error_{d}", 1, True)
         for d in depths
     ]
-    study = Study("InAE experiment", InaeSetup, methods, errors + eigenvalues, _check, score_cells)
+    study = Study(
+        "InAE experiment",
+        InaeSetup,
+        methods,
+        errors + eigenvalues,
+        _check,
+        score_cells,
+        packages=("mcae_jax", "inae_jax"),
+    )
     results = run_experiment(plan, study, folder)
     print(write_tables(results, plan.title, [], folder))
     save_figure(draw_scores(results, errors), folder / "scores.png")

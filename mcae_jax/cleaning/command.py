@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcae_jax.cleaning.findings import Findings, examine
-from mcae_jax.cleaning.page import render
+from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files import roles
 from mcae_jax.core.files.codes import check_codes_output, write_codes
@@ -23,15 +23,24 @@ CLEAN_RESOLUTION = 1e-4
 def run(job: Job, embed: bool, fitting: dict[str, Any], color_by: str | None = None) -> Findings:
     """`fitting` holds the estimator's options under their flags' names, None where not given."""
     report = report_path(job.out)
-    job.check(fitting, report)
+    if embed:
+        check_codes_output(job.out, job.source)
+    if report.is_file() and report != job.out and not is_report(report):
+        raise InputError(f"the report would replace {report}, which is not one; choose another -o")
+    with job.claimed(fitting, report):
+        return _clean(job, embed, fitting, color_by)
+
+
+def _clean(job: Job, embed: bool, fitting: dict[str, Any], color_by: str | None) -> Findings:
     model = MCAE.load(job.model) if job.model else None
     document = job.read(model)
-    (check_codes_output if embed else document.check_output)(job.out)
+    if not embed:
+        document.check_output(job.out)
     colours = _column(document, color_by, "--color-by") if color_by else None
     model = model or _fit(document, fitting)
     rows = as_input(document, document.values, model)
     findings = examine(model, document, rows, colours, job.source.name, bool(job.model))
-    with job.writing(model, job.out, report) as (out, page):
+    with job.writing(model, job.out, report_path(job.out)) as (out, page):
         if embed:
             encode = applied(model, "transform", document)
             write_codes(out, document, encode, model.get_feature_names_out().tolist())

@@ -1,5 +1,7 @@
 """The report: one HTML page that needs no other file."""
 
+from pathlib import Path
+
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,6 +14,11 @@ ROWS_LISTED = 10
 COLUMNS_LISTED = 300
 # With more than this share of the noise left, a user would hardly see a change.
 LITTLE_CHANGE = 0.85
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b": what denoising did</title>" in file.read(4096)
 
 
 def render(findings: Findings) -> str:
@@ -58,7 +65,7 @@ def _verdict(account: Account, columns: int) -> tuple[str, str]:
 
 
 def _comparison(account: Account) -> str:
-    gain, doubt = account.gain
-    if gain <= 2 * doubt:
+    gain, margin = account.gain
+    if gain <= 2 * margin:
         return "no clear gain"
     return f"{1 - 10 ** (-gain / 10):.0%} less squared error, a clear gain"

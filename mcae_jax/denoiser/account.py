@@ -2,9 +2,8 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Literal
 
-Verdict = Literal["noise", "linear", "unsure", "curved", "clean"]
+from mcae_jax.denoiser.assessment.verdict import Verdict
 
 
 @dataclass(frozen=True)

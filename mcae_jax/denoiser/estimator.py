@@ -19,12 +19,11 @@ from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit
 from mcae_jax.core.storage.checkpoints import Folder
-from mcae_jax.denoiser.fit import fit_model
+from mcae_jax.denoiser.assessment.folds import FOLDS
+from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.folds import FOLDS
-from mcae_jax.denoiser.manifold import decode_point, encode_point
-from mcae_jax.denoiser.saving import load_fitted, save_fitted
-from mcae_jax.denoiser.settings import Settings
+from mcae_jax.denoiser.formats import load_fitted, save_fitted
 
 MOST_ROWS = 40_000
 MOST_COLUMNS = 16_384
@@ -93,8 +92,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             if np.shape(groups) != (len(rows),):
                 raise InputError(f"groups needs one label for each of the {len(rows)} rows")
             groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0][ids]
-        parts = fit_model(settings.widened(rows[ids]), groups, settings, self.verbose)
-        return self._adopt(Fitted(settings, shape, *parts))
+        rows = settings.widened(rows[ids])
+        return self._adopt(fit_denoiser(rows, shape, groups, settings, self.verbose))
 
     def denoise(self, X: Any) -> Any:
         """The best estimate of the clean rows, with gaps filled and jumps removed.
@@ -146,21 +145,14 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def encode(self, x: ArrayLike) -> Array:
         """`transform` as a pure JAX function of one sample, which has no gaps or jumps."""
         check_is_fitted(self)
-        x, (_, shape, columns, model, _) = jnp.asarray(x), self._fitted
-        _check_shape("a sample", x.shape, shape)
-        z = encode_point(model.manifold, columns.to_model(x.ravel()), model.projected)
-        return z[: self.latent_dim_]
+        _check_shape("a sample", (x := jnp.asarray(x)).shape, self._fitted.shape)
+        return self._fitted.encode_point(x)
 
     def decode(self, z: ArrayLike) -> Array:
         """`inverse_transform` as a pure JAX function of one latent point."""
         check_is_fitted(self)
-        z, (settings, shape, columns, model, _) = jnp.asarray(z), self._fitted
-        _check_shape("a latent point", z.shape, (self.latent_dim_,))
-        values = columns.centre[columns.varying] + decode_point(model.manifold, z) * columns.unit
-        values = jnp.clip(values, *settings.bounds) if settings.bounds else values
-        return (
-            jnp.asarray(columns.centre, values.dtype).at[columns.varying].set(values).reshape(shape)
-        )
+        _check_shape("a latent point", (z := jnp.asarray(z)).shape, (self.latent_dim_,))
+        return self._fitted.decode_point(z)
 
     def summary(self) -> str:
         """What was chosen, the estimated gain over PCA, and how much came from curvature."""
@@ -203,7 +195,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             account.steps,
         )
         noise = np.zeros(self.n_features_in_)
-        noise[fitted.columns.varying] = fitted.columns.unit * fitted.settings.noisy
+        noise[fitted.columns.varying] = fitted.noise.deviations
         self.noise_ = noise.reshape(fitted.shape)
         return self
 

@@ -4,35 +4,54 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from mcae_jax.core.arrays.blocks import in_blocks, in_parts
+from mcae_jax.core.arrays.blocks import BLOCK_ROWS, in_blocks, in_parts
 from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.denoiser.account import Account
-from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.manifold import curvatures, decode_rows, encode_rows
-from mcae_jax.denoiser.model import Model
-from mcae_jax.denoiser.settings import Settings
+from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.noise.model import NoiseModel
+from mcae_jax.denoiser.pipeline import Pipeline
+from mcae_jax.denoiser.prepare.columns import Columns
+from mcae_jax.denoiser.stages.manifold.autoencoder import (
+    Manifold,
+    curvatures,
+    decode_point,
+    decode_rows,
+    encode_point,
+    encode_rows,
+)
 
-ROWS_AT_ONCE = 2048
+# Enough that the few rows with gaps fill a block, when they are denoised again.
+CELLS_AT_ONCE = 2**19
 PATH_POINTS = 256
 
 
 def _by_parts(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    return lambda self, rows: in_parts(partial(method, self), rows, ROWS_AT_ONCE)
+    def by_parts(self: "Fitted", rows: np.ndarray) -> np.ndarray:
+        blocks = max(CELLS_AT_ONCE // len(self.columns.centre) // BLOCK_ROWS, 1)
+        return in_parts(partial(method, self), rows, blocks * BLOCK_ROWS)
+
+    return by_parts
 
 
 class Fitted(NamedTuple):
     settings: Settings
     shape: tuple[int, ...]
     columns: Columns
-    model: Model
+    noise: NoiseModel
+    pipeline: Pipeline
     account: Account
+
+    @property
+    def manifold(self) -> Manifold:
+        return self.pipeline.embedding.manifold
 
     @_by_parts
     def denoise(self, rows: np.ndarray) -> np.ndarray:
-        model = self.model
-        cleaned = self._to_data(model.clean(model.complete(self._to_model(rows))))
+        cleaned = self._to_data(self.pipeline.clean(self.pipeline.complete(self._to_model(rows))))
         # A column that was constant has no model, so whatever it holds now is kept.
         kept = ~np.isnan(rows)
         kept[:, self.columns.varying] = False
@@ -41,24 +60,35 @@ class Fitted(NamedTuple):
     @_by_parts
     def jumps(self, rows: np.ndarray) -> np.ndarray:
         flags = np.zeros(rows.shape, bool)
-        flags[:, self.columns.varying] = self.model.jumps(self._to_model(rows))
+        flags[:, self.columns.varying] = self.pipeline.jumps(self._to_model(rows))
         return flags
 
     @_by_parts
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        model, scaled = self.model, self._to_model(rows)
-        return encode_rows(model.manifold, model.complete(scaled), model.projected)
+        complete = self.pipeline.complete(self._to_model(rows))
+        return encode_rows(self.manifold, complete, self.pipeline.embedding.projection_steps)
 
     @_by_parts
     def decode(self, zs: np.ndarray) -> np.ndarray:
-        return self._to_data(decode_rows(self.model.manifold, zs))
+        return self._to_data(decode_rows(self.manifold, zs))
+
+    def encode_point(self, x: Array) -> Array:
+        row = self.noise.whiten(self.columns.centred(x.ravel()))
+        z = encode_point(self.manifold, row, self.pipeline.embedding.projection_steps)
+        return z[: self.account.latent_dim]
+
+    def decode_point(self, z: Array) -> Array:
+        centre, varying = self.columns
+        values = centre[varying] + self.noise.unwhiten(decode_point(self.manifold, z))
+        values = jnp.clip(values, *self.settings.bounds) if self.settings.bounds else values
+        return jnp.asarray(centre, values.dtype).at[varying].set(values).reshape(self.shape)
 
     def curvature(self, rows: np.ndarray) -> np.ndarray:
-        if self.model.manifold.is_flat:
+        if self.manifold.is_flat:
             return np.zeros(len(rows))
         # In very large or small units the derivatives would not fit float32.
-        scale = self.columns.unit.max()
-        measure = partial(curvatures, self.model.manifold, self.columns.unit / scale)
+        scale = self.noise.unit.max()
+        measure = partial(curvatures, self.manifold, self.noise.unit / scale)
         return in_blocks(measure, self.encode(rows), 8).astype(np.float64) / scale**2
 
     def interpolate(self, ends: np.ndarray, steps: int) -> np.ndarray:
@@ -70,10 +100,10 @@ class Fitted(NamedTuple):
         return self.decode(np.stack([np.interp(wanted, along, z) for z in fine.T], axis=1))
 
     def _to_model(self, rows: np.ndarray) -> np.ndarray:
-        return self.columns.to_model(self.settings.widened(rows))
+        return self.noise.whiten(self.columns.centred(self.settings.widened(rows)))
 
     def _to_data(self, rows: np.ndarray) -> np.ndarray:
-        result, varying = self.columns.to_data(rows), self.columns.varying
+        result, varying = self.columns.restored(self.noise.unwhiten(rows)), self.columns.varying
         if self.settings.bounds:
             result[:, varying] = result[:, varying].clip(*self.settings.bounds)
         return result

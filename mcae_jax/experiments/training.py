@@ -15,6 +15,7 @@ from mcae_jax.core.arrays.blocks import BLOCK_ROWS
 from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.experiments.cells import Cell
 from mcae_jax.core.experiments.methods import Method
+from mcae_jax.core.training.stopping import EarlyStopping
 from mcae_jax.core.training.sweep import Member, Sweep
 from mcae_jax.experiments import methods
 from mcae_jax.networks.dense import Autoencoder
@@ -35,20 +36,23 @@ def train_cells(
     options, optimizer = setup.train, setup.train.optimizer()
     stops_early = not setup.data.noise or method.function is methods.ae_early
     members = [
-        Member(seeded_state(network, optimizer, jax.random.key(cell.seed)), _arrays(cell, splits))
+        Member(
+            seeded_state(network, optimizer, jax.random.key(cell.seed)),
+            _arrays(cell, splits),
+            len(rows),
+        )
         for cell, splits in zip(cells, data, strict=True)
     ]
     # A short group is filled up, since another size would be compiled anew.
     members += members[-1:] * (options.together - len(members))
     trained = _sweep(network, method, optimizer).train(
         members,
-        rows=len(rows),
         steps=options.steps(len(rows)),
         batch_size=options.batch_size,
         report_every=options.report_every,
-        patience=(options.patience or PAPER_PATIENCE) if stops_early else None,
+        stopping=EarlyStopping((options.patience or PAPER_PATIENCE) if stops_early else None),
     )
-    chosen = [(best if stops_early else last, scores) for last, best, scores in trained]
+    chosen = [(t.best if stops_early and not t.diverged else t.last, t.scores) for t in trained]
     return network, chosen[: len(cells)]
 
 

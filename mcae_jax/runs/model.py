@@ -12,7 +12,7 @@ from jax import Array
 
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.storage.checkpoints import Folder
-from mcae_jax.core.storage.run_folder import read_description
+from mcae_jax.core.storage.run_folder import describing
 from mcae_jax.core.training.saving import restore_state
 from mcae_jax.core.training.state import TrainState, init_state
 from mcae_jax.networks.dense import Autoencoder
@@ -42,9 +42,9 @@ def seeded_state(
 
 def load_run(folder: Folder) -> Model:
     """The `encode` and `decode` that `mcae train` left in `folder`. Use `jax.vmap` for batches."""
-    description = read_description(Path(folder), KIND)
-    settings = validated(RunSettings, description["config"])
-    network = settings.model.build(tuple(description["sample_shape"]))
+    with describing(Path(folder), KIND) as description:
+        settings = validated(RunSettings, description["config"])
+        network = settings.model.build(tuple(description["sample_shape"]))
     params = restore_state(folder, jax.eval_shape(lambda: initial_state(settings, network))).params
 
     def encode(x: Array) -> Array:

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from commands import assert_refused, contents, inae, mcae
 from inae_jax import InAE
 from mcae_jax import MCAE
+from mcae_jax.core.storage.lock import reserved
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\frac$"
 NAMES = [HOSTILE, *(f"c{index}" for index in range(1, 25))]
@@ -108,6 +110,11 @@ def test_features_are_the_estimators(work, tmp_path):
     assert list(features) == ["Prüfung", "Uhr", "note", "inae0", "inae1", "inae2"]
     expected = InAE.load(tmp_path / "model").transform(table[NAMES].fillna(table[NAMES].mean()))
     np.testing.assert_allclose(features.iloc[:, 3:], expected, atol=1e-5)
+    row = int(np.argmax(table[NAMES].isna().any(axis=1)))
+    table[row : row + 1].to_csv(tmp_path / "one.csv", index=False)
+    alone = tmp_path / "one.csv", "-o", tmp_path / "g.npy", "--model", tmp_path / "model"
+    assert inae("features", *alone).exit_code == 0
+    np.testing.assert_allclose(np.load(tmp_path / "g.npy")[0], expected[row], atol=1e-5)
 
 
 def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
@@ -116,9 +123,13 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
     np.save(tmp_path / "pickled.npy", np.array([[{}]]), allow_pickle=True)
     np.savez(tmp_path / "two.npz", a=np.eye(5), b=np.eye(5))
     (tmp_path / "short.csv").write_text("a,b\n1.5,2.5\n")
+    (tmp_path / "thesis.html").write_text("<p>Mine")
     before = contents(folder), contents(tmp_path)
     for arguments, cause in [
-        ((source, "-o", folder / "out.csv"), "--force"),
+        ((source, "-o", folder / "out.csv"), "out.html already exist; add --force"),
+        ((source, "-o", tmp_path / "thesis.csv", "--force"), "thesis.html, which is not one"),
+        ((source, "-o", tmp_path / ("x" * 300 + ".csv")), "too long"),
+        ((source, "-o", out, "--save-model", tmp_path / ("x" * 300)), "too long"),
         ((source, "-o", folder / "out.tsv"), "out.html already exists"),
         ((source, "-o", out, "--save-model", model), "already exists"),
         ((source, "-o", out, "--model", model, "--dim", 2), "cannot go with --dim"),
@@ -134,7 +145,30 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
     ]:
         result = mcae("denoise", *arguments)
         assert (result.exit_code, cause in result.stderr) == (1, True), result.stderr
+    for command, verb in (mcae, "embed"), (inae, "features"):
+        assert_refused(command(verb, source, "-o", source, "--force"), "is the input")
+    with reserved(out):
+        assert_refused(mcae("denoise", source, "-o", out, "--force"), "another run is writing")
     assert (contents(folder), contents(tmp_path)) == before
+
+
+def test_a_model_that_cannot_be_saved_is_kept_elsewhere(work, tmp_path, monkeypatch):
+    def save(self, folder):
+        if Path(folder).parent == tmp_path:
+            raise OSError("No space left on device")
+        usual_save(self, folder)
+
+    folder, table, _ = work
+    model, usual_save, out = MCAE.load(folder / "model"), MCAE.save, tmp_path / ("ü" * 120 + ".csv")
+    (tmp_path / "spare").mkdir()
+    table[:30].to_csv(tmp_path / "in.csv", index=False)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "spare"))
+    monkeypatch.setattr("mcae_jax.cleaning.command._fit", lambda *_: model)
+    monkeypatch.setattr(MCAE, "save", save)
+    result = mcae("denoise", tmp_path / "in.csv", "-o", out, "--save-model", tmp_path / "model")
+    (spare,) = (tmp_path / "spare").glob("model-*")
+    assert_refused(result, f"(No space left on device); it is in {spare}")
+    assert (MCAE.load(spare).summary(), len(pd.read_csv(out))) == (model.summary(), 30)
 
 
 def test_ctrl_c_leaves_the_old_file_and_no_other(work, tmp_path, monkeypatch):

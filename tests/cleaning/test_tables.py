@@ -1,6 +1,7 @@
 """Tables as they are really saved."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mcae_jax.core.errors import InputError
@@ -189,3 +190,57 @@ def test_codes_follow_the_kept_columns_and_add_no_formula(read, tmp_path):
     write_codes(tmp_path / "out.csv", table, lambda _: np.array([[-1.0], [0.5]]), ["mcae0"])
     expected = "'=cmd;mcae0;new_mcae0\n01;a;-1,00000\n02;b;\n03;c;0,50000\n"
     assert (tmp_path / "out.csv").read_text() == expected
+
+
+@pytest.mark.parametrize("rows", [60, 1000])
+@pytest.mark.parametrize("seed", range(3))
+def test_measurements_are_not_taken_for_labels(read, seed, rows):
+    random = np.random.default_rng(seed)
+    measured = {
+        "refractive index": random.normal(1.5, 0.01, rows),
+        "BodyMassIndex": random.normal(25, 3, rows),
+        "mg/day": random.normal(5, 1, rows),
+        "reaction time": random.integers(200, 2500, rows),
+        "steps per day": random.integers(2000, 15000, rows),
+        "visits_per_year": random.poisson(20, rows),
+        "events": random.poisson(3, rows),
+        **{f"x{index}": random.normal(size=rows) for index in range(18)},
+    }
+    labels = {
+        "frame index": random.integers(500, size=rows),
+        "birth year": random.integers(1950, 2000, rows),
+        "cluster_index": random.integers(20, size=rows),
+        "Patient/ID": random.integers(1000, 1100, rows),
+        "Year/Month/Day": random.integers(1, 29, rows),
+        "icd9_code": random.choice([250.01, 401.9], rows),
+        "a": random.choice(6, rows, p=[0.35, 0.25, 0.17, 0.11, 0.07, 0.05]),
+        "b": random.choice(20_000, rows, replace=False),
+        "c": random.integers(10, size=rows),
+        "d": random.choice([1, 2, 3, 4, 5, 6], rows, p=[0.3, 0.05, 0.3, 0.05, 0.05, 0.25]),
+    }
+    assert read(pd.DataFrame(measured | labels).to_csv(index=False)).names == list(measured)
+
+
+@pytest.mark.parametrize(
+    ("last", "rows"),
+    [
+        ("Max,1.75,3.5", 4),
+        ("SD,1.75,3.5", 4),
+        ("Min,1.75,3.5\nMean,1.5,4.1", 4),
+        ("Max,2.5,6.25", 3),
+        ("Max,2.51e0,6.2", 3),
+        ("SD,1.0,2.0\nSum,4,12\nCount,3,3", 3),
+    ],
+)
+def test_a_statistic_is_a_footer_only_if_its_numbers_agree(read, last, rows):
+    assert len(read(f"who,a,b\nAda,0.5,2.25\nBo,2.5,4.5\nCy,1.25,6.25\n{last}\n").values) == rows
+
+
+@pytest.mark.parametrize("way", ["clean", "windows", "sep line", "units"])
+def test_the_outputs_suffix_decides_its_separator(read, tmp_path, way):
+    table = read(SAVED[way])
+    for name, separators in ("out.tsv", "\t"), ("back.CSV", ",;"):
+        table.write(tmp_path / name, table.values, np.ones(3))
+        table = Table(tmp_path / name, ReadOptions())
+        assert (table.dialect.separator in separators, table.names) == (True, ["höhe", "x", "y"])
+        np.testing.assert_array_equal(table.values, VALUES)

@@ -18,7 +18,7 @@ from commands import contents
 from mcae_jax.core.commands.app import one_line_errors
 from mcae_jax.core.storage.atomic import replacing
 from mcae_jax.core.storage.checkpoints import read_checkpoint, saved_steps, write_model
-from mcae_jax.core.storage.run_folder import claim_folder, read_description
+from mcae_jax.core.storage.run_folder import claim_folder, describing
 from mcae_jax.core.training.history import read_history
 from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.train_settings import TrainSettings
@@ -153,7 +153,8 @@ def test_a_damaged_model_is_written_again(tmp_path):
 def test_a_run_keeps_its_folder_once_it_has_saved_something(tmp_path):
     for epochs in 1, 2:
         claim_folder(tmp_path, "run", TrainSettings(epochs=epochs))
-    assert read_description(tmp_path, "run")["config"]["epochs"] == 2
+    with describing(tmp_path, "run") as description:
+        assert description["config"]["epochs"] == 2
     train(tmp_path, steps=5)
     with pytest.raises(ValueError, match="epochs is 2 there"):
         claim_folder(tmp_path, "run", TrainSettings(epochs=3))

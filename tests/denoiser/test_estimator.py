@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -7,7 +8,10 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE, extrinsic_curvature
-from mcae_jax.denoiser.linear import fit_axes
+from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.stages.order import STAGES
+from mcae_jax.denoiser.stages.stage import Stage, StageFit
+from mcae_jax.denoiser.stages.training import Trainer
 from mcae_jax.runs.measures import mse
 from mcae_jax.runs.pca import fit_pca
 
@@ -62,7 +66,7 @@ def test_all_stages_beat_wiener_and_keep_shape_and_bounds(peaks):
     linear = wiener(flat[:400], 0.1, flat[400:]).clip(0).reshape(-1, 5, 8)
     assert mse(denoised, clean[400:]) < 0.8 * mse(linear, clean[400:])
     assert denoised.min() >= 0
-    assert model._fitted.model.cellwise is not None
+    assert "cellwise network" in model.summary()
     assert (model.latent_dim_, model.alpha_, model.noise_.shape) == (2, 0.05, (5, 8))
     assert model.inverse_transform(model.transform(noisy[:3])).shape == (3, 5, 8)
 
@@ -212,3 +216,49 @@ def test_samples_of_another_shape_are_refused(peaks):
 def test_one_column_is_shrunk_when_the_noise_is_given():
     rows = 2 * ROWS[:, :1]
     assert 0.4 < fit(rows, noise=1).denoise(rows).std() / rows.std() < 1
+
+
+def test_no_two_networks_start_alike():
+    trainers = [Trainer(kind.title, None, None, seed, None) for kind in STAGES for seed in range(4)]
+    seeds = [trainer.seed_for(fold) for trainer in trainers for fold in range(4)]
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_a_network_that_diverges_is_named_and_does_no_harm():
+    noisy = arc(200, 0)[1]
+    with pytest.warns(RuntimeWarning, match="the manifold diverged, so its weights from step 0"):
+        model = fit(noisy, latent_dim=1, alpha=3e38)
+    assert np.isfinite(model.denoise(noisy)).all()
+
+
+@dataclass(frozen=True)
+class Rounding(Stage):
+    """Pulls each cell towards the nearest multiple of `spacing`."""
+
+    key, title = "rounding", "rounding"
+
+    spacing: float
+
+    @classmethod
+    def fit(cls, data, earlier, trainer):
+        stage = cls(spacing=10.0)
+        predict = lambda fold, rows: stage.predict(rows, rows)  # noqa: E731
+        return StageFit(predict, data.scorer.risk(predict), lambda: stage)
+
+    def predict(self, rows, estimate):
+        return rows - self.spacing * np.sin(2 * np.pi * rows / self.spacing) / (2 * np.pi)
+
+
+def test_a_new_stage_needs_only_its_class_and_the_list(tmp_path):
+    random = np.random.default_rng(0)
+    clean = random.integers(-3, 4, (1000, 12))
+    noisy = clean + random.normal(0, 0.1, clean.shape)
+    STAGES.append(Rounding)
+    try:
+        model = fit(noisy, max_steps=1, noise=0.1)
+        model.save(tmp_path)
+        denoised = MCAE.load(tmp_path).denoise(noisy)
+    finally:
+        STAGES.remove(Rounding)
+    assert "% rounding" in model.summary()
+    assert mse(denoised, clean) < 0.3 * mse(noisy, clean)

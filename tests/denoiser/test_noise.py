@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from mcae_jax.core.config.schema import validated
-from mcae_jax.denoiser import gaps
-from mcae_jax.denoiser.linear import fit_axes
-from mcae_jax.denoiser.prepare import prepare
-from mcae_jax.denoiser.settings import Settings
-from mcae_jax.denoiser.verdict import count_exact
+from mcae_jax.denoiser.accounting import count_exact
+from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.prepare import gaps
+from mcae_jax.denoiser.prepare.rows import prepare
 
 
 def low_rank(rows, columns, rank=3, seed=0):
@@ -21,10 +21,14 @@ def prepared(rows, **settings):
     return prepare(rows, Settings(**settings), np.random.default_rng(0))
 
 
+def in_own_units(found):
+    return found.columns.restored(found.noise.unwhiten(found.rows))
+
+
 @pytest.mark.parametrize("shape", [(600, 40), (60, 300), (600, 10)])
 def test_equal_noise_gets_one_level(shape):
     clean, noise = low_rank(*shape)
-    unit = prepared(clean + 0.3 * noise).columns.unit
+    unit = prepared(clean + 0.3 * noise).noise.unit
     assert np.median(unit) == pytest.approx(0.3, rel=0.06)
     assert np.mean(np.isclose(unit, np.median(unit))) > 0.95
 
@@ -33,7 +37,7 @@ def test_equal_noise_gets_one_level(shape):
 def test_each_column_gets_its_own_level(columns):
     clean, noise = low_rank(1000, columns, rank=2)
     levels, units = np.geomspace(0.1, 0.6, columns), 1000.0 ** (np.arange(columns) % 3 - 1)
-    found = prepared((clean + levels * noise) * units + 1e4).columns.unit
+    found = prepared((clean + levels * noise) * units + 1e4).noise.unit
     np.testing.assert_allclose(found, levels * units, rtol=0.25)
 
 
@@ -41,7 +45,7 @@ def test_a_curve_in_the_plane_has_its_thickness_measured():
     random = np.random.default_rng(0)
     t = random.uniform(0, 2 * np.pi, 500)
     rows = np.c_[np.cos(t), np.sin(t)] + random.normal(0, 0.05, (500, 2))
-    np.testing.assert_allclose(prepared(rows).columns.unit, 0.05, rtol=0.15)
+    np.testing.assert_allclose(prepared(rows).noise.unit, 0.05, rtol=0.15)
 
 
 def test_gaps_get_the_gaussian_conditional_mean():
@@ -65,15 +69,15 @@ def test_gaps_and_jumps_of_any_size_leave_no_trace(noise):
     found = prepared(np.where(missing, np.nan, rows), noise=noise)
     assert np.mean(~found.measured[jumped]) > 0.97
     assert np.mean(~found.measured[~jumped & ~missing]) < 1e-3
-    assert np.median(found.columns.unit) == pytest.approx(0.3, rel=0.06)
-    assert np.std(found.columns.to_data(found.rows) - clean) < 0.34
+    assert np.median(found.noise.unit) == pytest.approx(0.3, rel=0.06)
+    assert np.std(in_own_units(found) - clean) < 0.34
 
 
 def test_clipped_noise_is_measured_as_it_was_before_clipping():
     clean, noise = low_rank(800, 40)
     found = prepared((0.3 + 0.05 * clean + 0.3 * noise).clip(0, 1), bounds=(0, 1))
     assert found.clipped
-    assert np.median(found.columns.unit) == pytest.approx(0.3, rel=0.05)
+    assert np.median(found.noise.unit) == pytest.approx(0.3, rel=0.05)
 
 
 def test_a_gap_in_few_clean_rows_is_filled_from_the_others():
@@ -81,14 +85,14 @@ def test_a_gap_in_few_clean_rows_is_filled_from_the_others():
     holed = clean.copy()
     holed[3, :5] = np.nan
     found = prepared(holed, noise=0)
-    error = found.columns.to_data(found.rows)[3, :5] - clean[3, :5]
+    error = in_own_units(found)[3, :5] - clean[3, :5]
     assert np.abs(error).max() < 0.3 * np.abs(np.nanmedian(holed, axis=0) - clean[3])[:5].max()
 
 
 def test_a_column_that_changes_once_does_no_harm():
     rows = low_rank(200, 5)[1]
     rows[:, 0] = np.arange(200) == 7
-    np.testing.assert_allclose(prepared(rows).columns.unit[1:], 1, rtol=0.25)
+    np.testing.assert_allclose(prepared(rows).noise.unit[1:], 1, rtol=0.25)
 
 
 @pytest.mark.parametrize("level", [0, 3e-4, 1e-3])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mcae_jax.denoiser.folds import make_folds
-from mcae_jax.denoiser.risk import Jury, best_blend
-from mcae_jax.denoiser.unroll import peel
+from mcae_jax.denoiser.assessment.folds import make_folds
+from mcae_jax.denoiser.assessment.risk import SteinScorer, best_blend
+from mcae_jax.denoiser.stages.manifold.charts import peel
 
 
 def test_a_narrow_ribbon_is_charted_by_its_width_and_not_by_its_bend():
@@ -26,21 +26,23 @@ def test_a_group_is_held_out_whole():
 
 
 @pytest.fixture(scope="module")
-def trials():
+def risks():
     clean, noise = np.random.default_rng(0).normal(size=(2, 4000, 10))
     rows, limits = 2 * clean + noise, np.array([-np.inf, np.inf])
-    jury = Jury(rows, np.ones(rows.shape, bool), make_folds(4000, None), limits, noisy=True)
+    scorer = SteinScorer(
+        rows, np.ones(rows.shape, bool), make_folds(4000, None), limits, noisy=True
+    )
     methods = np.zeros_like, np.copy, lambda x: 3 * np.tanh(x / 3)
     errors = [np.mean(np.sum((method(rows) - 2 * clean) ** 2, axis=1)) for method in methods]
-    return jury, [jury.trial(lambda fold, x, f=f: f(x)) for f in methods], errors
+    return scorer, [scorer.risk(lambda fold, x, f=f: f(x)) for f in methods], errors
 
 
-def test_noisy_rows_tell_how_two_methods_differ_on_clean_ones(trials):
-    jury, (_, same, bent), errors = trials
-    fall, doubt = jury.advantage(bent, same)
-    assert abs(fall - (errors[1] - errors[2])) < 3 * doubt < 0.3
+def test_noisy_rows_tell_how_two_methods_differ_on_clean_ones(risks):
+    scorer, (_, same, bent), errors = risks
+    improvement, standard_error = scorer.improvement(bent, same)
+    assert abs(improvement - (errors[1] - errors[2])) < 3 * standard_error < 0.3
 
 
-def test_the_best_blend_of_nothing_and_everything_is_the_wiener_gain(trials):
-    weights, _ = best_blend(trials[1][:2])
+def test_the_best_blend_of_nothing_and_everything_is_the_wiener_gain(risks):
+    weights, _ = best_blend(risks[1][:2])
     np.testing.assert_allclose(weights, [0.2, 0.8], atol=0.01)

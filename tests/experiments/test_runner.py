@@ -7,6 +7,7 @@ import pytest
 
 from commands import read_csv
 from mcae_jax.core.config.schema import validated
+from mcae_jax.core.experiments.cells import source_checksum
 from mcae_jax.core.experiments.plan import Plan, Setup
 from mcae_jax.core.experiments.results import Measure
 from mcae_jax.core.experiments.runner import Study, run_experiment
@@ -94,3 +95,14 @@ def test_divergence_is_avoided_or_shown_and_names_stay_text(tmp_path):
         ("'=1+1", "nan", ""),
     ]
     assert "diverged" in text
+
+
+def test_a_changed_library_runs_every_cell_again(tmp_path, monkeypatch):
+    (source := tmp_path / "toy_library").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    checksum = lambda *packages: source_checksum("toy_library")  # noqa: E731
+    monkeypatch.setattr("mcae_jax.core.experiments.runner.source_checksum", checksum)
+    for text, count in ("RATE = 1", 10), ("RATE = 1", 0), ("RATE = 2", 10):
+        (source / "__init__.py").write_text(text)
+        run(tmp_path / "out", calls := [])
+        assert len(calls) == count

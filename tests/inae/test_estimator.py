@@ -2,8 +2,10 @@ import inspect
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -104,3 +106,13 @@ def test_the_command_trains_resumes_and_leaves_a_model(tmp_path, name):
     rows = load_splits(load_shipped(RunSettings, "inae", name).data, 0).train.noisy
     model = InAE.load(tmp_path)
     assert np.array_equal(model.transform(rows), model.fit_transform(rows))
+
+
+def test_a_failed_fit_leaves_no_model():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 5))).add_prefix("x")
+    model = InAE(hidden=(8,), steps_per_round=5, random_state=0).fit(table)
+    renamed = table.add_prefix("new ")
+    with pytest.raises(ValueError, match="k must be below"):
+        model.set_params(k=50).fit(renamed)
+    with pytest.raises(NotFittedError):
+        model.transform(renamed)

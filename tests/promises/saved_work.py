@@ -14,6 +14,7 @@ import pandas as pd
 import inae_jax.cli
 import mcae_jax.cli
 from mcae_jax.core.storage.version import FORMAT
+from mcae_jax.denoiser.stages.order import STAGES
 
 COMMANDS = {
     "mcae-run": "train sine model.hidden=[4] compare=false train.epochs=20 train.report_every=5 "
@@ -54,7 +55,7 @@ def save_everything():
     bumps = np.exp(-((np.arange(20) - random.uniform(0, 20, (600, 1))) ** 2) / 8)
     table = pd.DataFrame(bumps + random.normal(0, 0.15, bumps.shape)).add_prefix("x")
     denoiser = mcae_jax.MCAE(1, alpha=0.1, max_steps=200, random_state=0).fit(table)
-    assert all(denoiser._fitted.model[:3]), "every stage must be in the fixture"
+    assert len(denoiser._fitted.pipeline.stages) == len(STAGES), "the fixture needs every stage"
     denoiser.save("mcae-model")
     inae_jax.InAE((5, 3), rounds=1, steps_per_round=5, random_state=0).fit(table).save("inae-model")
     state = blank_state()._replace(params={"w": jnp.arange(6.0).reshape(2, 3)}, step=jnp.int32(7))

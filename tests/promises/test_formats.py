@@ -4,6 +4,7 @@ from pathlib import Path
 
 import chex
 import numpy as np
+import pandas as pd
 import pytest
 
 from commands import assert_refused, contents, inae, mcae
@@ -41,7 +42,32 @@ def test_a_stopped_run_goes_on():
 def test_finished_work_is_not_done_again(name, part):
     before = contents(Path(name, part))
     run_command(name)
-    assert contents(Path(name, part)) == before
+    after = contents(Path(name, part))
+    # From format 2 on, an experiment's cells are run again by a library that has changed.
+    assert after == before or ("-" in next(iter(before)).name and before.items() <= after.items())
+
+
+def test_saving_again_changes_nothing():
+    for kind, name in (MCAE, "mcae-model"), (InAE, "inae-model"):
+        before, model = contents(Path(name)), kind.load(name)
+        model.save(name)
+        assert contents(Path(name)) == before
+    rows = pd.DataFrame(np.load("expected.npz")["rows"]).add_prefix("x")
+    (model := MCAE.load("mcae-model")).save("copy")
+    pd.testing.assert_frame_equal(MCAE.load("copy").denoise(rows), model.denoise(rows))
+
+
+def test_a_description_with_a_key_missing_is_called_damaged():
+    for load, name, keys in [
+        (MCAE.load, "mcae-model", ["config", "shape", "account", "feature_names"]),
+        (InAE.load, "inae-model", ["config", "kind"]),
+        (load_run, "mcae-run", ["config", "sample_shape", "format"]),
+    ]:
+        whole = json.loads((path := Path(name, "run.json")).read_text())
+        for key in keys:
+            path.write_text(json.dumps({k: v for k, v in whole.items() if k != key}))
+            with pytest.raises(ValueError, match=f"run.json is damaged.*lacks '{key}'"):
+                load(name)
 
 
 def test_a_newer_format_is_refused():
@@ -53,3 +79,13 @@ def test_a_newer_format_is_refused():
     for name, arguments in COMMANDS.items():
         command = inae if name.startswith("inae") else mcae
         assert_refused(command(*arguments.split(), "--out", name), "upgrade mcae-jax")
+
+
+def test_a_truncated_model_gives_one_error_and_nothing_else(capfd):
+    files = (path for path in Path("mcae-model/checkpoints").rglob("d/*") if path.is_file())
+    largest = max(files, key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:20_000])
+    for _ in range(3):
+        with pytest.raises(ValueError, match="is damaged"):
+            MCAE.load("mcae-model")
+    assert not capfd.readouterr().err

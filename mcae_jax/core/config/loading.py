@@ -9,7 +9,7 @@ import yaml
 
 from mcae_jax.core.config.schema import S, validated
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.storage.paths import user_path
+from mcae_jax.core.paths import user_path
 
 MOST_CONFIG_BYTES = 100_000
 MOST_CONFIG_VALUES = 20_000

@@ -15,7 +15,7 @@ from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.readers import read_arrays
 from mcae_jax.core.limits import MOST_VALUES_IN_MEMORY, check_limit, check_row_size
-from mcae_jax.core.storage.paths import user_path
+from mcae_jax.core.paths import user_path
 
 # A larger array is neither checked nor held as a whole.
 STREAMED_ABOVE = 50_000_000

@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_images
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.image_sets import AMAT_SIDE as SIDE
-from mcae_jax.core.storage.paths import user_path
+from mcae_jax.core.paths import user_path
 
 Task = Literal[
     "mnist-rot",

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import zipfile
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,12 +24,18 @@ class Cell(NamedTuple):
     seed: int
 
 
-def cell_path(folder: Path, cell: Cell, data_checksum: str) -> Path:
+def cell_path(folder: Path, cell: Cell, data_checksum: str, library: str | None) -> Path:
+    """`library` is a checksum of our source. The cells of format 1 have none."""
     # The checksum stands for the data settings, so moving a file loses nothing.
     settings = cell.setup.model_dump(mode="json", exclude={"data"}, exclude_defaults=True)
     identity = settings, cell.method.version, cell.coefficient, cell.seed, data_checksum
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return folder / "cells" / f"{digest[:20]}.npz"
+    return folder / "cells" / (f"{digest[:20]}-{library}.npz" if library else f"{digest[:20]}.npz")
+
+
+def source_checksum(*packages: str) -> str:
+    files = (sorted(Path(import_module(name).__path__[0]).rglob("*.py")) for name in packages)
+    return hashlib.sha256(b"".join(map(Path.read_bytes, chain(*files)))).hexdigest()[:8]
 
 
 def write_cell(path: Path, outcome: Outcome) -> None:

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.experiments.plan import Candidate
-from mcae_jax.core.storage.paths import user_path
+from mcae_jax.core.paths import user_path
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Runs the cells that an experiment's folder lacks."""
 
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import as_completed
@@ -12,7 +13,14 @@ from typing import Any, NamedTuple
 from mcae_jax.core.config.schema import Section
 from mcae_jax.core.data.splits import Splits, load_splits
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.experiments.cells import Cell, Outcome, cell_path, read_cell, write_cell
+from mcae_jax.core.experiments.cells import (
+    Cell,
+    Outcome,
+    cell_path,
+    read_cell,
+    source_checksum,
+    write_cell,
+)
 from mcae_jax.core.experiments.methods import Method, resolve
 from mcae_jax.core.experiments.plan import Plan, Setup, expand
 from mcae_jax.core.experiments.results import Measure, Results
@@ -34,6 +42,7 @@ class Study(NamedTuple):
     # It gets cells of one setup and method, at most `together(setup)` of them.
     run: Callable[[Sequence[Cell], Sequence[Splits]], list[Outcome]]
     together: Callable[[Any], int] = lambda setup: 1
+    packages: Sequence[str] = ("mcae_jax",)  # A change to their source reruns every cell.
 
 
 def run_experiment(plan: Plan, study: Study, folder: Path) -> Results:
@@ -59,7 +68,7 @@ class _Runner:
         self.study, self.folder, self.outcomes = study, folder, results.outcomes
         self.load = lru_cache(2 * plan.seeds)(load_splits)
         self.workers = plan.workers or usual_workers()
-        self.checksums = {}
+        self.library, self.checksums = source_checksum(*study.packages), {}
         for setup in (setup for condition in results.conditions for setup in condition.setups):
             for seed in range(plan.seeds):
                 splits = self.load(setup.data, seed)
@@ -72,14 +81,14 @@ class _Runner:
 
     def finish(self, cells: Iterable[Cell], stage: str) -> None:
         wanted = [cell for cell in dict.fromkeys(cells) if cell not in self.outcomes]
-        self.outcomes |= {cell: kept for cell in wanted if (kept := read_cell(self._path(cell)))}
+        self.outcomes |= {cell: kept for cell in wanted if (kept := self._kept(cell))}
         missing = [cell for cell in wanted if cell not in self.outcomes]
         if not missing:
             return
         done = len(wanted) - len(missing)
         print(f"{stage}: {len(missing):,} models to train, {done:,} kept", file=sys.stderr)
-        with worker_pool(self.workers) as submit, progress_bar(done, len(wanted), True) as show:
-            for job in as_completed([submit(self._run, group) for group in self._groups(missing)]):
+        with worker_pool(self.workers) as pool, progress_bar(done, len(wanted), True) as show:
+            for job in as_completed([pool.submit(self._run, g) for g in self._groups(missing)]):
                 self.outcomes |= (outcomes := job.result())
                 done += len(outcomes)
                 show(done, next(iter(outcomes)).method.name)
@@ -88,11 +97,20 @@ class _Runner:
         data = [self.load(cell.setup.data, cell.seed) for cell in group]
         outcomes = dict(zip(group, self.study.run(group, data), strict=True))
         for cell, outcome in outcomes.items():
-            write_cell(self._path(cell), outcome)
+            write_cell(self._path(cell, self.library), outcome)
         return outcomes
 
-    def _path(self, cell: Cell) -> Path:
-        return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed])
+    def _kept(self, cell: Cell) -> Outcome | None:
+        if own := read_cell(self._path(cell, self.library)):
+            return own
+        if released := read_cell(self._path(cell, None)):
+            advice = "delete it to run them with this one"
+            message = f"{self.folder / 'cells'} holds results of an earlier release; {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return released
+
+    def _path(self, cell: Cell, library: str | None) -> Path:
+        return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed], library)
 
     def _groups(self, cells: list[Cell]) -> Iterable[list[Cell]]:
         """Methods take turns, so that two workers seldom wait for the same compilation."""

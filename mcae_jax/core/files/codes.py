@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,13 @@ RESOLUTION = 1e-5
 ROWS_AT_ONCE = 8192
 
 
-def check_codes_output(path: Path) -> None:
+def check_codes_output(path: Path, source: Path) -> None:
+    if path.exists() and source.exists() and source.samefile(path):
+        raise InputError(
+            f"{path} is the input, which the new columns would replace; choose another"
+        )
+    if source.is_dir() and path.resolve().parent == source.resolve() and path.suffix == ".npy":
+        raise InputError(f"{path} would be taken for a sample of {source}; choose another folder")
     if path.is_dir() or path.suffix.lower() in set(BINARY_SUFFIXES) - {".npy"}:
         raise InputError(f"{path} must be a .csv, .tsv or .npy file")
 
@@ -38,8 +43,6 @@ def write_codes(
     if path.suffix.lower() == ".npy":
         return save_blocks(path, blocks, rows)
     dialect = document.dialect
-    if path.suffix.lower() == ".tsv":
-        dialect = replace(dialect, separator="\t")
     old, new = [name for name, _ in kept], list(names)
     while set(old) & set(new):
         new = [f"new_{name}" for name in new]

@@ -29,13 +29,26 @@ class Dialect:
     encoding: str = "utf-8"
     mark: str = ""
     newline: str = "\n"
+    suffix: str = ".csv"
 
     def write(self, path: Path, head: str, rows: Iterable[Sequence[str]]) -> None:
+        """`head` is the text above the rows, as it was read."""
+        if (separator := self._separator_for(path.suffix.lower())) != self.separator:
+            above = io.StringIO(re.sub(r"^sep=.\s*", "", head), newline="").readlines()
+            head, rows = "", itertools.chain(split_rows(above, self.separator)[0], rows)
         with path.open("w", encoding=self.encoding, errors="backslashreplace", newline="") as file:
             file.write(self.mark + head)
             # Only with both in its line ending does the writer quote a cell with a CR or an LF.
             lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + self.newline))
-            csv.writer(lines, delimiter=self.separator, lineterminator="\r\n").writerows(rows)
+            csv.writer(lines, delimiter=separator, lineterminator="\r\n").writerows(rows)
+
+    def _separator_for(self, suffix: str) -> str:
+        """The file's own, unless another suffix asks for another."""
+        if suffix != self.suffix and suffix in (".tsv", ".tab"):
+            return "\t"
+        if suffix != self.suffix and suffix == ".csv" and self.separator not in ",;":
+            return ";" if self.decimal == "," else ","
+        return self.separator
 
 
 def read_lines(
@@ -60,7 +73,8 @@ def read_lines(
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"--separator must be one character, or one of {', '.join(SEPARATORS)}")
     ending = re.search(r"\r\n|\r|\n", text)
-    return lines, Dialect(separator, ".", encoding, mark, ending[0] if ending else "\n")
+    newline = ending[0] if ending else "\n"
+    return lines, Dialect(separator, ".", encoding, mark, newline, path.suffix.lower())
 
 
 def split_rows(

@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from mcae_jax.core.files.readers import read_arrays
 from mcae_jax.core.files.table import BINARY_SUFFIXES, Table
 from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
 from mcae_jax.core.storage.atomic import replacing
+from mcae_jax.core.storage.lock import reserved
 
 FEWEST_ROWS = 4
 
@@ -33,8 +36,12 @@ class Job:
     model: Path | None = None
     save_model: Path | None = None
 
-    def check(self, fitting: dict[str, Any], *extras: Path) -> None:
-        """Refuses at once what would otherwise fail after the fit. `fitting` holds its options."""
+    @contextmanager
+    def claimed(self, fitting: dict[str, Any], *extras: Path) -> Iterator[None]:
+        """Refuses at once what would otherwise fail after the fit, and keeps other runs out.
+
+        `fitting` holds the fit's options, and `extras` are written beside the output.
+        """
         choices = {"columns": self.options.columns, "keep": self.options.keep}
         for name, value in (fitting | choices | {"save_model": self.save_model}).items():
             if self.model and value not in (None, ()):
@@ -44,18 +51,24 @@ class Job:
         for one, other in itertools.permutations(targets, 2):
             if one.resolve().is_relative_to(other.resolve()):
                 raise InputError(f"{one} would be written over by {other}; keep them apart")
+        with ExitStack() as stack:
+            for path in targets:
+                _check_writable(path)
+                stack.enter_context(reserved(path))
+            self._check_free(targets)
+            yield
+
+    def _check_free(self, targets: list[Path]) -> None:
         for path in targets:
-            if not path.resolve().parent.is_dir():
-                raise InputError(f"the folder {path.parent} does not exist")
-            if not os.access(path.resolve().parent, os.W_OK):
-                raise InputError(f"the folder {path.parent} cannot be written to")
             if path.is_dir() and not (path == self.out and self.source.is_dir()):
                 if path != self.save_model or any(path.iterdir()):
                     raise InputError(f"{path} is a folder that already exists; choose a new name")
             elif path.exists() and path == self.save_model:
                 raise InputError(f"{path} is a file; --save-model needs a new folder")
-            elif path.exists() and not self.force:
-                raise InputError(f"{path} already exists; add --force to replace it")
+        taken = [str(path) for path in targets if path.exists() and path != self.save_model]
+        if taken and not self.force:
+            verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
+            raise InputError(f"{' and '.join(taken)} already {verb}; add --force to replace {them}")
 
     def read(self, model: Any) -> Document:
         """With a fitted estimator, a table's columns are found by the names that it knows."""
@@ -73,12 +86,48 @@ class Job:
 
     @contextmanager
     def writing(self, model: Any, *paths: Path) -> Iterator[list[Path]]:
-        """Yields drafts, which take the place of `paths` once all are written."""
-        with ExitStack() as stack:
-            if self.save_model:
-                model.save(stack.enter_context(replacing(self.save_model.resolve())))
-            yield [stack.enter_context(replacing(path.resolve())) for path in paths]
-        print("Wrote", ", ".join(map(str, filter(None, (*paths, self.save_model)))))
+        """Yields drafts, which take the place of `paths` once all are written.
+
+        The model is saved first, and neither failure takes the other's result with it.
+        """
+        failure = self.save_model and _save(model, self.save_model)
+        try:
+            with ExitStack() as stack:
+                yield [stack.enter_context(replacing(path.resolve())) for path in paths]
+            print("Wrote", ", ".join(map(str, paths)))
+        except OSError as error:
+            if failure:
+                raise OSError(f"{error}; also, {failure}") from error
+            raise
+        if failure:
+            raise OSError(failure)
+
+
+def _check_writable(path: Path) -> None:
+    folder = path.resolve().parent
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.lstat()  # It raises for a name that is too long.
+    if not folder.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"the folder {path.parent} cannot be written to")
+    if not shutil.disk_usage(folder).free and shutil.disk_usage(folder).total:
+        raise InputError(f"the disk of {path} is full")
+
+
+def _save(model: Any, folder: Path) -> str | None:
+    """What went wrong, if anything, and where the model is instead."""
+    try:
+        with replacing(folder.resolve()) as draft:
+            model.save(draft)
+    except OSError as error:
+        failure = f"the model could not be saved in {folder} ({error.__cause__ or error})"
+        with suppress(OSError):
+            model.save(spare := tempfile.mkdtemp(prefix="model-"))
+            failure += f"; it is in {spare} instead"
+        return failure
+    print("Wrote", folder)
+    return None
 
 
 def as_input(document: Document, values: np.ndarray, model: Any) -> Any:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import nbinom
 
 from mcae_jax.core.errors import InputError
 
@@ -14,24 +15,44 @@ LABEL_WORDS = re.compile(
     "ids?|index|idx|frames?|timestamp|date|datetime|clock|day|year|likelihood|label|class|target"
     "|group|subject|participant|patient|trial|session|clip|batch|code|zip|key|no|nr"
 )
+QUANTITY_WORDS = re.compile("time|duration|latency|counts?|rate|amount|score|ms|sec|mm|cm|kg|mg")
+RATE = re.compile(r"[^\W_][\W_]+per[\W_]+[^\W_]+\W*$|^[^/]+/\s*(day|year|frame)\W*$")
 TIME_WORDS = frozenset({"t", "time"})
 TIME_UNITS = frozenset({"s", "sec", "seconds", "ms", "us", "min", "h", "stamp", "utc"})
 MOST_CATEGORIES = 12
+# Fewer values are as likely to be codes as counts, whatever their shares.
+FEWEST_COUNTS = 5
 FEWEST_STEPS = 8
 
 
-def is_label_name(name: str) -> bool:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    words = re.findall(r"[^\W_]+", spaced) or [""]
+def is_label_name(name: str, fractional: bool = False) -> bool:
+    """`fractional` says whether the column holds fractions, as a refractive index does."""
+    words = _words(name)
     if words[0] in TIME_WORDS:
         return TIME_UNITS.issuperset(words[1:])
     if words[-1] in ("number", "num", "count"):
         return bool(LABEL_WORDS.fullmatch(words[0]))
-    return bool(LABEL_WORDS.fullmatch(words[-1])) and words != ["no"]  # It may be nitric oxide.
+    if words == ["no"] or _is_rate(name):  # It may be nitric oxide.
+        return False
+    if fractional and words[-1] == "index":
+        return len(words) == 1
+    return bool(LABEL_WORDS.fullmatch(words[-1]))
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", _spaced(name)) or [""]
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+
+
+def _is_rate(name: str) -> bool:
+    return bool(RATE.search(_spaced(name))) and not LABEL_WORDS.fullmatch(_words(name)[0])
 
 
 def is_label_column(
-    cells: Sequence[str], values: np.ndarray, among_fractions: bool, among_many: bool
+    name: str, cells: Sequence[str], values: np.ndarray, among_fractions: bool, among_many: bool
 ) -> bool:
     """An id, a category, a counter or a clock, going by its values.
 
@@ -41,20 +62,37 @@ def is_label_column(
     if any(re.fullmatch(r"0\d+", cell.strip()) for cell in cells[:1000]):
         return True
     steps, whole = np.diff(values), not has_fractions(values)
-    if among_fractions and whole:
-        distinct = len(np.unique(values))
-        if distinct == len(values) or distinct <= min(MOST_CATEGORIES, len(values) / 4):
-            return True
+    quantity = _is_rate(name) or QUANTITY_WORDS.fullmatch(_words(name)[-1])
+    # Whole measurements can be all different too, but only a name can tell them from ids.
+    unique = len(np.unique(values)) == len(values)
+    if among_fractions and whole and not quantity and (unique or _are_categories(values)):
+        return True
     if whole and 1900_01_01 <= values.min() <= values.max() <= 2100_12_31:
         return True
     if len(steps) < FEWEST_STEPS:
         return False
     if (usual := np.median(steps)) == 0:
-        return among_fractions and whole
+        return among_fractions and whole and bool(np.mean(steps == 0) > 0.5)
     if len(steps) > 2 * FEWEST_STEPS and steps.min() >= 0 and (whole or among_many):
         return True
     # A clock may jitter, skip and start again, but it seldom does.
     return bool(np.mean(np.abs(steps / usual - 1) < 0.5) > 0.9)
+
+
+def _are_categories(values: np.ndarray) -> bool:
+    """Few values, unless a law of counts explains their shares best, by BIC."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) > min(MOST_CATEGORIES, len(values) / 4):
+        return False
+    mean, price = values.mean(), np.log(len(values)) / 2
+    # Codes are often numbered from the most common.
+    if len(levels) < FEWEST_COUNTS or levels[0] < 0 or counts[0] > 0.7 * counts.max():
+        return True
+    success = mean / max(values.var(), 1.001 * mean)  # Near 1 it is Poisson's law.
+    as_counts = counts @ nbinom.logpmf(levels, mean * success / (1 - success), success) - 2 * price
+    as_codes = counts @ np.log(counts / len(values)) - (len(levels) - 1) * price
+    as_even_codes = -len(values) * np.log(len(levels))
+    return bool(as_counts < max(as_codes, as_even_codes))
 
 
 def has_fractions(values: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files import roles
 from mcae_jax.core.files.dialect import SEPARATORS, is_blank, read_lines, split_rows
 from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.footer import data_rows
 from mcae_jax.core.files.header import find_header
 from mcae_jax.core.files.numbers import find_decimal, format_column, is_number, parse_column
 from mcae_jax.core.limits import check_document_size, check_row_size
@@ -20,8 +21,6 @@ from mcae_jax.core.limits import check_document_size, check_row_size
 BINARY_SUFFIXES = (".npy", ".npz", ".xlsx", ".xls", ".ods", ".h5", ".pkl", ".parquet")
 SAMPLED_CELLS = 5000
 NAMES_SHOWN = 12
-TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?", re.I)
-STATISTIC = re.compile(r"(sum|mean|average|avg|sd|std|stdev|median|min|max|count):?", re.I)
 
 
 class Table:
@@ -38,7 +37,7 @@ class Table:
         self._rows, starts = split_rows(
             lines[header.lines :], dialect.separator, header.lines, True
         )
-        self._places = _data_rows(self._rows)
+        self._places = data_rows(self._rows, options.missing)
         self._lines = [starts[place] + 1 for place in self._places]
         cells = self._columns()
         decimal = options.decimal or find_decimal(_sampled(cells, header.names), dialect.separator)
@@ -125,14 +124,15 @@ class Table:
             numeric = [
                 column
                 for column, (values, words) in enumerate(parsed)
-                if np.sum(~np.isnan(values)) > len(words) and not roles.is_label_name(names[column])
+                if np.sum(~np.isnan(values)) > len(words)
+                and not roles.is_label_name(names[column], roles.has_fractions(values))
             ]
             many = len(numeric) > 3
             fractions = sum(roles.has_fractions(parsed[c][0]) for c in numeric) > len(numeric) / 2
             chosen = [
                 c
                 for c in numeric
-                if not roles.is_label_column(cells[c], parsed[c][0], fractions, many)
+                if not roles.is_label_column(names[c], cells[c], parsed[c][0], fractions, many)
             ]
         kept = roles.pick(names, options.keep, "--keep")
         kept += roles.pick(names, [options.groups] if options.groups else [], "--groups")
@@ -166,28 +166,6 @@ class Table:
         return notes + [f"Left alone: {others:,} note(s), total(s) or row(s) without values."] * (
             others > 0
         )
-
-
-def _data_rows(rows: list[list[str]]) -> list[int]:
-    """Not the empty rows, comments, or the notes and totals below the table."""
-
-    def label(row: list[str]) -> str:
-        return next(filter(None, map(str.strip, row)))
-
-    def is_remark(row: list[str]) -> bool:
-        comment = row[0].startswith("#") and not any(map(is_number, row[1:]))
-        return comment or bool(TOTAL.fullmatch(label(row)))
-
-    def is_footer(row: list[str]) -> bool:
-        # Below a column of ids, a single word is one more id.
-        an_id = len(row) > 1 and " " not in label(row) and not is_number(rows[places[0]][0])
-        note = is_blank(row[1:]) and not (is_number(row[0]) or an_id)
-        return note or bool(STATISTIC.fullmatch(label(row)))
-
-    places = [i for i, row in enumerate(rows) if not (is_blank(row) or is_remark(row))]
-    while places and is_footer(rows[places[-1]]):
-        places.pop()
-    return places
 
 
 def _sampled(columns: list[Sequence[str]], names: list[str]) -> Iterator[list[str]]:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import joblib
@@ -13,6 +13,13 @@ import joblib
 MOST_CPU_WORKERS = 8
 
 _worker = threading.local()
+
+
+class Pool(NamedTuple):
+    """`submit(function, *args)` runs a job on one of the workers, which use `devices`."""
+
+    submit: Callable[..., Future]
+    devices: list[Any]
 
 
 def usual_workers() -> int:
@@ -23,8 +30,8 @@ def usual_workers() -> int:
 
 
 @contextmanager
-def worker_pool(count: int) -> Iterator[Callable[..., Future]]:
-    """Yields `submit(function, *args)`. Leaving the block ends the jobs at their next report.
+def worker_pool(count: int) -> Iterator[Pool]:
+    """Leaving the block ends the jobs at their next report.
 
     It waits for that, since a thread that is still inside XLA aborts the process at exit.
     """
@@ -39,7 +46,7 @@ def worker_pool(count: int) -> Iterator[Callable[..., Future]]:
 
     pool = ThreadPoolExecutor(count, initializer=start)
     try:
-        yield lambda function, *args: pool.submit(on_own_device, function, *args)
+        yield Pool(lambda *job: pool.submit(on_own_device, *job), jax.local_devices()[:count])
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)

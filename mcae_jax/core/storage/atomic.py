@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DRAFT_PREFIX = ".draft-"
+# Of up to four bytes each, so that a draft's name is never too long.
+NAME_KEPT = 50
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which takes the place of `path` if nothing goes wrong."""
-    draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(4)}-{path.name}")
+    draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(4)}-{path.name[-NAME_KEPT:]}")
     try:
         yield draft
         if draft.is_dir() and path.is_dir():

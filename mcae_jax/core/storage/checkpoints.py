@@ -1,5 +1,6 @@
 """Pytrees on disk. The only module that knows Orbax."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import orbax.checkpoint as ocp
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.parallel.hosts import ALONE, Hosts
+from mcae_jax.core.paths import local_folder
 from mcae_jax.core.storage.awkward_paths import (
     is_pattern,
     plainly_named,
@@ -24,7 +26,6 @@ from mcae_jax.core.storage.awkward_paths import (
 )
 from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.storage.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
-from mcae_jax.core.storage.paths import local_folder
 from mcae_jax.core.storage.version import FORMAT, check_format
 
 Folder = str | os.PathLike[str]
@@ -37,6 +38,7 @@ class Checkpoint(NamedTuple):
     step: int
     items: dict[str, Leaves]
     notes: dict[str, Any]
+    format: int
 
     def item(self, name: str, like: Any) -> Any:
         """One pytree. `like` gives its structure, and may hold arrays or `ShapeDtypeStruct`s."""
@@ -140,17 +142,38 @@ def _read(folder: Folder, step: int) -> Checkpoint:
         for name, layouts in manifest["layouts"].items()
     }
     for name, blank in _stored(items).items():
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=_processes(ALONE))
+        handler = ocp.PyTreeCheckpointHandler(
+            multiprocessing_options=_processes(ALONE),
+            type_handler_registry=ocp.type_handlers.create_type_handler_registry(
+                (np.ndarray, _PatientReader()), (jax.Array, ocp.type_handlers.ArrayHandler())
+            ),
+        )
+        args = ocp.args.PyTreeRestore(blank, ocp.checkpoint_utils.construct_restore_args(blank))
         with readable(path / name) as item:
-            items[name] |= _restore(handler, item, ocp.args.StandardRestore(blank))
+            items[name] |= _restore(handler, item, args)
     if _checksum(items, manifest["notes"]) != manifest["checksum"]:
         raise ValueError("the checksum is wrong")
-    return Checkpoint(folder, step, items, manifest["notes"])
+    return Checkpoint(folder, step, items, manifest["notes"], manifest["format"])
 
 
 def _restore(handler: Any, path: Path, args: Any) -> Any:
     with ocp.Checkpointer(handler, multiprocessing_options=_processes(ALONE)) as checkpointer:
         return checkpointer.restore(path, args=args)
+
+
+class _PatientReader(ocp.type_handlers.NumpyHandler):
+    """Lets every read end before it raises. Each one left over would print a traceback."""
+
+    async def deserialize(self, infos: Any, args: Any = None) -> list[Any]:
+        read = super().deserialize
+        reads = (read([info], [own]) for info, own in zip(infos, args, strict=True))
+        results = await asyncio.gather(*reads, return_exceptions=True)
+        arrays: list[Any] = []
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+            arrays += result
+        return arrays
 
 
 class _Manager(ocp.CheckpointManager):

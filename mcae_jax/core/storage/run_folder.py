@@ -9,9 +9,9 @@ from typing import Any
 from mcae_jax.core.config.schema import Section, validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.parallel.hosts import all_hosts
+from mcae_jax.core.paths import local_folder
 from mcae_jax.core.storage.atomic import DRAFT_PREFIX, write_text
 from mcae_jax.core.storage.lock import LOCK_NAME, locked
-from mcae_jax.core.storage.paths import local_folder
 from mcae_jax.core.storage.version import FORMAT, check_format
 
 FILE_NAME = "run.json"
@@ -39,36 +39,46 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
     A run that failed before it saved anything gives way, so that its settings can be corrected.
     """
     description = json.loads(json.dumps({"config": config.model_dump(mode="json"), **facts}))
-    saved = read_description(folder, kind) if (folder / FILE_NAME).exists() else None
-    if saved is None:
+    if not (folder / FILE_NAME).exists():
         _check_free(folder)
-    elif _holds_work(folder):
-        # The schema fills in the settings that were added since the run was saved.
-        saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
-        for key, there, here in _differences({k: saved.get(k) for k in description}, description):
-            raise InputError(
-                f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
-                f"and {here} here; choose another folder"
-            )
-        return
+    else:
+        with describing(folder, kind) as saved:
+            if _holds_work(folder):
+                # The schema fills in the settings that were added since the run was saved.
+                saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
+                return _check_same(
+                    folder, {key: saved.get(key) for key in description}, description
+                )
     folder.mkdir(parents=True, exist_ok=True)
     content = {"format": FORMAT, "kind": kind, **description}
     write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
 
 
-def read_description(folder: Path, kind: str) -> dict[str, Any]:
+@contextmanager
+def describing(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
+    """Yields the description. What the block misses in it is reported as damage."""
     path = local_folder(folder) / FILE_NAME
     if not path.exists():
         raise FileNotFoundError(f"{folder} holds no {FILE_NAME}, so no {kind}")
     try:
         content = json.loads(path.read_bytes())
-        version, found = int(content.pop("format")), content.pop("kind")
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{path} is damaged, or was written by another program") from None
-    check_format(version, folder)
-    if found != kind:
-        raise InputError(f"{folder} holds an {found}, not an {kind}")
-    return content
+        check_format(int(content.pop("format")), folder)
+        if (found := content.pop("kind")) != kind:
+            raise InputError(f"{folder} holds an {found}, not an {kind}")
+        yield content
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged, or another program wrote it ({cause})") from error
+
+
+def _check_same(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
+    for key, there, here in _differences(saved, wanted):
+        raise InputError(
+            f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
+            f"and {here} here; choose another folder"
+        )
 
 
 def _holds_work(folder: Path) -> bool:

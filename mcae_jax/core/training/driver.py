@@ -41,7 +41,6 @@ class Schedule(NamedTuple):
     report_every: int
     checkpoint_every: int
     validate: Callable[..., ArrayLike] | None
-    patience: int | None
     callback: Callback | None
 
 
@@ -67,7 +66,7 @@ class Driver:
             if folder := self.folder:
                 stack.enter_context(self.hosts.held_by_first(lambda: _taken(folder)))
                 start = record.step
-                record = record.resumed(folder, self.schedule.patience is not None, self.hosts)
+                record = record.resumed(folder, self.hosts)
                 if progress and record.step > start:
                     print(f"Resuming {folder} from step {record.step:,}", file=sys.stderr)
             self._saved = record.step
@@ -132,7 +131,7 @@ class Driver:
                 raise FloatingPointError(
                     f"the validation score is not finite after step {record.step}"
                 )
-        if self.schedule.patience is not None:
+        if record.stopping.patience is not None:
             record = record.scored(row["validation"])
         row["step"] = record.step
         if folder := self.folder:
@@ -152,9 +151,7 @@ class Driver:
             self._saved = record.step
 
     def _finished(self, record: Record) -> bool:
-        steps, patience = self.schedule.steps, self.schedule.patience
-        stale = record.stale_reports >= (patience or math.inf)
-        return record.step >= steps or stale or self._called_off
+        return record.step >= self.schedule.steps or record.stopping.exhausted or self._called_off
 
 
 def _taken(folder: Path) -> Any:

@@ -23,6 +23,7 @@ from mcae_jax.core.training.driver import Callback, Driver, Schedule
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Rounds
 from mcae_jax.core.training.state import State
+from mcae_jax.core.training.stopping import EarlyStopping
 
 ROWS_FINGERPRINTED = 100
 
@@ -99,14 +100,14 @@ def train(
         [i for i, device in enumerate(devices) if device.process_index == jax.process_index()],
         hosts,
         rounds or rows_of(rows),
-        Schedule(steps, report_every, checkpoint_every, validate, patience, callback),
+        Schedule(steps, report_every, checkpoint_every, validate, callback),
         None if folder is None else Path(folder),
     )
     setup = _setup(state, rows, batch_size, rounds.origin if rounds else None)
     schedule = [steps, report_every, checkpoint_every, validate is None, patience, folder is None]
     hosts.check_alike(setup | {"schedule": schedule, "first step": int(state.step)})
     with jax.set_mesh(None):  # pmap brings a mesh of its own.
-        result = driver.finish(Record(state, setup), progress).result
+        result = driver.finish(Record(state, setup, EarlyStopping(patience)), progress).result
     mesh = jax.sharding.get_mesh()
     return result if mesh.empty else jax.device_put(result, NamedSharding(mesh, PartitionSpec()))
 

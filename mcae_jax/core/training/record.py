@@ -1,6 +1,5 @@
 """How far a run has come, and how that is saved and resumed."""
 
-import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +11,10 @@ from mcae_jax.core.parallel.hosts import Hosts
 from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.training.history import rewind_history
 from mcae_jax.core.training.state import model_of, with_model
+from mcae_jax.core.training.stopping import EarlyStopping
 
 LAST_MODEL = "last_params", "last_model_state"
+SAVED_STOPPING = "best_score", "stale_reports"
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,11 @@ class Record:
 
     state: Any
     setup: dict[str, Any]  # What a resumed run must have in common with the saved one.
+    stopping: EarlyStopping
     sums: dict[str, Any] = field(default_factory=dict)  # Of the metrics since the last report.
     summed: int = 0
     round_params: Any = None
     best_model: tuple[Any, ...] | None = None
-    best_score: float = math.inf
-    stale_reports: int = 0
 
     @property
     def step(self) -> int:
@@ -52,9 +52,8 @@ class Record:
         return replace(self, sums={}, summed=0), means
 
     def scored(self, score: float) -> Self:
-        if score < self.best_score:
-            return replace(self, best_model=model_of(self.state), best_score=score, stale_reports=0)
-        return replace(self, stale_reports=self.stale_reports + 1)
+        best = model_of(self.state) if self.stopping.keeps(score) else self.best_model
+        return replace(self, best_model=best, stopping=self.stopping.after(score))
 
     def save(self, folder: Path, hosts: Hosts) -> None:
         # "state" is the result, so that restore_state gives what train returned.
@@ -64,14 +63,14 @@ class Record:
             items["round_params"] = self.round_params
         if self.best_model:
             items |= dict(zip(LAST_MODEL, model_of(self.state), strict=False))
-            notes["stopping"] = {"best_score": self.best_score, "stale_reports": self.stale_reports}
+            notes["stopping"] = {name: getattr(self.stopping, name) for name in SAVED_STOPPING}
         checkpoints.write_checkpoint(folder, self.step, items, notes, hosts)
 
-    def resumed(self, folder: Path, early_stopping: bool, hosts: Hosts) -> Self:
+    def resumed(self, folder: Path, hosts: Hosts) -> Self:
         """The folder's newest whole record, or this one if that is further on."""
         record, newest = self, -1
         if checkpoints.saved_steps(folder):
-            saved = self._loaded(checkpoints.read_checkpoint(folder), early_stopping)
+            saved = self._loaded(checkpoints.read_checkpoint(folder))
             record, newest = saved if saved.step >= self.step else self, saved.step
         found = hosts.gather(checkpoints.directory(folder).is_dir(), newest)
         if (found != found[0]).any():
@@ -80,7 +79,7 @@ class Record:
         hosts.on_first(lambda: rewind_history(folder, record.step))
         return record
 
-    def _loaded(self, saved: checkpoints.Checkpoint, early_stopping: bool) -> Self:
+    def _loaded(self, saved: checkpoints.Checkpoint) -> Self:
         notes = saved.notes
         for name, value in notes.get("setup", {}).items():
             if self.setup[name] != value:
@@ -96,6 +95,7 @@ class Record:
         if "stopping" in notes:
             last = tuple(map(saved.item, LAST_MODEL, model_of(state)))
             record = replace(record, state=with_model(state, last))
-            if early_stopping:
-                record = replace(record, best_model=model_of(state), **notes["stopping"])
+            if self.stopping.patience is not None:
+                stopping = replace(self.stopping, **notes["stopping"])
+                record = replace(record, best_model=model_of(state), stopping=stopping)
         return record

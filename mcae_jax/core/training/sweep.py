@@ -1,5 +1,6 @@
 """Trains several models of one shape together, each with its own data and coefficient."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,23 +11,35 @@ import numpy as np
 import optax
 from jax import Array
 
-from mcae_jax.core.parallel.workers import stop_if_cancelled
+from mcae_jax.core.parallel.workers import Pool, own_devices, stop_if_cancelled
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step
+from mcae_jax.core.training.stopping import EarlyStopping
+
+# Each member's parameters and score.
+Reports = list[tuple[Any, float]]
 
 
 class Member(NamedTuple):
-    """One model, and the arrays that its loss and its validation read."""
+    """One model, the arrays that its loss and its validation read, and their number of rows."""
 
     state: TrainState
     data: Any
+    rows: int
 
 
 class Trained(NamedTuple):
+    """If a member diverged, its last score is not finite, and `best` is from before that."""
+
     last: Any
     best: Any
+    best_step: int
     scores: list[float]
+
+    @property
+    def diverged(self) -> bool:
+        return not np.isfinite(self.scores[-1:]).all()
 
 
 class Sweep:
@@ -48,57 +61,85 @@ class Sweep:
             state = jax.lax.fori_loop(0, count, lambda i, state: step(state, ids[i])[0], state)
             return state, validate(state.params, data)
 
-        self._advance = jax.jit(jax.vmap(advance, (0, 0, 0, None)))
+        def advance_all(states: TrainState, data: Any, ids: Array, count: Array) -> Any:
+            if len(ids) > 1:
+                return jax.vmap(advance, (0, 0, 0, None))(states, data, ids, count)
+            # Without vmap, one member compiles sooner.
+            state, own = jax.tree.map(partial(_member, 0), (states, data))
+            return jax.tree.map(lambda leaf: leaf[None], advance(state, own, ids[0], count))
+
+        self._advance = jax.jit(advance_all)
 
     def train(
         self,
         members: list[Member],
         *,
-        rows: int,
         steps: int,
         batch_size: int,
         report_every: int,
-        patience: int | None,
+        stopping: EarlyStopping,
+        pool: Pool | None = None,
+        on_report: Callable[[int], None] = lambda step: None,
     ) -> list[Trained]:
-        """With `patience`, a member ends after that many reports without a better score.
+        """Without a pool, the members train as one under `vmap`, and each stops for itself.
 
-        A member that diverges ends too, as its own last and best, and harms no other.
+        With one they are folds: spread over its workers and devices, and stopped together by their
+        summed score. That is steadier than each fold's own, and flatters the held-out rows less.
         """
-        results = [Trained(None, member.state.params, []) for member in members]
-        running = list(range(len(members)))
-        for stacked, scores in self.reports(members, rows, steps, batch_size, report_every):
-            for index in list(running):
-                params = jax.tree.map(partial(_member, index), stacked)
-                _, best, history = results[index]
-                history.append(float(scores[index]))
-                finite, stale = np.isfinite(history[-1]), len(history) - 1 - np.argmin(history)
-                results[index] = Trained(params, best if finite and stale else params, history)
-                if not finite or stale >= (patience or np.inf):
-                    running.remove(index)
-            if not running:
+        groups = [[member] for member in members] if pool else [members]
+        devices = itertools.cycle(pool.devices if pool else own_devices()[:1])
+        runs = [self._reports(g, next(devices), steps, batch_size, report_every) for g in groups]
+        results = [Trained(m.state.params, m.state.params, 0, []) for m in members]
+        rules = dict.fromkeys(range(len(members)), stopping)
+        for step in range(0, steps, report_every):
+            reports = _in_step(runs, pool, step == 0) if pool else next(runs[0])
+            on_report(reached := min(step + report_every, steps))
+            for index, rule in list(rules.items()):
+                params, score = reports[index]
+                score = sum(score for _, score in reports) if pool else score
+                result = results[index]._replace(last=params)
+                result.scores.append(score)
+                if not result.diverged and rule.keeps(score):
+                    result = result._replace(best=params, best_step=reached)
+                results[index], rules[index] = result, rule.after(score)
+                if result.diverged or rules[index].exhausted:
+                    del rules[index]
+            if not rules:
                 break
         return results
 
-    def reports(
-        self, members: list[Member], rows: int, steps: int, batch_size: int, report_every: int
-    ) -> Iterator[tuple[Any, np.ndarray]]:
-        """The members' stacked parameters and scores, for a caller who decides when to stop."""
-        states, data = jax.tree.map(lambda *leaves: _stacked(leaves), *members)
-        orders = [Batches(rows, batch_size, 1, member.state.key) for member in members]
+    def _reports(
+        self, members: list[Member], device: Any, steps: int, batch_size: int, report_every: int
+    ) -> Iterator[Reports]:
+        stacked = jax.tree.map(lambda *leaves: _stacked(leaves), *(m[:2] for m in members))
+        states, data = jax.device_put(stacked, device)
+        orders = [Batches(member.rows, batch_size, 1, member.state.key) for member in members]
         for step in range(0, steps, report_every):
             stop_if_cancelled()
             count = min(report_every, steps - step)
             ids = np.concatenate([order.take(lambda ids, _: ids, step, count) for order in orders])
             ids = np.pad(ids, ((0, 0), (0, report_every - count), (0, 0)))
             states, scores = self._advance(states, data, ids, count)
-            yield jax.device_get((states.params, scores))
+            params, scores = jax.device_get((states.params, scores))
+            yield [
+                (jax.tree.map(partial(_member, i), params), float(s)) for i, s in enumerate(scores)
+            ]
 
 
-def _stacked(leaves: tuple[Array, ...]) -> Array:
+def _in_step(runs: list[Iterator[Reports]], pool: Pool, compiling: bool) -> Reports:
+    futures = []
+    for run in runs:
+        futures.append(pool.submit(next, run))
+        if compiling:  # Or each worker would compile the same step.
+            futures[0].result()
+    return [report for future in futures for report in future.result()]
+
+
+def _stacked(leaves: tuple[Any, ...]) -> Any:
     # On the host where that is possible, since each new shape would compile on the device.
     is_key = jnp.issubdtype(jnp.result_type(leaves[0]), jax.dtypes.prng_key)
-    return jnp.stack(leaves) if is_key else jax.device_put(np.stack(leaves))
+    return jnp.stack(leaves) if is_key else np.stack(leaves)
 
 
-def _member(index: int, stacked: np.ndarray) -> np.ndarray:
+def _member(index: int, stacked: Any) -> Any:
     return stacked[index]

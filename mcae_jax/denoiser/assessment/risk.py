@@ -9,17 +9,21 @@ import numpy as np
 from jax import Array
 from scipy.optimize import minimize
 
-from mcae_jax.denoiser.folds import Folds
+from mcae_jax.denoiser.assessment.folds import Folds
 
 # Recorruption: with fresh unit noise e, a network is fed y + a e and aims at y − e / a. The two
 # noises are independent, so on average that is aiming at the clean row (Pang et al. 2021).
 RECORRUPTION = 0.5
+# In units of the noise: short against a denoiser's bends, long against float32's rounding.
 PROBE_LENGTH = 0.1
+# Few rows are probed several times, so that the probes add little to the rows' own scatter.
 PROBED_CELLS = 200_000
 MOST_PROBES = 32
+# A lighter weight is not worth running its method for.
+LEAST_WEIGHT = 0.01
 
 # Cleans rows with what the fold of the given number has learnt.
-FoldCleaner = Callable[[int, np.ndarray], np.ndarray]
+FoldDenoiser = Callable[[int, np.ndarray], np.ndarray]
 
 
 def recorrupted(rows: Array, level: Array, key: Array) -> tuple[Array, Array]:
@@ -36,20 +40,35 @@ def stein_score(clean: Callable[[Array], Array], data: dict) -> Array:
     return weights @ jnp.sum((cleaned - rows) ** 2 + 2 * probes * change, axis=1)
 
 
-class Trial(NamedTuple):
+class Risk(NamedTuple):
     """What a method does to held-out rows. Both parts are linear in the method."""
 
     residuals: np.ndarray
     divergences: np.ndarray
 
     @property
-    def risks(self) -> np.ndarray:
+    def by_row(self) -> np.ndarray:
         """Each row's squared error, plus its number of measured cells."""
         return np.sum(self.residuals**2, axis=1) + 2 * self.divergences
 
+    @property
+    def mean(self) -> float:
+        return float(self.by_row.mean())
 
-class Jury:
-    """Tries every method on the same held-out rows with the same probes."""
+
+class Improvement(NamedTuple):
+    """The mean decrease of a row's squared error."""
+
+    mean: float
+    standard_error: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.mean > self.standard_error
+
+
+class SteinScorer:
+    """Scores every method on the same held-out rows with the same probes."""
 
     def __init__(
         self, rows: np.ndarray, measured: np.ndarray, folds: Folds, limits: np.ndarray, noisy: bool
@@ -59,7 +78,7 @@ class Jury:
         signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (count, *rows.shape))
         self.probes = signs * measured
 
-    def trial(self, clean: FoldCleaner) -> Trial:
+    def risk(self, clean: FoldDenoiser) -> Risk:
         residuals, divergences = np.zeros(self.rows.shape), np.zeros(len(self.rows))
         for number in np.unique(self.folds.fold):
             held = self.folds.fold == number
@@ -69,42 +88,40 @@ class Jury:
             residuals[held] = (outputs[0] - rows) * self.measured[held]
             changes = np.sum((outputs[1:] - outputs[0]) * probes, axis=(0, 2))
             divergences[held] = changes / PROBE_LENGTH / max(len(probes), 1)
-        return Trial(residuals, divergences)
+        return Risk(residuals, divergences)
 
-    def advantage(self, better: Trial, worse: Trial) -> tuple[float, float]:
-        """The mean fall in a row's error, and its standard error.
-
-        Neighbouring rows may be alike, so the spread between blocks counts if it is the larger.
-        """
-        falls = worse.risks - better.risks
-        by_block = np.bincount(self.folds.block, falls - falls.mean())
+    def improvement(self, better: Risk, worse: Risk) -> Improvement:
+        """Neighbouring rows may be alike, so the spread between blocks counts if it is larger."""
+        gains = worse.by_row - better.by_row
+        by_block = np.bincount(self.folds.block, gains - gains.mean())
         blocks = len(np.unique(self.folds.block))
-        between = np.sqrt(np.sum(by_block**2) * blocks / max(blocks - 1, 1)) / len(falls)
-        return float(falls.mean()), float(max(between, falls.std(ddof=1) / np.sqrt(len(falls))))
+        between = np.sqrt(np.sum(by_block**2) * blocks / max(blocks - 1, 1)) / len(gains)
+        within = gains.std(ddof=1) / np.sqrt(len(gains))
+        return Improvement(float(gains.mean()), float(max(between, within)))
 
-    def error(self, trial: Trial, hidden: float = 0) -> float:
+    def error(self, risk: Risk, hidden: float = 0) -> float:
         """A row's mean error. It is rough, since a small fault in the noise level swamps it.
 
         `hidden` is the signal per row that was taken for noise. A denoiser's error is at least
         about its divergence, which is far steadier.
         """
         noise = self.measured.sum(axis=1).mean() if len(self.probes) else 0
-        return float(max(trial.risks.mean() - noise + hidden, trial.divergences.mean(), 1e-6))
+        return float(max(risk.mean - noise + hidden, risk.divergences.mean(), 1e-6))
 
 
-def best_blend(trials: list[Trial]) -> tuple[np.ndarray, Trial]:
+def best_blend(risks: list[Risk]) -> tuple[np.ndarray, Risk]:
     """The weights, none negative and summing to 1, with the lowest risk."""
-    residuals = np.stack([trial.residuals for trial in trials])
-    divergences = np.stack([trial.divergences for trial in trials])
-    flat, count = residuals.reshape(len(trials), -1), divergences.shape[1]
+    residuals = np.stack([risk.residuals for risk in risks])
+    divergences = np.stack([risk.divergences for risk in risks])
+    flat, count = residuals.reshape(len(risks), -1), divergences.shape[1]
     gram, linear = flat @ flat.T / count, 2 * divergences.mean(axis=1)
     found = minimize(
         lambda weights: (weights @ gram @ weights + linear @ weights, 2 * gram @ weights + linear),
-        np.eye(len(trials))[np.argmin(np.diag(gram) + linear)],
+        np.eye(len(risks))[np.argmin(np.diag(gram) + linear)],
         jac=True,
-        bounds=[(0, 1)] * len(trials),
+        bounds=[(0, 1)] * len(risks),
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
     )
-    weights = np.where(found.x > 0.01, found.x, 0)
+    weights = np.where(found.x > LEAST_WEIGHT, found.x, 0)
     weights /= weights.sum()
-    return weights, Trial(np.tensordot(weights, residuals, 1), weights @ divergences)
+    return weights, Risk(np.tensordot(weights, residuals, 1), weights @ divergences)

@@ -14,7 +14,7 @@ from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from mcae_jax.denoiser.noise import SMALLEST_SHARE
+from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 
 FEW_COLUMNS = 16
 PIECE_COUNTS = (1, 2, 3, 4, 6, 9, 13, 20, 30, 45)

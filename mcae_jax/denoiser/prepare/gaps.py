@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.stats import norm, truncnorm
 
-from mcae_jax.denoiser.linear import Axes
+from mcae_jax.denoiser.axes import Axes
 
+# Gaussian noise passes this once in 1.7 million cells.
 JUMP_DEVIATIONS = 5.0
 MOST_JUMP_PASSES = 50
 # Fewer cells cannot tell a row that is unusual all over from one with a jump.
@@ -43,8 +44,8 @@ def draw_fill(axes: Axes, rows: np.ndarray, random: np.random.Generator) -> np.n
     return np.where(np.isnan(rows), sample + fill(axes, rows - sample), rows)
 
 
-def find_jumps(axes: Axes, rows: np.ndarray) -> np.ndarray:
-    """The cells that lie far from what the rest of their row predicts."""
+def find_jumps(axes: Axes, rows: np.ndarray, threshold: float) -> np.ndarray:
+    """The cells that lie over `threshold` deviations from what the rest of their row predicts."""
     variances = (1 - axes.vectors**2 @ axes.gains.clip(max=LARGEST_GAIN)).clip(1e-5)
     # An axis beyond the largest gain leaks signal into the scores, as a precise column's does.
     leaks = (axes.gains > LARGEST_GAIN) * (1 - LARGEST_GAIN) ** 2 * axes.variances
@@ -58,7 +59,7 @@ def find_jumps(axes: Axes, rows: np.ndarray) -> np.ndarray:
         usual *= rows.shape[1] >= FEWEST_PEERS
         # A jump also disturbs its neighbours' scores, so the worst go first.
         worst = scores > 0.9 * scores.max(axis=1, keepdims=True)
-        found = worst & (scores > JUMP_DEVIATIONS * usual.clip(1)) & ~np.isnan(left)
+        found = worst & (scores > threshold * usual.clip(1)) & ~np.isnan(left)
         jumps[suspects] |= found
         if not len(suspects := suspects[found.any(axis=1)]):
             break

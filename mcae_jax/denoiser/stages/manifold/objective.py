@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcae_jax.core.maths.objective import compose, reconstruction_loss
-from mcae_jax.denoiser.manifold import Manifold
-from mcae_jax.denoiser.risk import recorrupted, stein_score
+from mcae_jax.denoiser.assessment.risk import recorrupted, stein_score
+from mcae_jax.denoiser.stages.manifold.autoencoder import Manifold
 from mcae_jax.losses.curvature import curvature_loss
 
 

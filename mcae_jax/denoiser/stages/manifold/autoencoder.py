@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from mcae_jax.core.arrays.blocks import in_blocks
-from mcae_jax.denoiser.layers import correction, init_correction
-from mcae_jax.denoiser.linear import Axes
+from mcae_jax.denoiser.axes import Axes
+from mcae_jax.denoiser.stages.layers import correction, init_correction
 from mcae_jax.geometry.derivatives import tangents
 from mcae_jax.geometry.exact import extrinsic_curvature
 from mcae_jax.geometry.metric import invert, ridged_metric
 
+# The encoder starts near, and Gauss-Newton converges fast from there.
 PROJECTION_STEPS = 5
 STEP_SHARES = 0, 0.25, 1
 # A decoded point carries the rounding of several layers.
@@ -24,9 +25,9 @@ ROUNDINGS_OF_A_TIE = 100
 LOW_DIMENSION = 4
 
 
-def is_projected(dimension: int, noisy: bool) -> bool:
-    """Whether a row goes to its nearest point. Many noisy coordinates need shrinking instead."""
-    return dimension <= LOW_DIMENSION or not noisy
+def projection_steps(dimension: int, noisy: bool) -> int:
+    """Towards a row's nearest point. Many noisy coordinates need shrinking instead."""
+    return PROJECTION_STEPS if dimension <= LOW_DIMENSION or not noisy else 0
 
 
 class Manifold(NamedTuple):
@@ -60,7 +61,7 @@ class Manifold(NamedTuple):
         flat = z @ self.params["up"] * self.scale * (self.axes.variances > 0)
         return flat + correction(self.params["decoder"], z) * reach
 
-    def project(self, coefficients: Array) -> Array:
+    def project(self, steps: int, coefficients: Array) -> Array:
         """The encoding of one point, moved towards the nearest one by Gauss-Newton steps."""
 
         def improve(_: int, z: Array) -> Array:
@@ -69,7 +70,8 @@ class Manifold(NamedTuple):
             step *= self.active
             return z + _best_share(lambda t: self.decode(z + t * step), coefficients) * step
 
-        return jax.lax.fori_loop(0, PROJECTION_STEPS, improve, self.encode(coefficients))
+        z = self.encode(coefficients)
+        return jax.lax.fori_loop(0, steps, improve, z) if steps else z
 
 
 def _best_share(path: Callable[[Array], Array], target: Array) -> Array:
@@ -91,21 +93,21 @@ def _best_share(path: Callable[[Array], Array], target: Array) -> Array:
 def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold:
     size = len(axes.gains)
     width = 64 if size <= 16 else 128
+    encoder_seed, decoder_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
     params = {
         "down": np.eye(size, slots, dtype=np.float32),
         "up": np.eye(slots, size, dtype=np.float32),
-        "encoder": init_correction(size, width, slots, seed),
-        "decoder": init_correction(slots, width, size, seed ^ 1),
+        "encoder": init_correction(size, width, slots, encoder_seed),
+        "decoder": init_correction(slots, width, size, decoder_seed),
     }
     scale = np.sqrt(max(axes.variances[:dimension].mean(), 1), dtype=np.float32)
     return Manifold(params, axes, (np.arange(slots) < dimension).astype("f"), np.asarray(scale))
 
 
-@partial(jax.jit, static_argnames="projected")
-def encode_point(manifold: Manifold, row: Array, projected: bool) -> Array:
+@partial(jax.jit, static_argnames="steps")
+def encode_point(manifold: Manifold, row: Array, steps: int) -> Array:
     with jax.default_matmul_precision("highest"):
-        encode = manifold.project if projected else manifold.encode
-        return encode(manifold.axes.coefficients(row))
+        return manifold.project(steps, manifold.axes.coefficients(row))
 
 
 @jax.jit
@@ -115,25 +117,29 @@ def decode_point(manifold: Manifold, z: Array) -> Array:
         return manifold.axes.rows(manifold.decode(jnp.pad(z, (0, len(manifold.active) - len(z)))))
 
 
-def encode_rows(manifold: Manifold, rows: np.ndarray, projected: bool) -> np.ndarray:
-    encode = partial(_encode_block, manifold._replace(axes=manifold.axes.bare()), projected)
+def encode_rows(manifold: Manifold, rows: np.ndarray, steps: int) -> np.ndarray:
+    encode = partial(_encode_block, _on_device(manifold), steps)
     return in_blocks(encode, manifold.axes.coefficients(rows))[:, : manifold.dimension]
 
 
 def decode_rows(manifold: Manifold, zs: np.ndarray) -> np.ndarray:
-    decode = partial(_decode_block, manifold._replace(axes=manifold.axes.bare()))
+    decode = partial(_decode_block, _on_device(manifold))
     zs = np.pad(zs.astype(np.float32), [(0, 0), (0, len(manifold.active) - zs.shape[1])])
     return manifold.axes.rows(in_blocks(decode, zs).astype(np.float64))
 
 
-def reconstruct(manifold: Manifold, rows: np.ndarray, projected: bool) -> np.ndarray:
-    return decode_rows(manifold, encode_rows(manifold, rows, projected))
+def _on_device(manifold: Manifold) -> Manifold:
+    return jax.device_put(manifold._replace(axes=manifold.axes.bare()))
+
+
+def reconstruct(manifold: Manifold, rows: np.ndarray, steps: int) -> np.ndarray:
+    return decode_rows(manifold, encode_rows(manifold, rows, steps))
 
 
 @partial(jax.jit, static_argnums=1)
-def _encode_block(manifold: Manifold, projected: bool, coefficients: Array) -> Array:
+def _encode_block(manifold: Manifold, steps: int, coefficients: Array) -> Array:
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(manifold.project if projected else manifold.encode)(coefficients)
+        return jax.vmap(partial(manifold.project, steps))(coefficients)
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcae_jax.denoiser.linear import bulk_edge, spectrum
+from mcae_jax.denoiser.axes import bulk_edge, spectrum
 
 MOST_PASSES = 15
 # Weak signal passes for noise, so columns with equal noise still differ by about this factor.

@@ -1,5 +1,7 @@
 """Which columns are alike, and what they tell of a cell."""
 
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -10,20 +12,20 @@ from jax import Array
 # The nearest columns in order, cut into rings.
 RING_ENDS = (2, 4, 8, 16)
 COLUMNS_AT_ONCE = 1024
-MEAN_SIZE_OF_NOISE = 0.8
+MEAN_SIZE_OF_NOISE = 0.8  # √(2 / π)
 
 
-class Likeness(NamedTuple):
+class Neighbours(NamedTuple):
     """Each column's nearest ones, and how to bring its values to a common scale."""
 
-    neighbours: np.ndarray
+    columns: np.ndarray
     correlations: np.ndarray
     origin: np.ndarray
     scale: np.ndarray
     spread: np.ndarray
 
 
-def find_likeness(rows: np.ndarray, limits: np.ndarray) -> Likeness:
+def find_neighbours(rows: np.ndarray, limits: np.ndarray) -> Neighbours:
     mean, spread = rows.mean(axis=0), rows.std(axis=0).clip(0.5)
     standard = ((rows - mean) / spread).astype(np.float32)
     neighbours, correlations = [], []
@@ -40,24 +42,22 @@ def find_likeness(rows: np.ndarray, limits: np.ndarray) -> Likeness:
     floats = (
         part.astype(np.float32) for part in (np.concatenate(correlations), origin, scale, spread)
     )
-    return Likeness(np.concatenate(neighbours).astype(np.int32), *floats)
+    return Neighbours(np.concatenate(neighbours).astype(np.int32), *floats)
 
 
-@jax.jit
-def describe_cells(likeness: Likeness, rows: Array, estimate: Array) -> Array:
-    """Shape (rows, columns, features), from the rows and a first estimate of the clean ones."""
-    residual, value = (rows - estimate).T, ((estimate - likeness.origin) / likeness.scale).T
-    signs = jnp.sign(likeness.correlations)
+@partial(jax.jit, static_argnums=1)
+def describe_cells(
+    alike: Neighbours, ring_ends: tuple[int, ...], rows: Array, estimate: Array
+) -> Array:
+    """Shape (features, columns, rows), from the rows and a first estimate of the clean ones."""
+    residual, value = (rows - estimate).T, ((estimate - alike.origin) / alike.scale).T
     features = [residual, value]
-    for start, end in zip((0, *RING_ENDS), RING_ENDS, strict=False):
-        ring = []
-        for place in range(start, end):
-            other, sign = likeness.neighbours[:, place], signs[:, place, None]
-            near, step = sign * residual[other], sign * value[other] - value
-            busy = jnp.abs(near) - MEAN_SIZE_OF_NOISE
-            ring.append((near, step, near / (1 + step**2), jnp.abs(step), busy))
-        features += [sum(parts) / len(ring) ** 0.5 for parts in zip(*ring, strict=True)]
-    strengths = jnp.abs(likeness.correlations)
-    for constant in jnp.log(likeness.spread), strengths[:, 0], strengths[:, -1]:
+    for start, end in pairwise((0, *ring_ends)):
+        ring, signs = alike.columns.T[start:end], jnp.sign(alike.correlations.T[start:end, :, None])
+        near, step = signs * residual[ring], signs * value[ring] - value
+        parts = near, step, near / (1 + step**2), jnp.abs(step), jnp.abs(near) - MEAN_SIZE_OF_NOISE
+        features += [part.sum(axis=0) / (end - start) ** 0.5 for part in parts]
+    strengths = jnp.abs(alike.correlations)
+    for constant in jnp.log(alike.spread), strengths[:, 0], strengths[:, -1]:
         features.append(jnp.broadcast_to(constant[:, None], residual.shape))
-    return jnp.stack(features, axis=-1).swapaxes(0, 1)
+    return jnp.stack(features)

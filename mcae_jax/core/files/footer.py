@@ -1,0 +1,71 @@
+"""Which rows below a table's header are data, and which are comments, notes or statistics."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mcae_jax.core.files.dialect import is_blank
+from mcae_jax.core.files.numbers import is_number, parse_column, parse_number
+
+TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?", re.I)
+STATISTIC = re.compile(r"(sum|mean|average|avg|sd|std|stdev|median|min|max|count):?", re.I)
+# A person may be called Max or Min, and a state SD.
+ALSO_NAMES: dict[str, Callable[[np.ndarray], float]] = {"max": np.max, "min": np.min, "sd": np.std}
+# In standard deviations. A statistic may be stale, or made from more digits than the cells show.
+LEEWAY = 0.3
+PROBED_COLUMNS = 20
+
+
+def data_rows(rows: list[list[str]], markers: Sequence[str]) -> list[int]:
+    places = [i for i, row in enumerate(rows) if not (is_blank(row) or _is_remark(row))]
+    if not places:
+        return places
+    first, end = rows[places[0]], len(places)
+
+    def is_note(row: list[str]) -> bool:
+        # Below a column of ids, a single word is one more id.
+        an_id = len(row) > 1 and " " not in _label(row) and not is_number(first[0])
+        return is_blank(row[1:]) and not (is_number(row[0]) or an_id)
+
+    while end and (is_note(row := rows[places[end - 1]]) or STATISTIC.fullmatch(_label(row))):
+        end -= 1
+    while end < len(places) and _is_a_name(rows[places[end]], rows[: places[end]], first, markers):
+        end += 1
+    return places[:end]
+
+
+def _label(row: list[str]) -> str:
+    return next(filter(None, map(str.strip, row)))
+
+
+def _is_remark(row: list[str]) -> bool:
+    comment = row[0].startswith("#") and not any(map(is_number, row[1:]))
+    return comment or bool(TOTAL.fullmatch(_label(row)))
+
+
+def _is_a_name(
+    row: list[str], above: list[list[str]], first: list[str], markers: Sequence[str]
+) -> bool:
+    """The label stands among other words, and the row's numbers are not that statistic."""
+    statistic, place = (
+        ALSO_NAMES.get(_label(row).casefold()),
+        list(map(str.strip, row)).index(_label(row)),
+    )
+    if not statistic or is_number(_cell(first, place).strip() or "0"):
+        return False
+    data = [other for other in above if not (is_blank(other) or _is_remark(other))]
+
+    def agrees(column: int, decimal: str) -> bool:
+        values = parse_column([_cell(other, column) for other in data], decimal, markers)[0]
+        stated, values = parse_number(row[column], decimal), values[~np.isnan(values)]
+        if stated is None or not len(values):
+            return False
+        return bool(abs(statistic(values) - stated) <= LEEWAY * values.std())
+
+    numbers = [column for column, cell in enumerate(row) if is_number(cell)][:PROBED_COLUMNS]
+    return sum(agrees(c, ".") or agrees(c, ",") for c in numbers) < len(numbers) / 2
+
+
+def _cell(row: list[str], column: int) -> str:
+    return row[column] if column < len(row) else ""

@@ -1,0 +1,92 @@
+"""Works out the figures of a fit's account from the held-out rows."""
+
+import numpy as np
+
+from mcae_jax.denoiser.account import Account
+from mcae_jax.denoiser.assessment.cross_validation import CrossValidation
+from mcae_jax.denoiser.assessment.risk import Risk
+from mcae_jax.denoiser.assessment.verdict import FAINT
+from mcae_jax.denoiser.blend import Blend
+from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
+from mcae_jax.denoiser.pipeline import Pipeline
+from mcae_jax.denoiser.prepare.rows import Prepared
+
+# How far off an estimate of the noise's variance is, even where no signal hides in it.
+NOISE_ERROR = 0.02
+
+
+def give_account(
+    data: CrossValidation, prepared: Prepared, blend: Blend, pipeline: Pipeline
+) -> Account:
+    embedding, scorer = pipeline.embedding, data.scorer
+    rank, pca = _pca(data, embedding.manifold.dimension)
+    low, typical, high = np.quantile(prepared.noise.deviations, [0, 0.5, 1]).tolist()
+    flattened = pipeline.clean(scorer.rows).var(axis=0) < FAINT * scorer.rows.var(axis=0)
+    # At the shared level of noise, a flat column is just that.
+    own_level = ~np.isclose(prepared.noise.unit / (typical or 1), 1)
+    return Account(
+        verdict=blend.verdict,
+        noise=(low, typical, high),
+        latent_dim=embedding.manifold.dimension,
+        alpha=embedding.alpha,
+        steps=embedding.steps,
+        noise_left=scorer.error(blend.risk, _hidden_signal(data))
+        / scorer.measured.sum(axis=1).mean(),
+        pca_rank=rank,
+        gain=_gain(data, blend.risk, pca),
+        curvature_gain=_gain(data, blend.risk, blend.risk_without_curvature),
+        shares={kind.title: weight for kind, weight in blend.weights.items()},
+        gaps=int(np.sum(~prepared.measured)) - prepared.jumps,
+        jumps=prepared.jumps,
+        clipped=prepared.clipped,
+        unrelated_columns=int(np.sum(flattened & own_level)),
+        exact_columns=count_exact(prepared) if data.settings.noise == "auto" else 0,
+    )
+
+
+def count_exact(prepared: Prepared) -> int:
+    """The columns whose estimated noise fell to near its floor, or far below the others'."""
+    clarity = prepared.rows.std(axis=0)
+    return int(np.sum(clarity > np.clip(30 * np.median(clarity), 100, 0.2 / SMALLEST_SHARE)))
+
+
+def _pca(data: CrossValidation, dimension: int) -> tuple[int, Risk]:
+    """At its best rank, or without noise at the manifold's."""
+    rank = dimension
+    if data.settings.noisy:
+        pairs = zip(data.fold_axes, data.held_out, strict=True)
+        energy = np.concatenate([axes.coefficients(data.rows[held]) ** 2 for axes, held in pairs])
+        # An axis is worth keeping if it holds more signal than noise.
+        rank = int(np.argmax(np.cumsum(np.append(0, energy.mean(axis=0) - 2))))
+    kept = np.arange(len(data.axes.gains)) < rank
+    projections = [axes._replace(gains=kept) for axes in data.fold_axes]
+    return rank, data.scorer.risk(lambda fold, rows: projections[fold].shrink(rows))
+
+
+def _hidden_signal(data: CrossValidation) -> float:
+    """The signal per row that is too weak to show, and so was counted as noise.
+
+    It is part of every method's error. If the axes' signal falls with the square of their number,
+    it is twice the detection limit for each axis that is less than four times that strong.
+    """
+    if data.settings.noise != "auto":
+        return 0
+    limit = (data.rows.shape[1] / len(data.rows)) ** 0.5
+    weak = data.axes.variances < (1 + 4 * limit) * (1 + limit / 4)
+    return 2 * limit * int(np.sum(weak & (data.axes.gains > 0)))
+
+
+def _gain(data: CrossValidation, ours: Risk, other: Risk) -> tuple[float, float]:
+    improvement, standard_error = data.scorer.improvement(ours, other)
+
+    def decibels(improvement: float, hidden: float) -> float:
+        return float(10 * np.log10(max(1 + improvement / data.scorer.error(ours, hidden), 1e-3)))
+
+    hidden = _hidden_signal(data)
+    gain = decibels(improvement, hidden)
+    unsure = max(hidden / 2, NOISE_ERROR * data.rows.shape[1]) * (data.settings.noise == "auto")
+    by_rows, by_noise = (
+        decibels(improvement + standard_error, hidden) - gain,
+        decibels(improvement, hidden + unsure) - gain,
+    )
+    return gain, float(np.hypot(by_rows, by_noise))

@@ -1,0 +1,1 @@
+"""Judges denoisers on held-out noisy rows."""

@@ -1,0 +1,131 @@
+"""Maps each saved format to today's objects. Nothing else knows how a model is stored.
+
+A model is a tree of named values, which follows the fields of its parts. Their classes can move
+freely, but a field that is added or renamed needs a new format and an entry in `UPGRADES`.
+"""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+import numpy as np
+from flax.serialization import to_state_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from mcae_jax.core.config.schema import validated
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.storage import checkpoints
+from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.run_folder import claim_folder, describing
+from mcae_jax.core.storage.version import FORMAT
+from mcae_jax.denoiser.account import Account
+from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.noise.model import NoiseModel
+from mcae_jax.denoiser.pipeline import Pipeline
+from mcae_jax.denoiser.prepare.columns import Columns
+from mcae_jax.denoiser.stages.order import STAGES
+from mcae_jax.denoiser.stages.stage import Stage
+
+KIND = "MCAE denoiser"
+
+Tree = dict[str, Any]
+Names = list[str] | None
+
+
+def save_fitted(folder: Path, fitted: Fitted, names: Names) -> None:
+    arrays, notes, checksum = _encoded(fitted)
+    with suppress(OSError, InputError):  # It may be there already, in an earlier format.
+        there, its_names = load_fitted(folder)
+        if (_encoded(there)[2], there.settings, its_names) == (checksum, fitted.settings, names):
+            return
+    facts = {"shape": fitted.shape, "account": dataclasses.asdict(fitted.account)}
+    claim_folder(
+        folder, KIND, fitted.settings, feature_names=names, **facts, model_checksum=checksum
+    )
+    checkpoints.write_model(folder, {"model": arrays}, notes)
+
+
+def load_fitted(folder: Path) -> tuple[Fitted, Names]:
+    with describing(folder, KIND) as description:
+        settings, names = validated(Settings, description["config"]), description["feature_names"]
+        shape, facts = tuple(description["shape"]), description["account"].items()
+        account = Account(**{name: tuple(v) if isinstance(v, list) else v for name, v in facts})  # type: ignore[arg-type]
+    saved = checkpoints.read_checkpoint(folder)
+    (arrays,) = saved.items.values()
+    notes = {path: np.array(v) if isinstance(v, list) else v for path, v in saved.notes.items()}
+    tree = unflatten_dict(arrays | notes, sep=".")
+    for version in range(saved.format, FORMAT):
+        tree = UPGRADES[version](tree, settings, account)
+    columns, noise = _decoded(Columns, tree["columns"]), _decoded(NoiseModel, tree["noise"])
+    return Fitted(
+        settings, shape, columns, noise, _decoded(Pipeline, tree["pipeline"]), account
+    ), names
+
+
+def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
+    """The arrays, the rest as JSON, where float64 keeps its digits, and a checksum of both."""
+    stages = {stage.key: vars(stage) for stage in fitted.pipeline.stages}
+    pipeline = vars(fitted.pipeline) | {"stages": stages}
+    tree = to_state_dict({"columns": fitted.columns, "noise": fitted.noise, "pipeline": pipeline})
+    leaves = {path: np.asarray(leaf) for path, leaf in sorted(flatten_dict(tree, sep=".").items())}
+    arrays = {path: leaf for path, leaf in leaves.items() if leaf.dtype in (np.float32, np.int32)}
+    notes = {path: leaf.tolist() for path, leaf in leaves.items() if path not in arrays}
+    text = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+    return arrays, notes, fingerprint(text, *arrays.values())
+
+
+def _decoded(kind: Any, tree: Any) -> Any:
+    if kind == list[Stage]:
+        return [_decoded(stage, tree[stage.key]) for stage in STAGES if stage.key in tree]
+    if (container := get_origin(kind)) in (list, tuple):
+        return container(_decoded(get_args(kind)[0], tree[str(i)]) for i in range(len(tree)))
+    names = getattr(kind, "_fields", None)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    if names:
+        hints = get_type_hints(kind)
+        return kind(**{name: _decoded(hints[name], tree[name]) for name in names})
+    return np.asarray(tree) if kind is np.ndarray else tree
+
+
+def _from_format_1(tree: Tree, settings: Settings, account: Account) -> Tree:
+    """The numbers here were constants of the release that wrote it."""
+    centre, varying, unit = (np.array(tree["columns"][n]) for n in ("centre", "varying", "unit"))
+    weights = {key: float(weight) for key, weight in tree["blend"].items() if weight}
+    stages = {
+        "linear": {"axes": tree["manifold"]["axes"]},
+        "manifold": {
+            "manifold": tree["manifold"],
+            "projection_steps": 5 if account.latent_dim <= 4 or not settings.noisy else 0,
+            "alpha": account.alpha,
+            "steps": account.steps,
+        },
+    }
+    if whole_row := tree.get("whole_row"):
+        stages["whole_row"] = whole_row | {"gating": {"rate": 0.3, "least_emphasis": 0.05}}
+    if cellwise := tree.get("cellwise"):
+        stages["cellwise"] = {
+            "params": cellwise["params"],
+            "neighbours": cellwise["likeness"] | {"columns": cellwise["likeness"]["neighbours"]},
+            "ring_ends": {"0": 2, "1": 4, "2": 8, "3": 16},
+        }
+    edges = np.array(settings.bounds or (-math.inf, math.inf))[:, None]
+    pipeline = {
+        "stages": stages,
+        "weights": weights,
+        "limits": (edges - centre[varying]) / unit,
+        "clipped": tree["clipped"],
+        "jump_deviations": 5.0 if settings.noisy else math.inf,
+        "refills": 5,
+    }
+    noise = {"unit": unit, "noisy": settings.noisy}
+    return {"columns": tree["columns"], "noise": noise, "pipeline": pipeline}
+
+
+# Each takes its format's tree to the next one's.
+UPGRADES: dict[int, Callable[[Tree, Settings, Account], Tree]] = {1: _from_format_1}

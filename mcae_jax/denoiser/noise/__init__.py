@@ -1,0 +1,1 @@
+"""The noise model, and the ways to measure it."""

@@ -1,0 +1,1 @@
+"""Units, gaps, jumps and clipping."""

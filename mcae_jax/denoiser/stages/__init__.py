@@ -1,0 +1,1 @@
+"""The denoisers that are blended. None imports another."""

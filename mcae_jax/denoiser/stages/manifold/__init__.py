@@ -1,0 +1,1 @@
+"""The manifold stage, which also embeds the rows."""
