@@ -25,13 +25,13 @@ from mcae_jax.denoiser.stages.manifold.autoencoder import (
 )
 
 # Enough that the few rows with gaps fill a block, when they are denoised again.
-CELLS_AT_ONCE = 2**19
+CELLS_AT_ONCE, FEWEST_BLOCKS = 2**19, 8
 PATH_POINTS = 256
 
 
 def _by_parts(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     def by_parts(self: "Fitted", rows: np.ndarray) -> np.ndarray:
-        blocks = max(CELLS_AT_ONCE // len(self.columns.centre) // BLOCK_ROWS, 1)
+        blocks = max(CELLS_AT_ONCE // len(self.columns.centre) // BLOCK_ROWS, FEWEST_BLOCKS)
         return in_parts(partial(method, self), rows, blocks * BLOCK_ROWS)
 
     return by_parts

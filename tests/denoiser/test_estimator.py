@@ -17,6 +17,8 @@ from mcae_jax.runs.pca import fit_pca
 
 pytestmark = pytest.mark.usefixtures("long_training")
 
+BRIEF = {"latent_dim": 1, "alpha": 0.05, "max_steps": 150}
+
 
 def fit(rows, max_steps=300, groups=None, **options):
     model = MCAE(max_steps=max_steps, random_state=0, verbose=False, **options)
@@ -38,6 +40,11 @@ def arc(count, seed):
 @pytest.fixture(scope="module")
 def curve(long_training):
     return fit(arc(200, 0)[1])
+
+
+@pytest.fixture(scope="module")
+def brief(long_training):
+    return fit(arc(200, 0)[1], **BRIEF)
 
 
 @pytest.fixture(scope="module")
@@ -112,13 +119,13 @@ def test_encode_and_decode_are_the_transforms_as_pure_functions(curve):
     assert curve.curvature(rows)[0] == pytest.approx(exact, rel=0.02)
 
 
-def test_a_table_in_other_units_gives_the_same_table(curve):
+def test_a_table_in_other_units_gives_the_same_table(brief):
     def table(rows):
         return pd.DataFrame(1000 * rows + [0, 1e7, 0], 5 + np.arange(len(rows)), ["x", "y", "c"])
 
-    model, (clean, new) = fit(table(arc(200, 0)[1])), arc(50, 1)
+    model, (clean, new) = fit(table(arc(200, 0)[1]), **BRIEF), arc(50, 1)
     denoised = model.denoise(table(new))
-    pd.testing.assert_frame_equal(denoised, table(curve.denoise(new)), rtol=0, atol=10)
+    pd.testing.assert_frame_equal(denoised, table(brief.denoise(new)), rtol=0, atol=10)
     codes = model.transform(table(new))
     assert list(codes) == ["mcae0"]
     assert list(model.inverse_transform(codes)) == ["x", "y", "c"]
@@ -126,9 +133,10 @@ def test_a_table_in_other_units_gives_the_same_table(curve):
     assert model.interpolate(*(table(clean).iloc[i] for i in (0, 1)), 4).shape == (4, 3)
 
 
-def test_repeated_rows_and_the_same_seed_give_the_same_model(curve):
+def test_repeated_rows_and_the_same_seed_give_the_same_model(brief):
     rows = arc(200, 0)[1]
-    np.testing.assert_array_equal(fit(np.tile(rows, (2, 1))).denoise(rows), curve.denoise(rows))
+    twice = fit(np.tile(rows, (2, 1)), **BRIEF)
+    np.testing.assert_array_equal(twice.denoise(rows), brief.denoise(rows))
 
 
 def test_linear_data_gets_the_linear_model():
