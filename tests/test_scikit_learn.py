@@ -7,7 +7,7 @@ from mcae_jax import MCAE
 
 @pytest.mark.parametrize(
     "estimator",
-    [MCAE(1, alpha=0.1, max_steps=2, verbose=False), InAE((4,), rounds=1, steps_per_round=1)],
+    [MCAE(alpha=0.1, max_steps=2, verbose=False), InAE((4,), rounds=1, steps_per_round=1)],
     ids=["MCAE", "InAE"],
 )
 def test_scikit_learn_checks(estimator):
