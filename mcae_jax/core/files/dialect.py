@@ -95,6 +95,10 @@ def split_rows(
     return rows, starts[:-1]
 
 
+def cell_at(row: list[str], column: int) -> str:
+    return row[column] if column < len(row) else ""
+
+
 def is_blank(row: Sequence[str]) -> bool:
     return not any(map(str.strip, row))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mcae_jax.core.files.dialect import is_blank
+from mcae_jax.core.files.dialect import cell_at, is_blank
 from mcae_jax.core.files.numbers import is_number, parse_column, parse_number
 
 TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?", re.I)
@@ -48,16 +48,14 @@ def _is_a_name(
     row: list[str], above: list[list[str]], first: list[str], markers: Sequence[str]
 ) -> bool:
     """The label stands among other words, and the row's numbers are not that statistic."""
-    statistic, place = (
-        ALSO_NAMES.get(_label(row).casefold()),
-        list(map(str.strip, row)).index(_label(row)),
-    )
-    if not statistic or is_number(_cell(first, place).strip() or "0"):
+    statistic = ALSO_NAMES.get(_label(row).casefold())
+    place = [cell.strip() for cell in row].index(_label(row))
+    if not statistic or is_number(cell_at(first, place).strip() or "0"):
         return False
     data = [other for other in above if not (is_blank(other) or _is_remark(other))]
 
     def agrees(column: int, decimal: str) -> bool:
-        values = parse_column([_cell(other, column) for other in data], decimal, markers)[0]
+        values = parse_column([cell_at(other, column) for other in data], decimal, markers)[0]
         stated, values = parse_number(row[column], decimal), values[~np.isnan(values)]
         if stated is None or not len(values):
             return False
@@ -65,7 +63,3 @@ def _is_a_name(
 
     numbers = [column for column, cell in enumerate(row) if is_number(cell)][:PROBED_COLUMNS]
     return sum(agrees(c, ".") or agrees(c, ",") for c in numbers) < len(numbers) / 2
-
-
-def _cell(row: list[str], column: int) -> str:
-    return row[column] if column < len(row) else ""

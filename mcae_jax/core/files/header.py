@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.dialect import SAMPLED_LINES, is_blank, split_rows
+from mcae_jax.core.files.dialect import SAMPLED_LINES, cell_at, is_blank, split_rows
 from mcae_jax.core.files.numbers import is_missing, is_number, parse_number
 
 PROBED_COLUMNS = 40
@@ -37,17 +37,17 @@ def find_header(
     body = rows[len(rows) // 2 :]
     width = max(Counter(map(len, body)).items(), key=lambda item: item[::-1])[0]
     probed = np.unique(np.linspace(0, width - 1, PROBED_COLUMNS).astype(int))
-    numeric = [c for c in probed if _holds_numbers([_cell(row, c) for row in body], markers)]
+    numeric = [c for c in probed if _holds_numbers([cell_at(row, c) for row in body], markers)]
     if not numeric:
         raise InputError("no column holds numbers; if there are rows of them, set --separator")
 
     def names_columns(row: list[str]) -> bool:
-        cells = [_cell(row, column) for column in numeric]
+        cells = [cell_at(row, column) for column in numeric]
         words = sum(not (is_number(cell) or is_missing(cell, markers)) for cell in cells)
         return words > len(numeric) / 2 and len(row) >= width - 1
 
     def holds_data(row: list[str]) -> bool:
-        numbers = sum(is_number(_cell(row, column)) for column in numeric)
+        numbers = sum(is_number(cell_at(row, column)) for column in numeric)
         return numbers > len(numeric) / 2 and len(row) > width / 2
 
     if header_rows is not None:
@@ -76,10 +76,6 @@ def find_header(
     return Header(starts[first] if header_rows is None else header_rows, names)
 
 
-def _cell(row: list[str], column: int) -> str:
-    return row[column] if column < len(row) else ""
-
-
 def _is_title(row: list[str], numeric: list[int]) -> bool:
     return not any(is_number(row[column]) for column in numeric)
 
@@ -93,7 +89,7 @@ def _names_are_numbers(rows: list[list[str]], columns: list[int]) -> bool:
     """As wavelengths are, or pandas' 0, 1, 2: in order, unlike the rows below them."""
 
     def values(row: list[str]) -> np.ndarray:
-        cells = (_cell(row, column).replace(",", ".") for column in columns)
+        cells = (cell_at(row, column).replace(",", ".") for column in columns)
         numbers = (parse_number(cell, ".") for cell in cells)
         return np.array([number for number in numbers if number is not None])
 
@@ -122,7 +118,7 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
         rows[-1] = rows[-1][1:] if alone else [rows[-1][0].lstrip("# ") or "#", *rows[-1][1:]]
     while len(rows) > 1 and all(map(UNIT.fullmatch, rows[-1])):
         rows.pop()
-    if rows and len(rows[0]) == width - 1 and any(_cell(row, width - 1).strip() for row in body):
+    if rows and len(rows[0]) == width - 1 and any(cell_at(row, width - 1).strip() for row in body):
         rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
     if len(rows) >= 3 and rows[0][0].casefold() == "scorer":
         # DeepLabCut. The scorer is left out, so that a model suits another network's files.
@@ -132,7 +128,7 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
     names, seen = [], Counter[str]()
     for column in range(max([width, *map(len, rows)])):
         name = (
-            " ".join(filter(None, (_cell(row, column) for row in rows))) or f"column {column + 1}"
+            " ".join(filter(None, (cell_at(row, column) for row in rows))) or f"column {column + 1}"
         )
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")

@@ -111,7 +111,8 @@ def _check_writable(path: Path) -> None:
         raise InputError(f"the folder {path.parent} does not exist")
     if not os.access(folder, os.W_OK):
         raise InputError(f"the folder {path.parent} cannot be written to")
-    if not shutil.disk_usage(folder).free and shutil.disk_usage(folder).total:
+    disk = shutil.disk_usage(folder)
+    if disk.total and not disk.free:  # Some mounts report no size at all.
         raise InputError(f"the disk of {path} is full")
 
 
