@@ -4,9 +4,10 @@ import os
 import jax
 import pytest
 import sklearn  # noqa: F401  It loads the thread pools that are limited below.
+from shapes import enforce_shapes
 from threadpoolctl import threadpool_limits
 
-from inae_jax.graph import neighbours
+enforce_shapes()
 
 # The tests run side by side, and idle BLAS threads would spin against each other.
 threadpool_limits(1)
@@ -104,6 +105,8 @@ def each_path(request, monkeypatch):
     if jax.default_backend() != "cpu":
         pytest.skip("that is this device's own path")
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    from inae_jax.graph import neighbours  # Not before the shapes are enforced.
+
     monkeypatch.setattr(neighbours, "CPU_BLOCKS", neighbours.ACCELERATOR_BLOCKS)
     # Traces are cached by the context, so neither path gets the other's.
     with OTHER_PATH(True):

@@ -10,6 +10,7 @@ from jax import Array
 
 from mcae_jax.core.arrays.blocks import BLOCK_ROWS, in_blocks, in_parts
 from mcae_jax.core.arrays.rows import float_type
+from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.noise.model import NoiseModel
@@ -25,14 +26,14 @@ from mcae_jax.denoiser.stages.manifold.autoencoder import (
 )
 
 # Enough that the few rows with gaps fill a block, when they are denoised again.
-CELLS_AT_ONCE, FEWEST_BLOCKS = 2**19, 8
+CELLS_AT_ONCE, FEWEST_BLOCKS = 2**19, 4
 PATH_POINTS = 256
 
 
 def _by_parts(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     def by_parts(self: "Fitted", rows: np.ndarray) -> np.ndarray:
         blocks = max(CELLS_AT_ONCE // len(self.columns.centre) // BLOCK_ROWS, FEWEST_BLOCKS)
-        return in_parts(partial(method, self), rows, blocks * BLOCK_ROWS)
+        return in_parts(partial(method, self), rows, blocks * BLOCK_ROWS, in_threads)
 
     return by_parts
 

@@ -2,11 +2,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import pytest
 
 from decoders import equation_5, mlp, random_layers, rotation, sphere
 from mcae_jax import extrinsic_curvature, intrinsic_curvature
+from mcae_jax.geometry.metric import whitener
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 
@@ -75,3 +77,8 @@ def test_wrong_shapes_name_the_fix():
         extrinsic_curvature(sphere(1), jnp.zeros((4, 2)))
     with pytest.raises(ValueError, match="3 latent dimensions in 2"):
         extrinsic_curvature(lambda z: z[:2], jnp.zeros(3))
+
+
+def test_the_annotated_shapes_are_enforced_in_these_tests():
+    with pytest.raises(jaxtyping.TypeCheckError):
+        whitener(jnp.ones((2, 3)))

@@ -9,14 +9,17 @@ BLOCK_ROWS = 256
 
 
 def in_parts(
-    function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray, size: int
+    function: Callable[[np.ndarray], ArrayLike], rows: np.ndarray, size: int, each: Callable = map
 ) -> np.ndarray:
-    """Only the result is ever held whole."""
+    """Only the result is ever held whole. `each` maps a function over the later parts."""
     first = np.asarray(function(rows[:size]))
     result = np.empty((len(rows), *first.shape[1:]), first.dtype)
     result[:size] = first
-    for start in range(size, len(rows), size):
+
+    def fill(start: int) -> None:
         result[start : start + size] = function(rows[start : start + size])
+
+    list(each(fill, range(size, len(rows), size)))
     return result
 
 

@@ -1,14 +1,15 @@
-"""Trains in several threads, each with a device of its own."""
+"""Work in several threads. Those that train each have a device of their own."""
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import joblib
+from threadpoolctl import threadpool_limits
 
 MOST_CPU_WORKERS = 8
 
@@ -50,6 +51,23 @@ def worker_pool(count: int) -> Iterator[Pool]:
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`map` on several cores, with BLAS on one thread each, or they would crowd each other."""
+    if len(items) < 2:
+        return list(map(function, items))
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def on_callers_device(item: Any) -> Any:
+        with jax.default_device(device):
+            return function(item)
+
+    with (
+        threadpool_limits(1, "blas"),
+        ThreadPoolExecutor(min(joblib.cpu_count(), MOST_CPU_WORKERS)) as pool,
+    ):
+        return list(pool.map(on_callers_device, items))
 
 
 def own_devices() -> list[Any]:

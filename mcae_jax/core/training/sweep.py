@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from mcae_jax.core.maths.objective import at_step
 from mcae_jax.core.parallel.workers import Pool, own_devices, stop_if_cancelled
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.state import TrainState
@@ -19,6 +20,8 @@ from mcae_jax.core.training.stopping import EarlyStopping
 
 # Each member's parameters and score.
 Reports = list[tuple[Any, float]]
+# Small models compile for as long as they train, and this halves it. XLA refuses a retired option.
+QUICK_COMPILING = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 class Member(NamedTuple):
@@ -47,17 +50,21 @@ class Sweep:
 
     Args:
         loss: `loss(params, data, ids, key) -> scalar`, where `ids` are the batch's row numbers.
+            It may ask for `step`, as in `make_train_step`.
         validate: `validate(params, data) -> score`, lower being better.
     """
 
     def __init__(
         self,
-        loss: Callable[[Any, Any, Array, Array], Array],
+        loss: Callable[..., Array],
         validate: Callable[[Any, Any], Array],
         optimizer: optax.GradientTransformation,
     ) -> None:
         def advance(state: TrainState, data: Any, ids: Array, count: Array) -> Any:
-            step = make_train_step(lambda p, ids, key: (loss(p, data, ids, key), {}), optimizer)
+            def on_data(params: Any, ids: Array, key: Array, *, step: Array) -> tuple[Array, dict]:
+                return at_step(loss, step)(params, data, ids, key), {}
+
+            step = make_train_step(on_data, optimizer)
             state = jax.lax.fori_loop(0, count, lambda i, state: step(state, ids[i])[0], state)
             return state, validate(state.params, data)
 
@@ -68,7 +75,7 @@ class Sweep:
             state, own = jax.tree.map(partial(_member, 0), (states, data))
             return jax.tree.map(lambda leaf: leaf[None], advance(state, own, ids[0], count))
 
-        self._advance = jax.jit(advance_all)
+        self._advance = jax.jit(advance_all, compiler_options=QUICK_COMPILING)
 
     def train(
         self,

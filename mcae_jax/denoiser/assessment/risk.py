@@ -1,6 +1,7 @@
 """The error against clean rows, estimated from noisy ones."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -26,9 +27,16 @@ LEAST_WEIGHT = 0.01
 FoldDenoiser = Callable[[int, np.ndarray], np.ndarray]
 
 
-def recorrupted(rows: Array, level: Array, key: Array) -> tuple[Array, Array]:
+@cache
+def normals() -> np.ndarray:
+    """Steps cut their noise from these. Drawing it anew would be a fifth of a step's cost."""
+    return np.random.default_rng(0).standard_normal(2**21, np.float32)
+
+
+def recorrupted(rows: Array, level: Array, normals: Array, key: Array) -> tuple[Array, Array]:
     """An input and a target. `level` is 1 on the axes that hold noise, and 0 on the others."""
-    fresh = level * jax.random.normal(key, rows.shape, rows.dtype)
+    start = jax.random.randint(key, (), 0, len(normals) - rows.size)
+    fresh = level * jax.lax.dynamic_slice_in_dim(normals, start, rows.size).reshape(rows.shape)
     return rows + RECORRUPTION * fresh, rows - fresh / RECORRUPTION
 
 

@@ -16,6 +16,7 @@ from mcae_jax.core.parallel.workers import Pool
 from mcae_jax.core.training.state import init_state
 from mcae_jax.core.training.stopping import EarlyStopping
 from mcae_jax.core.training.sweep import Member, Sweep
+from mcae_jax.denoiser.assessment.risk import normals
 from mcae_jax.denoiser.axes import Axes
 
 # The scores of averaged weights are smooth, so few reports tell that they have stopped falling.
@@ -108,6 +109,7 @@ def fold_data(axes: Axes, train: np.ndarray, held: np.ndarray, noisy: bool) -> d
         "held": repeated(axes.coefficients(held), SCORED_ROWS),
         "level": np.float32(noisy) * (axes.variances > 0),
         "axes": axes.bare(),
+        "normals": normals(),
     }
 
 
@@ -128,9 +130,9 @@ def repeated(rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 def _sweep(
     objective: Objective, hyperparameters: Hyperparameters
 ) -> tuple[Sweep, optax.GradientTransformation]:
-    def loss(params: Any, data: Any, ids: Array, key: Array) -> Array:
+    def loss(params: Any, data: Any, ids: Array, key: Array, *, step: Array) -> Array:
         batch = jax.tree.map(lambda leaf: leaf[ids % data["count"]], data["train"])
-        return objective.loss(params["live"], batch, data, key)
+        return objective.loss(params["live"], batch, data | {"step": step}, key)
 
     adamw = optax.adamw(hyperparameters.learning_rate, weight_decay=hyperparameters.weight_decay)
     optimizer = _averaging(adamw)

@@ -112,7 +112,7 @@ _jacobians = jax.jit(jax.vmap(jax.jacfwd(_clean_coefficients, argnums=3), (None,
 @dataclass(frozen=True)
 class _Objective:
     def loss(self, params: Any, batch: Array, data: dict, key: Array) -> Array:
-        fed, target = recorrupted(batch, data["level"], key)
+        fed, target = recorrupted(batch, data["level"], data["normals"], key)
         return reconstruction_loss(_clean_coefficients(params, data["axes"], Gating(), fed), target)
 
     def score(self, params: Any, data: dict) -> Array:

@@ -35,17 +35,19 @@ from mcae_jax.denoiser.stages.training import (
 
 # About five for each of the network's weights.
 FEWEST_CELLS = 10_000
-# Three folds' examples just fill 2²⁰ padded rows.
-CELLS_PER_FOLD = 340_000
+# Two folds' examples just fill 2²⁰ padded rows.
+CELLS_PER_FOLD = 2**19
 # Of a row, each with fresh noise.
 MOST_COPIES = 8
 SCORED_CELLS = 2**17
 # Their features stay in the processor's cache.
-ROWS_AT_ONCE = 32
+ROWS_AT_ONCE = 16
+# Enough that the call itself costs little.
+CELLS_PER_CALL = 2**15
 WIDTH = 32
-STEPS = 4000
+STEPS = 8000
 HYPERPARAMETERS = Hyperparameters(
-    batch_size=1024, learning_rate=7e-3, weight_decay=0.05, report_every=400
+    batch_size=1024, learning_rate=7e-3, weight_decay=0.05, report_every=600
 )
 # Per cell, in units of the noise's variance. It comes to about 0.01 dB.
 TOLERANCE = 3e-4
@@ -53,7 +55,7 @@ TOLERANCE = 3e-4
 
 @dataclass(frozen=True)
 class Cellwise(Stage):
-    """One network per fold. Together they are an ensemble."""
+    """A network learns from one half of the folds for the other. Two are an ensemble."""
 
     key, title, refines = "cellwise", "cellwise network", True
 
@@ -72,17 +74,23 @@ class Cellwise(Stage):
         first, problems = earlier[-1].predict_held_out, []
         # Neighbours found on the held-out rows too would be those whose noise happens to agree.
         alike = [find_neighbours(data.rows[~held], data.limits) for held in data.held_out]
-        cells = [_examples(data, first, fold, neighbours) for fold, neighbours in enumerate(alike)]
-        for fold, held in enumerate(cells):
-            train = np.concatenate(cells[:fold] + cells[fold + 1 :])
-            params = init_correction(held.shape[1] - 1, WIDTH, 1, trainer.seed_for(fold))
+        folds = np.arange(len(alike))
+        second = folds >= len(folds) // 2
+        cells = [
+            np.concatenate([_examples(data, first, fold, alike[fold]) for fold in folds[half]])
+            for half in (~second, second)
+        ]
+        judged = np.unique(second[: len(data.scored)]).astype(int)
+        for half in judged:
+            held, train = cells[half], cells[1 - half]
+            params = init_correction(held.shape[1] - 1, WIDTH, 1, trainer.seed_for(half))
             arrays = {"train": padded(train), "held": repeated(held, SCORED_CELLS)}
             problems.append(FoldProblem(params, arrays, len(train)))
-        tolerance = TOLERANCE * sum(map(len, cells))
+        tolerance = TOLERANCE * sum(len(cells[half]) for half in judged)
         best, _ = trainer.train(_Objective(), problems, HYPERPARAMETERS, STEPS, tolerance=tolerance)
 
         def predict_held_out(fold: int, rows: np.ndarray) -> np.ndarray:
-            return cls([best[fold]], alike[fold]).predict(rows, first(fold, rows))
+            return cls([best[int(second[fold])]], alike[fold]).predict(rows, first(fold, rows))
 
         def finish() -> Stage:
             return cls(best, find_neighbours(data.rows, data.limits))
@@ -112,16 +120,22 @@ def _examples(
 
 def _in_pairs(function: Callable[..., Any], rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     both = np.stack([rows, estimate], axis=1, dtype=np.float32)
-    return in_blocks(lambda block: function(block[:, 0], block[:, 1]), both, ROWS_AT_ONCE)
+    size = ROWS_AT_ONCE * -(-CELLS_PER_CALL // (ROWS_AT_ONCE * rows.shape[1]))
+    return in_blocks(lambda block: function(block[:, 0], block[:, 1]), both, size)
 
 
 @partial(jax.jit, static_argnums=2)
 def _corrected(
     ensemble: list[Any], alike: Neighbours, ring_ends: tuple[int, ...], rows: Array, estimate: Array
 ) -> Array:
-    cells = describe_cells(alike, ring_ends, rows, estimate).reshape(-1, rows.size)
-    changes = sum(correction(params, cells, features_first=True) for params in ensemble)
-    return estimate + jax.numpy.reshape(changes, rows.T.shape).T / len(ensemble)
+    def change(pair: tuple[Array, Array]) -> Array:
+        cells = describe_cells(alike, ring_ends, *pair).reshape(-1, pair[0].size)
+        changes = sum(correction(params, cells, features_first=True) for params in ensemble)
+        return jax.numpy.reshape(changes, (-1, ROWS_AT_ONCE)).T / len(ensemble)
+
+    shape = -1, ROWS_AT_ONCE, rows.shape[1]
+    changes = jax.lax.map(change, (rows.reshape(shape), estimate.reshape(shape)))
+    return estimate + changes.reshape(rows.shape)
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,15 @@ class Manifold(NamedTuple):
     def is_flat(self) -> bool:
         return not self.params["decoder"]["Dense_2"]["kernel"].any()
 
+    def trimmed(self) -> "Manifold":
+        """Without the unused coordinates, each of which would cost a derivative in `project`."""
+        used, params = np.s_[: self.dimension], jax.tree.map(np.asarray, self.params)
+        params["down"], params["up"] = params["down"][:, used], params["up"][used]
+        last, first = params["encoder"]["Dense_2"], params["decoder"]["Dense_0"]
+        last["kernel"], last["bias"] = last["kernel"][:, used], last["bias"][used]
+        first["kernel"] = first["kernel"][used]
+        return self._replace(params=params, active=self.active[used])
+
     def encode(self, coefficients: Array) -> Array:
         x = coefficients * self.axes.gains / self.scale
         return (x @ self.params["down"] + correction(self.params["encoder"], x)) * self.active
@@ -65,23 +74,29 @@ class Manifold(NamedTuple):
         """The encoding of one point, moved towards the nearest one by Gauss-Newton steps."""
 
         def improve(_: int, z: Array) -> Array:
-            frame = tangents(self.decode, z)
-            step = invert(ridged_metric(frame), None) @ (frame @ (coefficients - self.decode(z)))
+            point, frame = self.decode(z), tangents(self.decode, z)
+            step = invert(ridged_metric(frame), None) @ (frame @ (coefficients - point))
             step *= self.active
-            return z + _best_share(lambda t: self.decode(z + t * step), coefficients) * step
+            share = _best_share(
+                lambda t: self.decode(z + t * step), point, step @ frame, coefficients
+            )
+            return z + share * step
 
         z = self.encode(coefficients)
         return jax.lax.fori_loop(0, steps, improve, z) if steps else z
 
 
-def _best_share(path: Callable[[Array], Array], target: Array) -> Array:
+def _best_share(
+    path: Callable[[Array], Array], start: Array, velocity: Array, target: Array
+) -> Array:
     """The share of a step that brings `path(share)` nearest to `target`.
 
     A distance is flat at its minimum, so comparing float32 distances there would let rounding
     move the result in its fourth digit. Their slopes keep all the digits.
     """
     shares = jnp.array(STEP_SHARES, target.dtype)
-    points, velocities = jax.jvp(jax.vmap(path), (shares,), (jnp.ones_like(shares),))
+    points, velocities = jax.jvp(jax.vmap(path), (shares[1:],), (jnp.ones_like(shares[1:]),))
+    points, velocities = jnp.vstack([start, points]), jnp.vstack([velocity, velocities])
     misses = points - target[None]
     distances, slopes = jnp.sum(misses**2, axis=1), 2 * jnp.sum(misses * velocities, axis=1)
     changes, integrated = distances - distances[0], shares * (slopes + slopes[0]) / 2

@@ -58,12 +58,27 @@ class Search:
         self._tried: dict[tuple[int, float], GridPoint] = {}
         self._charts: dict[int, np.ndarray] = {}
 
-    def choose(self) -> GridPoint:
+    def choose_dimension(self) -> GridPoint:
         alpha = FIRST_ALPHA if self.settings.alpha == "auto" else self.settings.alpha
-        best = self.evaluate(self.guess, alpha)
-        if self.settings.latent_dim == "auto" and self.settings.noisy:
-            best = self._choose_dimension(best)
-        return self._choose_alpha(best) if self.settings.alpha == "auto" else best
+        first = self.evaluate(self.guess, alpha)
+        searched = self.settings.latent_dim == "auto" and self.settings.noisy
+        return self._smallest_as_good(first) if searched else first
+
+    def choose_alpha(self, first: GridPoint) -> GridPoint:
+        """Few rows judge badly, so a step away from the usual value has to be a clear gain."""
+        if self.settings.alpha != "auto":
+            return first
+        best, unbent = first, self.evaluate(first.dimension, 0.0)
+        # The risk has one minimum along α, so the risk at zero tells where to look first.
+        side = 1 if first.risk.mean <= unbent.risk.mean else -1
+        for direction in (side,) if self.data.plenty else (side, -side):
+            for alpha in ALPHAS[ALPHAS.index(first.alpha) :: direction][1:]:
+                if not self._clearly_better(tried := self.evaluate(first.dimension, alpha), best):
+                    break
+                best = tried
+            if best is not first:
+                break
+        return unbent if self._clearly_better(unbent, best) else best
 
     def evaluate(self, dimension: int, alpha: float) -> GridPoint:
         if (dimension, alpha) not in self._tried:
@@ -83,7 +98,7 @@ class Search:
         """The chosen manifold, from all the rows."""
         everything = np.ones(len(self.cleaned), bool)
         splits = [(self.data.axes, everything, everything)]
-        return self._train(splits, chosen.dimension, chosen.alpha, chosen.steps)[0][0]
+        return self._train(splits, chosen.dimension, chosen.alpha, chosen.steps)[0][0].trimmed()
 
     def _first_dimensions(
         self, local_dimension: Callable[[np.ndarray], int] | None
@@ -103,7 +118,7 @@ class Search:
         guess = min(max(local_dimension(held[sample_ids(len(held), PROBED_ROWS)]), 1), most)
         return guess, min(guess + (guess < LOW_DIMENSION), most)
 
-    def _choose_dimension(self, first: GridPoint) -> GridPoint:
+    def _smallest_as_good(self, first: GridPoint) -> GridPoint:
         """The smallest that is about as good as the best, by steps from the first guess."""
         best = lowest = first
         while best.dimension > 1:
@@ -115,19 +130,6 @@ class Search:
             larger = self.evaluate(first.dimension + 1, first.alpha)
             return larger if self._clearly_better(larger, first) else first
         return best
-
-    def _choose_alpha(self, first: GridPoint) -> GridPoint:
-        """Few rows judge badly, so a step away from the usual value has to be a clear gain."""
-        best = first
-        for direction in (1, -1):
-            for alpha in ALPHAS[ALPHAS.index(first.alpha) :: direction][1:]:
-                if not self._clearly_better(tried := self.evaluate(first.dimension, alpha), best):
-                    break
-                best = tried
-            if best is not first:
-                break
-        unbent = self.evaluate(first.dimension, 0.0)
-        return unbent if self._clearly_better(unbent, best) else best
 
     def _clearly_better(self, one: GridPoint, other: GridPoint) -> bool:
         return self.data.scorer.improvement(one.risk, other.risk).is_clear

@@ -39,14 +39,16 @@ class OnManifold(Stage):
         if optional and is_linear(judge(data, best_blend(risks)[1], risks[0])):
             return None
         search = Search(trainer, data, next((fit for fit in earlier if fit.local_dimension), None))
-        best = search.choose()
+        best, unbent = search.choose_dimension(), None
+        # Where the manifold only embeds, its α is not worth a search.
+        if not (data.plenty and settings.noisy) or best_blend([*risks, best.risk])[0][-1]:
+            best, unbent = search.choose_alpha(best), search.evaluate(best.dimension, 0.0).risk
 
         def finish() -> Stage:
             projection = projection_steps(best.dimension, settings.noisy)
             return cls(search.refit(best), projection, best.alpha, best.steps)
 
-        unbent = search.evaluate(best.dimension, 0.0)
-        return StageFit(best.predict_held_out, best.risk, finish, unbent.risk)
+        return StageFit(best.predict_held_out, best.risk, finish, unbent)
 
     @classmethod
     def flat(cls, data: CrossValidation) -> Self:
