@@ -4,6 +4,7 @@ import functools
 import inspect
 from pathlib import Path
 
+import jax
 import jaxtyping
 
 ROOT = Path(__file__).parents[1]
@@ -22,7 +23,8 @@ def checked(function):
     def check(name, value):
         wanted = function.__annotations__.get(name)
         shaped = inspect.isclass(wanted) and issubclass(wanted, jaxtyping.AbstractArray)
-        if shaped and not isinstance(value, wanted):
+        placeholder = isinstance(value, jax.stages.ArgInfo)  # Lowering fills pytrees with these.
+        if shaped and not placeholder and not isinstance(value, wanted):
             raise TypeError(f"{name} is not {wanted}")
 
     @functools.wraps(function)

@@ -19,7 +19,7 @@ from mcae_jax.core.maths.platforms import by_platform
 from mcae_jax.networks.dense import OUTPUTS, Activation, Output, fan_in_uniform, narrowed
 
 SIDE = 32
-Image = Float[Array, "height width channels"]
+Image = Float[Array, "_height _width _channels"]  # A leading _ lets a result differ from its input.
 Kernel = Float[Array, "4 4 inputs outputs"]
 LAYOUT = "NHWC", "HWIO", "NHWC"
 
