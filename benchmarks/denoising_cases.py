@@ -40,14 +40,14 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
 
 def load_case(name: str, files: argparse.Namespace, seed: int, noise: float | None = None) -> Case:
     random = np.random.default_rng(seed)
-    rows, count, usual_noise = _clean_rows(name, files, random)
+    rows, count, usual_noise = clean_rows(name, files, random)
     rows, noise = rows.reshape(len(rows), -1).astype(np.float64), noise or usual_noise
     noisy = rows + noise * random.normal(size=rows.shape)
     bounds = (0.0, 1.0) if name in ("mnist", "fashion", "digits", "patches") else None
     return Case(rows[:count], rows[count:], noisy[:count], noisy[count:], noise, bounds)
 
 
-def _clean_rows(
+def clean_rows(
     name: str, files: argparse.Namespace, random: np.random.Generator
 ) -> tuple[np.ndarray, int, float]:
     """The rows, how many of the first are for fitting, and the noise level."""

@@ -24,6 +24,13 @@ def clean(
     color_by: Annotated[
         str | None, typer.Option(help="Colour the report's embedding by this column.")
     ] = None,
+    changes: Annotated[
+        Path | None,
+        typer.Option(help="Mark each cell in this file as kept, smoothed, filled or replaced."),
+    ] = None,
+    keep_jumps: Annotated[
+        bool, typer.Option("--keep-jumps", help="Leave cells that their rows contradict.")
+    ] = False,
     columns: flags.Columns = None,
     keep: flags.Keep = None,
     missing: flags.Missing = None,
@@ -34,7 +41,9 @@ def clean(
     header_rows: flags.HeaderRows = None,
     array: flags.ArrayName = None,
     dim: Annotated[int | None, flags.fitting("The manifold's dimension.")] = None,
-    noise: Annotated[float | None, flags.fitting("Its standard deviation; 0 for none.")] = None,
+    noise: Annotated[
+        float | None, flags.fitting("Its standard deviation, also with --model; 0 for none.")
+    ] = None,
     alpha: Annotated[float | None, flags.fitting("The weight of curvature.")] = None,
     bounds: Annotated[
         tuple[float, float] | None, flags.fitting("The lowest and highest clean value.")
@@ -44,12 +53,13 @@ def clean(
     seed: flags.Seed = None,
 ) -> None:
     given = dict(locals())
-    from mcae_jax.cleaning.command import run
+    from mcae_jax.cleaning.command import Request, run
 
     names = "dim", "noise", "alpha", "bounds", "groups", "max_steps", "seed"
     fitting = {name: given[name] for name in names}
+    request = Request(context.info_name == "embed", color_by, keep_jumps, changes)
     with one_line_errors():
-        run(flags.make_job(given), context.info_name == "embed", fitting, color_by)
+        run(flags.make_job(given), request, fitting)
 
 
 @app.command()
@@ -89,7 +99,7 @@ def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
 def benchmark(
     out: Annotated[Path, typer.Option(help="The folder for results.csv and results.png.")],
     latent_dim: Annotated[
-        list[int] | None, typer.Option(help="Repeat it for several; 4, 16 and 32 unless given.")
+        list[int] | None, typer.Option(help="Repeat it for several; 16 and 32 unless given.")
     ] = None,
     points: Annotated[
         list[int] | None, typer.Option(help="Beside all 100. Repeat it; 4 and 16 unless given.")

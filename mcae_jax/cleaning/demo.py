@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
-from mcae_jax.cleaning.command import run
+from mcae_jax.cleaning.command import Request, run
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.job import Job
 from mcae_jax.core.storage.atomic import write_text
@@ -27,7 +27,7 @@ def demo_table(folder: Path) -> None:
         folder / "cells.csv", table.to_csv(index=False, float_format="%.5g", lineterminator="\n")
     )
     job = Job(folder / "cells.csv", folder / "cells-clean.csv", ReadOptions(), force=True)
-    denoised = run(job, embed=False, fitting={}, color_by="diagnosis").denoised
+    denoised = run(job, Request(color_by="diagnosis"), fitting={}).denoised
     error = np.sqrt(np.mean(((denoised - clean) / clean.std(axis=0)) ** 2))
     print(
         f"Against the real values, the error fell from {NOISE} to {error:.2f} standard deviations."

@@ -3,16 +3,17 @@
 import base64
 import io
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps, colors
 from matplotlib.figure import Figure
 
+from mcae_jax.cleaning.changes import FILLED, KEPT
 from mcae_jax.cleaning.findings import Findings
-from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.numbers import parse_column
 from mcae_jax.core.report.pictures import IMAGES_SHOWN, draw_images, is_image, new_figure
+from mcae_jax.denoiser.limit import LARGEST_MOVE
 
 BEFORE, AFTER, MENDED = "#9aa0a6", "#1a5fb4", "#e66100"
 TRACES_SHOWN = 3
@@ -29,45 +30,40 @@ class Picture(NamedTuple):
     legend: tuple[tuple[str, str], ...] = ()
 
 
-_LEGEND = (BEFORE, "before"), (AFTER, "after"), (MENDED, "filled or flagged")
+_LEGEND = (BEFORE, "before"), (AFTER, "after"), (MENDED, "filled or replaced")
 
 
 def before_and_after(findings: Findings) -> list[Picture]:
-    before, after, document = findings.document.values, findings.denoised, findings.document
-    if is_image(before.shape[1:]):
-        figure, ids = new_figure(9, 2.6), sample_ids(len(before), IMAGES_SHOWN)
-        shown = np.nan_to_num(before[ids], nan=after.min())
-        removed = shown - after[ids] + (after[ids].min() + after[ids].max()) / 2
-        draw_images(figure, {"before": shown, "after": after[ids], "removed": removed}, after[ids])
-        return [_picture(figure, "What was removed should look like noise, with no shapes in it.")]
-    mended = (np.isnan(before) | findings.jumps).reshape(len(before), -1)
-    before, after = before.reshape(mended.shape), after.reshape(mended.shape)
-    names = document.names or [f"value {index}" for index in range(before.shape[1])]
-    spread, unit = findings.spread, findings.unit
-    clearest = [int(c) for c in np.argsort(-after.std(axis=0) / unit) if spread[c] > 0]
-    pictures = []
+    """Of the rows or columns that changed most."""
+    if not findings.actions.any():
+        return []
+    sizes, names = np.abs(findings.moves), findings.names
+    by_change = np.lexsort((-np.sum(findings.actions == FILLED, axis=1), -sizes.max(axis=1)))
+    if is_image(findings.document.values.shape[1:]):
+        return [_images(findings, by_change[:IMAGES_SHOWN])]
+    fitted, pictures = findings.fitted, []
+    clarity = fitted.to_model(findings.denoised).std(axis=0) * fitted.noise.smoothed
+    clearest = [int(fitted.columns.varying[c]) for c in np.argsort(-clarity) if clarity[c] > 0]
     if len(clearest) > 1:
-        pair = _related_pair(after[findings.plotted], clearest)
+        pair = _related_pair(findings.denoised[findings.plotted], clearest)
         caption = f"{names[pair[1]]} (up) against {names[pair[0]]} (across), one point per row."
         cells = np.ix_(findings.plotted, np.array(pair))
-        pictures.append(_cloud(before[cells], after[cells], caption))
-    if findings.in_order or len(clearest) < FEWEST_TRACED_COLUMNS:
-        for column in clearest[:TRACES_SHOWN] if findings.in_order or len(clearest) != 2 else ():
-            part, caption = np.s_[:TRACE_LENGTH, column], f"{names[column]}, row by row."
-            pictures.append(_trace(before[part], after[part], mended[part], "row", caption))
+        pictures.append(_cloud(findings.given[cells], findings.denoised[cells], caption))
+    if findings.in_order or len(names) < FEWEST_TRACED_COLUMNS:
+        columns = np.lexsort((-np.sum(findings.actions == FILLED, axis=0), -sizes.max(axis=0)))
+        for column in (c for c in columns[:TRACES_SHOWN] if findings.actions[:, c].any()):
+            peak = np.lexsort((findings.actions[:, column] == KEPT, -sizes[:, column]))[0]
+            start = np.clip(peak - TRACE_LENGTH // 2, 0, max(len(sizes) - TRACE_LENGTH, 0))
+            caption = f"{names[column]}, row by row from {findings.document.labels[start]}."
+            part = np.s_[start : start + TRACE_LENGTH, column]
+            pictures.append(_trace(findings, part, "row", caption))
         return pictures
-    how = "column by column"
     # In very different units, the largest column would flatten the others.
-    if spread.max() > 20 * np.median(spread):
-        mean, unit, how = (
-            after.mean(axis=0),
-            np.where(spread > 0, spread, 1),
-            f"{how}, standardised",
-        )
-        before, after = (before - mean) / unit, (after - mean) / unit
-    for row in sample_ids(len(before), TRACES_SHOWN):
-        caption = f"{document.labels[row]}, {how}."
-        pictures.append(_trace(before[row], after[row], mended[row], "column", caption))
+    standardised = findings.spread.max() > 20 * np.median(findings.spread)
+    for row in (r for r in by_change[:TRACES_SHOWN] if findings.actions[r].any()):
+        caption = f"{findings.document.labels[row]}, column by column"
+        caption += ", standardised." if standardised else "."
+        pictures.append(_trace(findings, row, "column", caption, standardised))
     return pictures
 
 
@@ -98,7 +94,7 @@ def embedding(findings: Findings) -> Picture:
 
 
 def noise_levels(findings: Findings) -> Picture:
-    figure, noise = new_figure(9, 2.2), findings.noise.ravel()
+    figure, noise = new_figure(9, 2.2), findings.noise
     axis = figure.subplots()
     spread = findings.spread
     for values, colour in (spread, BEFORE), (noise, AFTER):
@@ -133,15 +129,43 @@ def _cloud(before: np.ndarray, after: np.ndarray, caption: str) -> Picture:
     return _picture(figure, caption)
 
 
+def _images(findings: Findings, ids: np.ndarray) -> Picture:
+    figure, shape = new_figure(9, 2.6), (-1, *findings.document.values.shape[1:])
+    after = findings.denoised[ids]
+    strips = {
+        "before": np.nan_to_num(findings.given[ids], nan=after.min()),
+        "after": after,
+        "removed": after.min() + np.ptp(after) * (0.5 - findings.moves[ids] / (2 * LARGEST_MOVE)),
+    }
+    draw_images(figure, {name: rows.reshape(shape) for name, rows in strips.items()}, after)
+    caption = (
+        f"The images that changed most. What was removed runs from −{LARGEST_MOVE} to "
+        f"{LARGEST_MOVE} deviations of the {findings.move_unit}, and should show no shapes."
+    )
+    return _picture(figure, caption)
+
+
 def _trace(
-    before: np.ndarray, after: np.ndarray, mended: np.ndarray, axis: str, caption: str
+    findings: Findings, part: Any, axis: str, caption: str, standardised: bool = False
 ) -> Picture:
-    figure, places = new_figure(9, 1.9), 1 + np.arange(len(before))
-    panel = figure.subplots()
-    panel.plot(places, before, ".-", color=BEFORE, linewidth=0.7, markersize=4)
-    panel.plot(places, after, color=AFTER, linewidth=1.3)
-    panel.plot(places[mended], after[mended], "o", color=MENDED, markersize=4)
-    panel.set_xlabel(axis)
+    """The values, and below them the moves, which are too small to see beside the values."""
+    before, after, moves = findings.given[part], findings.denoised[part], findings.moves[part]
+    if standardised:
+        mean, spread = findings.denoised.mean(axis=0), findings.spread
+        before, after = ((x - mean) / np.where(spread > 0, spread, 1) for x in (before, after))
+    mended, places = findings.actions[part] >= FILLED, 1 + np.arange(len(before))
+    figure = new_figure(9, 2.8 if moves.any() else 1.9)
+    panels = figure.subplots(1 + moves.any(), sharex=True, squeeze=False)[:, 0]
+    panels[0].plot(places, before, ".-", color=BEFORE, linewidth=0.7, markersize=4)
+    panels[0].plot(places, after, color=AFTER, linewidth=1.3)
+    panels[0].plot(places[mended], after[mended], "o", color=MENDED, markersize=4)
+    if moves.any():
+        panels[1].vlines(places, 0, moves, colors=np.where(mended, MENDED, AFTER))
+        panels[1].set_ylabel("move")
+        caption += f" Below, each move in deviations of the {findings.move_unit}."
+    if moves.any() and findings.noise.any():
+        panels[1].set_ylim(-1.2 * LARGEST_MOVE, 1.2 * LARGEST_MOVE)
+    panels[-1].set_xlabel(axis)
     return _picture(figure, caption, _LEGEND[: 2 + mended.any()])
 
 

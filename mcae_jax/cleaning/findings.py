@@ -1,21 +1,21 @@
-"""What a fitted model makes of one file."""
+"""What a fitted model makes of one file. Rows are flat here."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from mcae_jax.cleaning.changes import FILLED, actions
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.document import Document
-from mcae_jax.denoiser.account import Account
-from mcae_jax.denoiser.estimator import MCAE
+from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.summary import Summary
 
 PLOTTED_ROWS = 1000
 # Curvature costs the square of the dimension, so large manifolds get fewer points.
 CURVATURE_BUDGET = 200_000
 # A dense recording moves, from row to row, less than this share of what shuffled rows would.
 SMALL_STEPS = 0.15
-MUCH_NOISIER = 1.3
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,10 @@ class Findings:
 
     title: str
     document: Document
-    account: Account
+    fitted: Fitted
     reused: bool
-    noise: np.ndarray
     denoised: np.ndarray
-    jumps: np.ndarray
+    actions: np.ndarray
     distances: np.ndarray
     plotted: np.ndarray
     codes: np.ndarray
@@ -36,17 +35,41 @@ class Findings:
     colours: tuple[str, list[str]] | None
 
     @property
+    def given(self) -> np.ndarray:
+        return self.document.values.reshape(self.denoised.shape)
+
+    @cached_property
+    def names(self) -> list[str]:
+        shape = self.document.values.shape[1:]
+        return self.document.names or [str(list(index)) for index in np.ndindex(shape)]
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.fitted, self.names)
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self.fitted.deviations.ravel()
+
+    @cached_property
     def spread(self) -> np.ndarray:
-        """Each flat column's standard deviation before denoising."""
-        return np.ma.masked_invalid(self.document.values).std(axis=0).filled(0).ravel()
+        """Each column's standard deviation before denoising."""
+        return np.ma.masked_invalid(self.given).std(axis=0).filled(0)
+
+    @cached_property
+    def moves(self) -> np.ndarray:
+        """Of the measured cells, in deviations of the noise or, for clean rows, of the column."""
+        unit = self.noise if self.fitted.noise.noisy else self.spread
+        moves = (self.denoised - self.given) / np.where(unit > 0, unit, 1)
+        return np.where(self.actions == FILLED, 0, moves)
 
     @property
-    def unit(self) -> np.ndarray:
-        return _unit(self.noise).ravel()
+    def move_unit(self) -> str:
+        return "noise" if self.fitted.noise.noisy else "column's spread"
 
-    @property
+    @cached_property
     def in_order(self) -> bool:
-        rows = self.denoised.reshape(len(self.denoised), -1) / self.unit
+        rows = self.fitted.to_model(self.denoised)
         if len(rows) < 20:
             return False
         steps = np.mean(np.diff(rows, axis=0) ** 2)
@@ -58,52 +81,39 @@ class Findings:
         if self.in_order and self.noise.any():
             lines.append(
                 "Neighbouring rows are very alike, as in a densely sampled recording. Each row "
-                "is cleaned on its own here, so a temporal filter would help as well."
+                "is taken on its own here, so try a temporal filter as well."
             )
-        removed = (self.document.values - self.denoised)[:, self.noise > 0] / self.noise[
-            self.noise > 0
-        ]
-        if self.reused and removed.size and np.nanmedian(np.abs(removed)) > 0.675 * MUCH_NOISIER:
-            lines.append(
-                "More was removed from this file than the noise that the model was fitted to. "
-                "The file is noisier or of another kind, so fit a model to it."
-            )
+        if self.reused and self.noise.any() and self.fitted.account.outcome != "helps":
+            lines.append("A model that is fitted to this file may do better than the saved one.")
         return lines
 
 
 def examine(
-    model: MCAE,
+    fitted: Fitted,
     document: Document,
-    rows: Any,
     colours: tuple[str, list[str]] | None,
     title: str,
     reused: bool,
+    keep_jumps: bool,
 ) -> Findings:
-    shape, count = document.values.shape, len(document.values)
-    noise = model.noise_.reshape(shape[1:])
-    denoised = np.asarray(model.denoise(rows)).reshape(shape)
-    codes = np.asarray(model.transform(rows))
-    nearest = model.inverse_transform(codes).reshape(shape)
-    offsets = ((document.values - nearest) / _unit(noise)).reshape(count, -1)
+    rows = document.values.reshape(len(document.values), -1)
+    denoised, jumps = fitted.denoise(rows, keep_jumps=keep_jumps), fitted.jumps(rows)
+    counts = replace(fitted.account, gaps=int(np.isnan(rows).sum()), jumps=int(jumps.sum()))
+    codes = fitted.encode(rows)
+    offsets = fitted.to_model(rows) - fitted.to_model(fitted.decode(codes))
     measured = np.sum(~np.isnan(offsets), axis=1).clip(1)
-    most = min(PLOTTED_ROWS, max(CURVATURE_BUDGET // model.latent_dim_**2, 200))
-    plotted = sample_ids(count, PLOTTED_ROWS if colours else most)
-    sample = rows.iloc[plotted] if hasattr(rows, "iloc") else rows[plotted]
+    most = min(PLOTTED_ROWS, max(CURVATURE_BUDGET // counts.latent_dim**2, 200))
+    plotted = sample_ids(len(rows), PLOTTED_ROWS if colours else most)
     return Findings(
         title,
         document,
-        model._fitted.account,
+        fitted._replace(account=counts),
         reused,
-        noise,
         denoised,
-        np.asarray(model.jumps(rows)).reshape(shape),
+        actions(rows, denoised, jumps),
         np.sqrt(np.nansum(offsets**2, axis=1) / measured),
         plotted,
         codes[plotted],
-        np.zeros(len(plotted)) if colours else np.asarray(model.curvature(sample)),
+        np.zeros(len(plotted)) if colours else fitted.curvature(rows[plotted]),
         colours,
     )
-
-
-def _unit(noise: np.ndarray) -> np.ndarray:
-    return np.where(noise > 0, noise, 1)

@@ -6,14 +6,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mcae_jax.cleaning import figures
+from mcae_jax.cleaning.changes import ACTIONS, FILLED
 from mcae_jax.cleaning.findings import Findings
-from mcae_jax.denoiser.account import Account
 
-CELLS_LISTED = 20
+CELLS_LISTED = 10
 ROWS_LISTED = 10
 COLUMNS_LISTED = 300
-# With more than this share of the noise left, a user would hardly see a change.
-LITTLE_CHANGE = 0.85
 
 
 def is_report(path: Path) -> bool:
@@ -22,50 +20,42 @@ def is_report(path: Path) -> bool:
 
 
 def render(findings: Findings) -> str:
-    document, account = findings.document, findings.account
-    flat = len(document.values), -1
-    before, after = document.values.reshape(flat), findings.denoised.reshape(flat)
-    gaps, jumps = np.isnan(before), findings.jumps.reshape(flat)
-    names = document.names or [str(list(index)) for index in np.ndindex(findings.noise.shape)]
+    labels, names, done = findings.document.labels, findings.names, findings.actions
 
-    def listed(cells: np.ndarray) -> list[tuple[str, str, float, float]]:
-        places = np.argwhere(cells)[:CELLS_LISTED]
-        return [(document.labels[r], names[c], before[r, c], after[r, c]) for r, c in places]
+    def cells(places: np.ndarray) -> list[tuple]:
+        shown = findings.given, findings.denoised, findings.moves
+        return [
+            (labels[row], names[column], *(part[row, column] for part in shown), ACTIONS[action])
+            for row, column, action in zip(
+                *np.unravel_index(places, done.shape), done.flat[places], strict=True
+            )
+        ]
 
-    columns = zip(names, findings.noise.ravel(), gaps.sum(axis=0), jumps.sum(axis=0), strict=True)
+    sizes = np.abs(findings.moves).ravel()
+    counts = np.stack([np.sum(done == action, axis=0) for action in range(len(ACTIONS))], axis=1)
     furthest = np.argsort(-findings.distances)[:ROWS_LISTED]
     environment = Environment(
         loader=PackageLoader("mcae_jax.cleaning", "."), autoescape=True, undefined=StrictUndefined
     )
     return environment.get_template("page.html").render(
         findings=findings,
-        account=account,
-        verdict=_verdict(account, findings.noise.size),
-        comparison=_comparison(account),
+        account=findings.fitted.account,
+        summary=findings.summary,
+        comparison=_comparison(findings.fitted.account.gain),
+        totals=list(zip(ACTIONS, counts.sum(axis=0), strict=True)),
+        largest=cells(np.argsort(-sizes)[: min(CELLS_LISTED, np.count_nonzero(sizes))]),
+        filled=cells(np.flatnonzero(done == FILLED)[:CELLS_LISTED]),
         before_and_after=figures.before_and_after(findings),
         embedding=figures.embedding(findings),
-        noise_levels=figures.noise_levels(findings),
-        columns=list(columns) if len(names) <= COLUMNS_LISTED else [],
-        mended=[("filled", gaps.sum(), listed(gaps)), ("flagged", jumps.sum(), listed(jumps))],
-        furthest=[(document.labels[row], findings.distances[row]) for row in furthest],
+        noise_levels=figures.noise_levels(findings) if findings.noise.any() else None,
+        columns=list(zip(names, findings.noise, counts, strict=True))[:COLUMNS_LISTED],
+        furthest=[(labels[row], findings.distances[row]) for row in furthest],
         typical_distance=np.median(findings.distances),
     )
 
 
-def _verdict(account: Account, columns: int) -> tuple[str, str]:
-    """A tone for the style sheet, and the answer to "did it help?"."""
-    if account.verdict == "noise":
-        return "bad", "No structure was found. Do not rely on the result."
-    if account.verdict == "clean":
-        return "fair", "The rows were taken as clean, and moved onto one smooth surface."
-    if account.noise_left > LITTLE_CHANGE or account.exact_columns > columns / 4:
-        return "fair", "Little of the noise could be told from the signal."
-    left = max(round(10 * account.noise_left**0.5), 1) * 10
-    return "good", f"Denoising helps: the typical error falls to roughly {left}% of what it was."
-
-
-def _comparison(account: Account) -> str:
-    gain, margin = account.gain
+def _comparison(estimate: tuple[float, float] | None) -> str:
+    gain, margin = estimate or (0, 0)
     if gain <= 2 * margin:
         return "no clear gain"
     return f"{1 - 10 ** (-gain / 10):.0%} less squared error, a clear gain"

@@ -4,50 +4,47 @@ import numpy as np
 
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.assessment.cross_validation import CrossValidation
+from mcae_jax.denoiser.assessment.outcome import judge_outcome
 from mcae_jax.denoiser.assessment.risk import Risk
-from mcae_jax.denoiser.assessment.verdict import FAINT
 from mcae_jax.denoiser.blend import Blend
-from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 from mcae_jax.denoiser.pipeline import Pipeline
 from mcae_jax.denoiser.prepare.rows import Prepared
 
 # How far off an estimate of the noise's variance is, even where no signal hides in it.
 NOISE_ERROR = 0.02
+# With this share of a correction, a row has 96% of its gain.
+IN_FULL = 0.8
 
 
 def give_account(
-    data: CrossValidation, prepared: Prepared, blend: Blend, pipeline: Pipeline
+    raw: np.ndarray, data: CrossValidation, prepared: Prepared, blend: Blend, pipeline: Pipeline
 ) -> Account:
-    embedding, scorer = pipeline.embedding, data.scorer
+    embedding, columns, noise = pipeline.embedding, prepared.columns, prepared.noise
     rank, pca = _pca(data, embedding.manifold.dimension)
-    low, typical, high = np.quantile(prepared.noise.deviations, [0, 0.5, 1]).tolist()
-    flattened = pipeline.clean(scorer.rows).var(axis=0) < FAINT * scorer.rows.var(axis=0)
-    # At the shared level of noise, a flat column is just that.
-    own_level = ~np.isclose(prepared.noise.unit / (typical or 1), 1)
+    jumps = pipeline.jumps(noise.whiten(columns.centred(raw))) & noise.smoothed
+    outcome, left = judge_outcome(
+        blend.risk, data.scorer.measured, noise, columns, pipeline.responses
+    )
+    # The gains are those of the whole correction, which the rows must then have been given.
+    in_full = (
+        np.mean(noise.whitened.level, where=~columns.discrete | columns.discrete.all()) > IN_FULL
+    )
+    compared = (in_full and outcome == "helps") or not noise.noisy
     return Account(
+        outcome=outcome,
+        share_left=left,
         verdict=blend.verdict,
-        noise=(low, typical, high),
         latent_dim=embedding.manifold.dimension,
         alpha=embedding.alpha,
         steps=embedding.steps,
-        noise_left=scorer.error(blend.risk, _hidden_signal(data))
-        / scorer.measured.sum(axis=1).mean(),
         pca_rank=rank,
-        gain=_gain(data, blend.risk, pca),
+        gain=_gain(data, blend.risk, pca) if compared else None,
         curvature_gain=_gain(data, blend.risk, blend.risk_without_curvature),
         shares={kind.title: weight for kind, weight in blend.weights.items()},
-        gaps=int(np.sum(~prepared.measured)) - prepared.jumps,
-        jumps=prepared.jumps,
+        gaps=int(np.isnan(raw).sum()),
+        jumps=int(jumps.sum()),
         clipped=prepared.clipped,
-        unrelated_columns=int(np.sum(flattened & own_level)),
-        exact_columns=count_exact(prepared) if data.settings.noise == "auto" else 0,
     )
-
-
-def count_exact(prepared: Prepared) -> int:
-    """The columns whose estimated noise fell to near its floor, or far below the others'."""
-    clarity = prepared.rows.std(axis=0)
-    return int(np.sum(clarity > np.clip(30 * np.median(clarity), 100, 0.2 / SMALLEST_SHARE)))
 
 
 def _pca(data: CrossValidation, dimension: int) -> tuple[int, Risk]:

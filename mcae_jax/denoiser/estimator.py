@@ -1,6 +1,7 @@
 """The scikit-learn transformer."""
 
 import math
+import warnings
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,10 +21,12 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit
 from mcae_jax.core.storage.checkpoints import Folder
 from mcae_jax.denoiser.assessment.folds import FOLDS
-from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
+from mcae_jax.denoiser.new_rows import at_noise, far_cleaner
+from mcae_jax.denoiser.summary import Summary
 
 MOST_ROWS = 40_000
 MOST_COLUMNS = 16_384
@@ -48,7 +51,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         latent_dim_, alpha_, n_steps_: the manifold's, as given or chosen.
-        noise_: each column's standard deviation, in the shape of a sample.
+        noise_: each column's standard deviation, in the shape of a sample. It is 0 where none
+            could be shown.
 
     >>> t = np.linspace(-1, 1, 60)
     >>> rows = np.stack([t, t**2], axis=1) + np.random.default_rng(0).normal(0, 0.05, (60, 2))
@@ -95,16 +99,35 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows = settings.widened(rows[ids])
         return self._adopt(fit_denoiser(rows, shape, groups, settings, self.verbose))
 
-    def denoise(self, X: Any) -> Any:
+    def denoise(
+        self, X: Any, *, noise: ArrayLike | Literal["auto"] | None = None, keep_jumps: bool = False
+    ) -> Any:
         """The best estimate of the clean rows, with gaps filled and jumps removed.
 
         It keeps the real detail that lies off the manifold, which decoding a row's code drops.
+        A column in which no noise could be shown keeps its values.
+
+        Args:
+            X: the rows.
+            noise: their standard deviation of noise, as one number or one per column, or "auto" to
+                measure it on them. Without it they are taken to have the fitted rows' noise, no
+                row's result depends on the others, and far cleaner rows raise a warning.
+            keep_jumps: whether the cells that `jumps` finds stay as they are.
         """
         rows, shape = self._rows(X)
-        return _like(X, self._fitted.denoise(rows).reshape(-1, *shape))
+        fitted = self._fitted
+        if noise is not None:
+            fitted = at_noise(fitted, rows, checked_noise(noise, rows.shape[1]))
+        elif far_cleaner(fitted, rows):
+            warnings.warn(
+                "these rows hold far less noise than the model corrects for, which can make them "
+                'worse; pass their level as noise, or noise="auto"',
+                stacklevel=2,
+            )
+        return _like(X, fitted.denoise(rows, keep_jumps=keep_jumps).reshape(-1, *shape))
 
     def jumps(self, X: Any) -> Any:
-        """True for each cell that is too far off to be noise, and is treated as missing."""
+        """True for each cell that the rest of an ordinary row contradicts, which is replaced."""
         rows, shape = self._rows(X)
         return _like(X, self._fitted.jumps(rows).reshape(-1, *shape))
 
@@ -155,9 +178,9 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._fitted.decode_point(z)
 
     def summary(self) -> str:
-        """What was chosen, the estimated gain over PCA, and how much came from curvature."""
+        """Whether denoising helps the fitted rows, the columns it leaves, and what was chosen."""
         check_is_fitted(self)
-        return str(self._fitted.account)
+        return str(Summary(self._fitted, getattr(self, "feature_names_in_", None)))
 
     def save(self, folder: Folder) -> None:
         """Writes the fitted model to a new or empty folder, without pickle."""
@@ -194,9 +217,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             account.alpha,
             account.steps,
         )
-        noise = np.zeros(self.n_features_in_)
-        noise[fitted.columns.varying] = fitted.noise.deviations
-        self.noise_ = noise.reshape(fitted.shape)
+        self.noise_ = fitted.deviations
         return self
 
     def _rows(self, X: Any, reset: bool = False) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -221,8 +242,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _check_columns(self, rows: np.ndarray, settings: Settings) -> None:
         count = rows.shape[1]
         check_limit("a row has {} values", count, MOST_COLUMNS)
-        if isinstance(settings.noise, list) and len(settings.noise) != count:
-            raise InputError(f"noise has {len(settings.noise)} levels for {count} columns")
+        checked_noise(settings.noise, count)
         empty = np.isnan(rows[sample_ids(len(rows), MOST_ROWS)]).all(axis=0)
         for column in np.flatnonzero(empty):
             name = getattr(self, "feature_names_in_", range(count))[column]

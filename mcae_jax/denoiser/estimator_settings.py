@@ -1,17 +1,19 @@
 """The estimator's arguments, checked."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
-from mcae_jax.core.config.schema import Section, Seed
+from mcae_jax.core.config.schema import Section, Seed, validated
+from mcae_jax.core.errors import InputError
 
 LARGEST_DIMENSION = 128
 
 Dimension = Annotated[int, Field(gt=0, le=LARGEST_DIMENSION)]
 Limit = Annotated[float, Field(allow_inf_nan=True)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Level = Amount | list[Amount] | Literal["auto"]
 
 
 class Settings(Section):
@@ -19,7 +21,7 @@ class Settings(Section):
 
     latent_dim: Dimension | Literal["auto"] = "auto"
     alpha: Amount | Literal["auto"] = "auto"
-    noise: Amount | list[Amount] | Literal["auto"] = "auto"
+    noise: Level = "auto"
     bounds: tuple[Limit, Limit] | None = None
     max_steps: PositiveInt | None = None
     seed: Seed = 0
@@ -41,3 +43,12 @@ class Settings(Section):
     @property
     def noisy(self) -> bool:
         return any(self.noise) if isinstance(self.noise, list) else self.noise != 0
+
+
+def checked_noise(noise: Any, columns: int) -> Level:
+    level = validated(
+        Settings, {"noise": np.ravel(noise).tolist() if np.ndim(noise) else noise}
+    ).noise
+    if isinstance(level, list) and len(level) != columns:
+        raise InputError(f"noise has {len(level)} levels for {columns} columns")
+    return level

@@ -1,6 +1,5 @@
 """Prepares the rows, fits the stages in turn, and keeps what the held-out rows support."""
 
-import math
 from collections.abc import Mapping
 from functools import partial
 
@@ -16,7 +15,7 @@ from mcae_jax.denoiser.blend import Blend, choose_blend
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.pipeline import Pipeline, needed_keys
-from mcae_jax.denoiser.prepare.gaps import JUMP_DEVIATIONS
+from mcae_jax.denoiser.prepare.jumps import tail_thresholds
 from mcae_jax.denoiser.prepare.rows import Prepared, prepare
 from mcae_jax.denoiser.stages.linear import Linear
 from mcae_jax.denoiser.stages.manifold.stage import OnManifold
@@ -52,7 +51,7 @@ def fit_denoiser(
                 fits[kind] = fit
         blend = choose_blend(data, fits)
         pipeline = _finish(data, prepared, fits, blend)
-        account = give_account(data, prepared, blend, pipeline)
+        account = give_account(raw, data, prepared, blend, pipeline)
         show(len(STAGES) + 1, "fitted")
     return Fitted(settings, shape, prepared.columns, prepared.noise, pipeline, account)
 
@@ -67,5 +66,8 @@ def _finish(
     stages = [fit.finish() for kind, fit in fits.items() if kind.key in keys]
     if not any(isinstance(stage, OnManifold) for stage in stages):
         stages.append(OnManifold.flat(data))
-    jump_deviations = JUMP_DEVIATIONS if data.settings.noisy else math.inf
-    return Pipeline(stages, weights, prepared.limits, prepared.clipped, jump_deviations)
+    judged = ~prepared.columns.discrete & data.settings.noisy
+    thresholds = np.where(judged, tail_thresholds(data.axes, data.rows), np.inf)
+    return Pipeline(
+        stages, weights, prepared.limits, prepared.clipped, thresholds, blend.risk.responses
+    )

@@ -12,10 +12,11 @@ from mcae_jax.core.arrays.blocks import BLOCK_ROWS, in_blocks, in_parts
 from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.account import Account
+from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.limit import limited
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.pipeline import Pipeline
-from mcae_jax.denoiser.prepare.columns import Columns
 from mcae_jax.denoiser.stages.manifold.autoencoder import (
     Manifold,
     curvatures,
@@ -31,9 +32,9 @@ PATH_POINTS = 256
 
 
 def _by_parts(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    def by_parts(self: "Fitted", rows: np.ndarray) -> np.ndarray:
+    def by_parts(self: "Fitted", rows: np.ndarray, **options: bool) -> np.ndarray:
         blocks = max(CELLS_AT_ONCE // len(self.columns.centre) // BLOCK_ROWS, FEWEST_BLOCKS)
-        return in_parts(partial(method, self), rows, blocks * BLOCK_ROWS, in_threads)
+        return in_parts(partial(method, self, **options), rows, blocks * BLOCK_ROWS, in_threads)
 
     return by_parts
 
@@ -50,23 +51,41 @@ class Fitted(NamedTuple):
     def manifold(self) -> Manifold:
         return self.pipeline.embedding.manifold
 
+    @property
+    def deviations(self) -> np.ndarray:
+        """Of the noise, in the shape of a sample."""
+        return self.by_column(self.noise.deviations).reshape(self.shape)
+
+    def by_column(self, of_varying: np.ndarray) -> np.ndarray:
+        """With zero for the constant columns."""
+        values = np.zeros(len(self.columns.centre))
+        values[self.columns.varying] = of_varying
+        return values
+
     @_by_parts
-    def denoise(self, rows: np.ndarray) -> np.ndarray:
-        cleaned = self._to_data(self.pipeline.clean(self.pipeline.complete(self._to_model(rows))))
-        # A column that was constant has no model, so whatever it holds now is kept.
+    def denoise(self, rows: np.ndarray, keep_jumps: bool = False) -> np.ndarray:
+        known = self.pipeline.without_jumps(self.to_model(rows))
+        complete, seen = self.pipeline.complete(known), ~np.isnan(known)
+        clean = self.pipeline.clean(complete)
+        if self.noise.noisy:
+            level, responses = self.noise.whitened.level, self.pipeline.responses
+            moves, _ = limited(clean - complete, seen, level, responses)
+            clean = np.where(seen, complete + moves, clean)
+        # A column that was constant has no model, so whatever it holds now is kept too.
         kept = ~np.isnan(rows)
-        kept[:, self.columns.varying] = False
+        kept[:, self.columns.varying] &= ~self.noise.smoothed | (~seen & keep_jumps)
+        cleaned = self.columns.possible(self._to_data(clean), rows)
         return np.where(kept, rows, cleaned).astype(float_type(rows))
 
     @_by_parts
     def jumps(self, rows: np.ndarray) -> np.ndarray:
-        flags = np.zeros(rows.shape, bool)
-        flags[:, self.columns.varying] = self.pipeline.jumps(self._to_model(rows))
+        flags, found = np.zeros(rows.shape, bool), self.pipeline.jumps(self.to_model(rows))
+        flags[:, self.columns.varying] = found & self.noise.smoothed
         return flags
 
     @_by_parts
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        complete = self.pipeline.complete(self._to_model(rows))
+        complete = self.pipeline.complete(self.pipeline.without_jumps(self.to_model(rows)))
         return encode_rows(self.manifold, complete, self.pipeline.embedding.projection_steps)
 
     @_by_parts
@@ -79,7 +98,7 @@ class Fitted(NamedTuple):
         return z[: self.account.latent_dim]
 
     def decode_point(self, z: Array) -> Array:
-        centre, varying = self.columns
+        centre, varying = self.columns.centre, self.columns.varying
         values = centre[varying] + self.noise.unwhiten(decode_point(self.manifold, z))
         values = jnp.clip(values, *self.settings.bounds) if self.settings.bounds else values
         return jnp.asarray(centre, values.dtype).at[varying].set(values).reshape(self.shape)
@@ -100,7 +119,7 @@ class Fitted(NamedTuple):
         wanted = np.linspace(0, along[-1], steps)
         return self.decode(np.stack([np.interp(wanted, along, z) for z in fine.T], axis=1))
 
-    def _to_model(self, rows: np.ndarray) -> np.ndarray:
+    def to_model(self, rows: np.ndarray) -> np.ndarray:
         return self.noise.whiten(self.columns.centred(self.settings.widened(rows)))
 
     def _to_data(self, rows: np.ndarray) -> np.ndarray:

@@ -23,11 +23,12 @@ from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.storage.run_folder import claim_folder, describing
 from mcae_jax.core.storage.version import FORMAT
 from mcae_jax.denoiser.account import Account
+from mcae_jax.denoiser.axes import Axes
+from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.pipeline import Pipeline
-from mcae_jax.denoiser.prepare.columns import Columns
 from mcae_jax.denoiser.stages.order import STAGES
 from mcae_jax.denoiser.stages.stage import Stage
 
@@ -53,14 +54,17 @@ def save_fitted(folder: Path, fitted: Fitted, names: Names) -> None:
 def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     with describing(folder, KIND) as description:
         settings, names = validated(Settings, description["config"]), description["feature_names"]
-        shape, facts = tuple(description["shape"]), description["account"].items()
-        account = Account(**{name: tuple(v) if isinstance(v, list) else v for name, v in facts})  # type: ignore[arg-type]
+        shape, facts = tuple(description["shape"]), description["account"]
+        if "noise_left" in facts:  # Format 1 was never judged by evidence, so it claims no gain.
+            facts |= {"outcome": "cannot tell", "share_left": None, "gain": None}
+        lists = {name: tuple(v) for name, v in facts.items() if isinstance(v, list)}
+        account = Account(**{f.name: (facts | lists)[f.name] for f in dataclasses.fields(Account)})
     saved = checkpoints.read_checkpoint(folder)
     (arrays,) = saved.items.values()
     notes = {path: np.array(v) if isinstance(v, list) else v for path, v in saved.notes.items()}
     tree = unflatten_dict(arrays | notes, sep=".")
     for version in range(saved.format, FORMAT):
-        tree = UPGRADES[version](tree, settings, account)
+        tree = UPGRADES[version](tree, settings, facts)
     columns, noise = _decoded(Columns, tree["columns"]), _decoded(NoiseModel, tree["noise"])
     return Fitted(
         settings, shape, columns, noise, _decoded(Pipeline, tree["pipeline"]), account
@@ -93,7 +97,7 @@ def _decoded(kind: Any, tree: Any) -> Any:
     return np.asarray(tree) if kind is np.ndarray else tree
 
 
-def _from_format_1(tree: Tree, settings: Settings, account: Account) -> Tree:
+def _from_format_1(tree: Tree, settings: Settings, facts: Tree) -> Tree:
     """The numbers here were constants of the release that wrote it."""
     centre, varying, unit = (np.array(tree["columns"][n]) for n in ("centre", "varying", "unit"))
     weights = {key: float(weight) for key, weight in tree["blend"].items() if weight}
@@ -101,9 +105,9 @@ def _from_format_1(tree: Tree, settings: Settings, account: Account) -> Tree:
         "linear": {"axes": tree["manifold"]["axes"]},
         "manifold": {
             "manifold": tree["manifold"],
-            "projection_steps": 5 if account.latent_dim <= 4 or not settings.noisy else 0,
-            "alpha": account.alpha,
-            "steps": account.steps,
+            "projection_steps": 5 if facts["latent_dim"] <= 4 or not settings.noisy else 0,
+            "alpha": facts["alpha"],
+            "steps": facts["steps"],
         },
     }
     if whole_row := tree.get("whole_row"):
@@ -115,17 +119,28 @@ def _from_format_1(tree: Tree, settings: Settings, account: Account) -> Tree:
             "ring_ends": {"0": 2, "1": 4, "2": 8, "3": 16},
         }
     edges = np.array(settings.bounds or (-math.inf, math.inf))[:, None]
+    axes = _decoded(Axes, tree["manifold"]["axes"])
+    # A denoiser's error is about its response, which for a curve is below the linear model's.
+    responses = np.minimum(axes.vectors**2 @ axes.gains, max(facts["noise_left"], 0))
     pipeline = {
         "stages": stages,
         "weights": weights,
         "limits": (edges - centre[varying]) / unit,
         "clipped": tree["clipped"],
-        "jump_deviations": 5.0 if settings.noisy else math.inf,
+        "jump_deviations": np.full(len(unit), 5.0 if settings.noisy else math.inf),
+        "responses": responses,
         "refills": 5,
     }
-    noise = {"unit": unit, "noisy": settings.noisy}
-    return {"columns": tree["columns"], "noise": noise, "pipeline": pipeline}
+    level, given = unit**2 * settings.noisy, settings.noise != "auto"
+    if not given:  # Columns that no other predicts, at a level of their own, were flattened.
+        signal = axes.vectors**2 @ (axes.variances * axes.gains**2)
+        level *= (signal > 0.02) | np.isclose(unit, np.median(unit))
+    evidence = {"low": level * given, "level": level, "high": level}
+    noise = {"unit": unit, "noisy": settings.noisy, "evidence": evidence}
+    none = np.zeros(len(unit), bool)
+    roles = {"discrete": none, "coded": none, "codes": np.zeros(0), "unsigned": none}
+    return {"columns": tree["columns"] | roles, "noise": noise, "pipeline": pipeline}
 
 
 # Each takes its format's tree to the next one's.
-UPGRADES: dict[int, Callable[[Tree, Settings, Account], Tree]] = {1: _from_format_1}
+UPGRADES: dict[int, Callable[[Tree, Settings, Tree], Tree]] = {1: _from_format_1}

@@ -7,6 +7,7 @@ import numpy as np
 
 from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.prepare import gaps
+from mcae_jax.denoiser.prepare.jumps import find_jumps
 from mcae_jax.denoiser.stages.linear import Linear
 from mcae_jax.denoiser.stages.manifold.stage import OnManifold
 from mcae_jax.denoiser.stages.stage import Stage
@@ -20,7 +21,8 @@ class Pipeline:
         weights: of the stages in a denoised row, by their keys.
         limits: the lowest and the highest clean row.
         clipped: whether noisy values were cut off at the limits.
-        jump_deviations: from where a cell is a jump; infinite for clean rows.
+        jump_deviations: from where each column's cells are jumps; infinite if they never are.
+        responses: how much each column's estimate follows its own cell.
         refills: how often a row's gaps are filled again from its denoised self.
     """
 
@@ -28,7 +30,8 @@ class Pipeline:
     weights: dict[str, float]
     limits: np.ndarray
     clipped: bool
-    jump_deviations: float
+    jump_deviations: np.ndarray
+    responses: np.ndarray
     refills: int = 5
 
     @property
@@ -40,13 +43,20 @@ class Pipeline:
         return next(stage.axes for stage in self.stages if isinstance(stage, Linear))
 
     def jumps(self, rows: np.ndarray) -> np.ndarray:
-        if np.isinf(self.jump_deviations):
-            return np.zeros(rows.shape, bool)
-        return gaps.find_jumps(self.axes, rows, self.jump_deviations)
+        return find_jumps(self.axes, rows, self.jump_deviations)
 
-    def complete(self, rows: np.ndarray) -> np.ndarray:
-        """The rows with a likely value in every gap, jump and clipped cell."""
-        known = np.where(self.jumps(rows), np.nan, rows)
+    def without_jumps(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(self.jumps(rows), np.nan, rows)
+
+    def drawn(self, known: np.ndarray) -> np.ndarray:
+        """With a noisy value in every gap and clipped cell, as the stages saw them in the fit."""
+        random, sides = np.random.default_rng(0), gaps.clipped_sides(known, self.limits)
+        if self.clipped:
+            known = gaps.unclip(known, sides, self.clean(self.complete(known), False), random)
+        return gaps.draw_fill(self.axes, known, random)
+
+    def complete(self, known: np.ndarray) -> np.ndarray:
+        """The rows with a likely value in every gap and clipped cell."""
         missing, sides = np.isnan(known), gaps.clipped_sides(known, self.limits) * self.clipped
         rows = gaps.fill(self.axes, known)
         unsure = (missing | (sides != 0)).any(axis=1)

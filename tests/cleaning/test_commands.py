@@ -10,6 +10,8 @@ from playwright.sync_api import sync_playwright
 from commands import assert_refused, contents, inae, mcae
 from inae_jax import InAE
 from mcae_jax import MCAE
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.folder import SampleFolder
 from mcae_jax.core.storage.lock import reserved
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\frac$"
@@ -32,6 +34,7 @@ def work(tmp_path_factory):
     text = "Messung 1\r\n" + table.to_csv(index=False, lineterminator="\r\n", sep=";", decimal=",")
     (folder / "in.csv").write_bytes(text.encode("cp1252"))
     fitting = "--save-model", folder / "model", "--max-steps", 1, "--color-by", "note"
+    fitting += "--changes", folder / "changes.csv"
     result = mcae("denoise", folder / "in.csv", "-o", folder / "out.csv", *fitting)
     assert result.exit_code == 0, result.stderr
     assert "Kept as they are: 3 column(s) (Prüfung, Uhr, note)" in result.stdout
@@ -49,6 +52,57 @@ def test_the_file_comes_back_cleaner_and_otherwise_the_same(work):
     values = pd.read_csv(folder / "out.csv", skiprows=1, **GERMAN)[NAMES]
     np.testing.assert_allclose(values, MCAE.load(folder / "model").denoise(table[NAMES]), atol=0.03)
     assert np.std(values.to_numpy() - clean) < 2
+
+
+def test_each_cell_is_marked_with_what_was_done_to_it(work):
+    folder, table, _ = work
+    marks = pd.read_csv(folder / "changes.csv", skiprows=1, dtype=str, **GERMAN)
+    expected = np.where(table[NAMES].isna(), "filled", "smoothed")
+    expected[5, 0] = "replaced"
+    assert (list(marks), list(marks["Prüfung"])) == (list(table), list(table["Prüfung"]))
+    np.testing.assert_array_equal(marks[NAMES], expected)
+
+
+def applied_to(rows, work, tmp_path, *options):
+    """What the command prints and writes with the saved model."""
+    np.save(tmp_path / "x.npy", rows)
+    files = tmp_path / "x.npy", "-o", tmp_path / "o.npy", "--changes", tmp_path / "c.npy"
+    result = mcae("denoise", *files, "--model", work[0] / "model", "--force", *options)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout, np.load(tmp_path / "o.npy"), np.load(tmp_path / "c.npy")
+
+
+def test_a_saved_model_reports_on_the_file_at_hand(work, tmp_path):
+    _, table, clean = work
+    rows = table[NAMES][:74].to_numpy()
+    said, result, marks = applied_to(rows, work, tmp_path, "--keep-jumps")
+    assert "Denoising helps" in said
+    assert f"Cells: {np.isnan(rows).sum()} missing, 1 flagged" in said
+    assert (result[5, 0], marks[5, 0]) == (999, 0)
+    said, result, marks = applied_to(rows, work, tmp_path, "--noise", 0)
+    assert "Left unchanged" in said
+    np.testing.assert_array_equal(marks, 2 * np.isnan(rows))
+    faint = clean[:200] + np.random.default_rng(1).normal(0, 0.1, (200, 25))
+    said, result, _ = applied_to(faint, work, tmp_path)
+    assert np.std(result - clean[:200]) < 0.1
+    assert "a standard deviation of 0.09" in said or "a standard deviation of 0.1" in said
+
+
+@pytest.mark.parametrize(("mode", "suffix"), [("P", "png"), ("RGB", "webp"), ("RGBA", "png")])
+def test_grey_images_are_one_channel_however_they_are_saved(work, tmp_path, mode, suffix):
+    folder, table, _ = work
+    samples = table[NAMES].dropna()[10:22].to_numpy().clip(0, 255).astype(np.uint8)
+    (source := tmp_path / "in").mkdir()
+    for index, sample in enumerate(samples.reshape(-1, 5, 5)):
+        Image.fromarray(sample).convert(mode).save(source / f"{index}.{suffix}", lossless=True)
+    assert SampleFolder(source, ReadOptions()).values.shape[3:] == (2,) * (mode == "RGBA")
+    assert SampleFolder(source, ReadOptions(model_size=75)).values.ndim == 4
+    if mode != "RGBA":
+        result = mcae("denoise", source, "-o", tmp_path / "out", "--model", folder / "model")
+        assert result.exit_code == 0, result.stderr
+        written = [Image.open(tmp_path / "out" / f"{i}.{suffix}").convert("L") for i in range(12)]
+        expected = applied_to(samples, work, tmp_path)[1]
+        np.testing.assert_array_equal(np.stack(written).reshape(12, 25), expected)
 
 
 def test_a_saved_model_finds_its_columns_by_name(work, tmp_path):
@@ -94,7 +148,7 @@ def test_arrays_and_folders_keep_their_format(work, tmp_path, kind):
         "demonstrations": lambda: np.stack([np.load(out / f"{i}.npy") for i in range(12)]),
     }[kind]()
     expected = MCAE.load(folder / "model").denoise(
-        pd.DataFrame(samples.reshape(12, 25), None, NAMES)
+        pd.DataFrame(samples.reshape(12, 25), None, NAMES), noise="auto"
     )
     assert (result.shape, result.dtype) == (samples.shape, "f4" if kind == "npy" else "u1")
     np.testing.assert_allclose(
@@ -133,6 +187,11 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
         ((source, "-o", folder / "out.tsv"), "out.html already exists"),
         ((source, "-o", out, "--save-model", model), "already exists"),
         ((source, "-o", out, "--model", model, "--dim", 2), "cannot go with --dim"),
+        ((source, "-o", out, "--changes", source, "--force"), "is the input"),
+        ((source, "-o", out, "--changes", out), "keep them apart"),
+        ((source, "-o", out, "--changes", folder / "changes.csv"), "already exists"),
+        ((source, "-o", out, "--changes", tmp_path / "c.npy"), "written as text"),
+        ((source, "-o", out, "--model", model, "--noise", -1), "noise: "),
         ((source, "-o", out, "--model", tmp_path), "holds no run.json"),
         ((source, "-o", out, "--save-model", tmp_path), "keep them apart"),
         ((source, "-o", out, "--dim", 99), "only 25"),
@@ -147,6 +206,7 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
         assert (result.exit_code, cause in result.stderr) == (1, True), result.stderr
     for command, verb in (mcae, "embed"), (inae, "features"):
         assert_refused(command(verb, source, "-o", source, "--force"), "is the input")
+    assert_refused(mcae("embed", source, "-o", out, "--keep-jumps"), "are for denoise")
     with reserved(out):
         assert_refused(mcae("denoise", source, "-o", out, "--force"), "another run is writing")
     assert (contents(folder), contents(tmp_path)) == before
@@ -196,8 +256,8 @@ def test_the_page_opens_offline_and_shows_a_users_words_as_text(work):
     assert (events, scripts) == ([url], 0)
     assert len(widths) >= 4
     assert min(widths) > 100
-    assert text.index("Denoising helps") < text.index("Before and after")
-    assert f"row 8\t{HOSTILE}\t999" in text
+    assert text.index("Denoising helps") < text.index("The largest") < text.index("Before and")
+    assert f"Move\t\nrow 8\t{HOSTILE}\t999" in text
     assert "</table><script>alert(1)</script>" in text
 
 

@@ -150,11 +150,14 @@ def test_linear_data_gets_the_linear_model():
     assert not model.curvature(rows[:2]).any()
 
 
-def test_pure_noise_gives_the_mean_and_says_so():
+def test_independent_columns_are_noise_only_on_the_users_word():
     rows = np.random.default_rng(0).normal(5, 1, (1000, 12))
-    model = fit(rows)
-    assert "pure noise" in model.summary()
-    assert mse(model.denoise(rows), np.full_like(rows, 5)) < 0.02
+    untold, told = fit(rows), fit(rows, noise=1)
+    np.testing.assert_array_equal(untold.denoise(rows), rows)
+    assert untold.summary().startswith("Cannot tell")
+    assert "12 column(s) (0, 1, " in untold.summary()
+    assert "pure noise" in told.summary()
+    assert mse(told.denoise(rows), np.full_like(rows, 5)) < 0.05
 
 
 def test_few_clean_demonstrations_give_a_manifold_to_walk_on():

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn import datasets
 
 from mcae_jax.core.config.schema import validated
-from mcae_jax.denoiser.accounting import count_exact
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.prepare import gaps
@@ -99,16 +99,33 @@ def test_a_column_that_changes_once_does_no_harm():
 def test_a_precise_column_holds_no_jumps(level):
     t, random = np.linspace(-3, 3, 200), np.random.default_rng(0)
     rows = np.c_[t, np.sin(t)] + random.normal(size=(200, 2)) * [level, 0.2]
-    assert prepared(rows, noise=[level, 0.2]).jumps == 0
+    assert prepared(rows, noise=[level, 0.2]).measured.all()
 
 
 @pytest.mark.parametrize("columns", [7, 40])
-def test_copies_count_as_exact_and_faint_noise_does_not(columns):
-    clean, noise = low_rank(600, columns)
+def test_copies_show_no_noise_and_faint_noise_shows(columns):
+    clean, noise = low_rank(600, columns, rank=1)
     rows = clean + 0.3 * noise
-    assert count_exact(prepared(np.c_[rows, rows[:, 0]])) == 2
-    assert count_exact(prepared(np.c_[rows, rows[:, :3].sum(axis=1)])) >= 1
-    assert count_exact(prepared(clean + 1e-3 * clean.std(axis=0) * noise)) == 0
+    assert not prepared(np.c_[rows, rows[:, 0]]).noise.deviations[[0, -1]].any()
+    faint = prepared(clean + 1e-2 * noise).noise.deviations
+    np.testing.assert_allclose(faint, 1e-2, rtol=0.15)
+
+
+@pytest.mark.parametrize("name", ["wine", "iris", "diabetes", "breast_cancer"])
+@pytest.mark.parametrize("level", [0, 0.1])
+def test_a_tables_own_variation_is_not_taken_for_noise(name, level):
+    rows = getattr(datasets, f"load_{name}")().data
+    noise = level * rows.std(axis=0)
+    found = prepared(rows + noise * np.random.default_rng(0).normal(size=rows.shape)).noise
+    assert (found.deviations <= 2**0.5 * noise).all()
+
+
+def test_a_column_that_no_other_predicts_shows_no_noise():
+    clean, noise = low_rank(600, 40)
+    clean[:, 0] = np.random.default_rng(1).normal(0, 2, 600)
+    found = prepared(clean + 0.3 * noise).noise.evidence
+    assert found.level[0] < 2 * 0.3**2
+    assert ((found.low[1:] < 0.3**2) & (found.high[1:] > 0.3**2)).all()
 
 
 def test_clipping_in_float32_is_noticed():

@@ -22,8 +22,16 @@ def among_saved_work(request, tmp_path, monkeypatch):
 
 
 def test_saved_models_give_what_they_gave():
+    first = json.loads(Path("mcae-model/run.json").read_text())["format"] == 1
     with np.load("expected.npz") as expected:
-        for name, values in results(expected["rows"]).items():
+        rows, gave = expected["rows"], results(expected["rows"])
+        if first:  # Its corrections are all there, but now have a limit.
+            fitted = MCAE.load("mcae-model")._fitted
+            whole = fitted.pipeline.clean(fitted.pipeline.complete(fitted.to_model(rows)))
+            limited, gave["denoised"] = gave["denoised"].to_numpy(), fitted._to_data(whole)
+            shares = ((limited - rows) / (gave["denoised"] - rows))[~np.isnan(rows)]
+            assert 0.5 < shares.min() <= shares.max() < 1.001
+        for name, values in gave.items():
             np.testing.assert_allclose(values, expected[name], rtol=2e-3, atol=2e-3, err_msg=name)
 
 

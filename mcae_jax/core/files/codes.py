@@ -18,13 +18,16 @@ RESOLUTION = 1e-5
 ROWS_AT_ONCE = 8192
 
 
-def check_codes_output(path: Path, source: Path) -> None:
+def check_apart(path: Path, source: Path) -> None:
+    """For an output that cannot stand in for the input."""
     if path.exists() and source.exists() and source.samefile(path):
-        raise InputError(
-            f"{path} is the input, which the new columns would replace; choose another"
-        )
+        raise InputError(f"{path} is the input, whose values would be lost; choose another name")
     if source.is_dir() and path.resolve().parent == source.resolve() and path.suffix == ".npy":
         raise InputError(f"{path} would be taken for a sample of {source}; choose another folder")
+
+
+def check_codes_output(path: Path, source: Path) -> None:
+    check_apart(path, source)
     if path.is_dir() or path.suffix.lower() in set(BINARY_SUFFIXES) - {".npy"}:
         raise InputError(f"{path} must be a .csv, .tsv or .npy file")
 

@@ -11,12 +11,16 @@ from mcae_jax.core.files.dialect import Dialect
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`columns` and `keep` hold names or patterns; `model_columns` holds exact names."""
+    """`columns` and `keep` hold names or patterns; `model_columns` holds exact names.
+
+    `model_size` is the number of values in a row that a saved model needs.
+    """
 
     columns: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     groups: str | None = None
     model_columns: tuple[str, ...] = ()
+    model_size: int | None = None
     missing: tuple[str, ...] = ()
     min_likelihood: float | None = None
     separator: str | None = None

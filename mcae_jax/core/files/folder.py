@@ -1,6 +1,7 @@
 """A folder with one sample per file: images, or .npy demonstrations."""
 
 import re
+import shutil
 import warnings
 from pathlib import Path
 
@@ -16,7 +17,11 @@ from mcae_jax.core.report.tables import as_text
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "F")
-JPEG_QUALITY = 95
+SAVE_OPTIONS: dict[str, dict] = {
+    ".jpg": {"quality": 95},
+    ".jpeg": {"quality": 95},
+    ".webp": {"lossless": True},
+}
 
 
 class SampleFolder(ArrayDocument):
@@ -37,7 +42,12 @@ class SampleFolder(ArrayDocument):
                     f"{file.name} is {sample.dtype} of shape {sample.shape}, but {files[0].name} "
                     f"is {samples[0].dtype} of shape {samples[0].shape}; they must be alike"
                 )
-        super().__init__(np.stack(samples), path, options)
+        stacked = np.stack(samples)
+        # Copies of a channel would pass its noise off as signal.
+        self._grey = bool(images) and _is_grey(stacked) and options.model_size != samples[0].size
+        if self._grey:
+            stacked = stacked[..., 0] if stacked.shape[-1] == 3 else stacked[..., ::3]
+        super().__init__(stacked, path, options)
         self._images, self.labels = bool(images), [file.name for file in files]
         self.kept = [("file", [str(as_text(name)) for name in self.labels])]
         if skipped := len(entries) - len(files):
@@ -51,15 +61,28 @@ class SampleFolder(ArrayDocument):
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         path.mkdir()
-        for name, sample in zip(self.labels, self._typed(values), strict=True):
+        kept = np.all(values == self.values, axis=tuple(range(1, values.ndim)))
+        for name, sample, same in zip(self.labels, self._typed(values), kept, strict=True):
             if not self._images:
                 save_blocks(path / name, [sample], len(sample))
-                continue
-            if self._dtype == np.uint16:
-                sample = sample.round().clip(0, 2**16 - 1).astype(np.uint16)
-            lossy = Path(name).suffix.lower() in (".jpg", ".jpeg", ".webp")
-            options: dict = {"quality": JPEG_QUALITY} if lossy else {}
-            Image.fromarray(sample).save(path / name, **options)
+            elif same:  # Saving a JPEG file again would change it.
+                shutil.copyfile(self._source / name, path / name)
+            else:
+                self._write_image(path / name, sample)
+
+    def _write_image(self, path: Path, pixels: np.ndarray) -> None:
+        if self._dtype == np.uint16:
+            pixels = pixels.round().clip(0, 2**16 - 1).astype(np.uint16)
+        image = Image.fromarray(pixels)
+        if self._grey:
+            with Image.open(self._source / path.name) as original:
+                image = image.convert(original.mode) if original.mode in ARRAY_MODES else image
+        image.save(path, **SAVE_OPTIONS.get(path.suffix.lower(), {}))
+
+
+def _is_grey(images: np.ndarray) -> bool:
+    coloured = images.ndim == 4 and images.shape[-1] >= 3
+    return coloured and bool(np.all(images[..., 1:3] == images[..., :1]))
 
 
 def _read_array(path: Path) -> np.ndarray:

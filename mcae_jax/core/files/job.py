@@ -73,15 +73,17 @@ class Job:
     def read(self, model: Any) -> Document:
         """With a fitted estimator, a table's columns are found by the names that it knows."""
         names = tuple(getattr(model, "feature_names_in_", ()))
-        document = open_document(self.source, replace(self.options, model_columns=names))
+        needed = getattr(model, "n_features_in_", None)
+        options = replace(self.options, model_columns=names, model_size=needed)
+        document = open_document(self.source, options)
         print(*document.notes, sep="\n", flush=True)
         size = int(np.prod(document.values.shape[1:]))
         if model is None and len(document.values) < FEWEST_ROWS:
             raise InputError(f"fitting needs {FEWEST_ROWS} rows, not {len(document.values)}")
         if len(document.values) == 0:
             raise InputError("no row holds a value")
-        if model is not None and size != model.n_features_in_:
-            raise InputError(f"the model needs {model.n_features_in_} values per row, not {size}")
+        if model is not None and size != needed:
+            raise InputError(f"the model needs {needed} values per row, not {size}")
         return document
 
     @contextmanager

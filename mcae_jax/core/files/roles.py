@@ -65,7 +65,7 @@ def is_label_column(
     quantity = _is_rate(name) or QUANTITY_WORDS.fullmatch(_words(name)[-1])
     # Whole measurements can be all different too, but only a name can tell them from ids.
     unique = len(np.unique(values)) == len(values)
-    if among_fractions and whole and not quantity and (unique or _are_categories(values)):
+    if among_fractions and whole and not quantity and (unique or are_categories(values)):
         return True
     if whole and 1900_01_01 <= values.min() <= values.max() <= 2100_12_31:
         return True
@@ -79,7 +79,7 @@ def is_label_column(
     return bool(np.mean(np.abs(steps / usual - 1) < 0.5) > 0.9)
 
 
-def _are_categories(values: np.ndarray) -> bool:
+def are_categories(values: np.ndarray) -> bool:
     """Few values, unless a law of counts explains their shares best, by BIC."""
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) > min(MOST_CATEGORIES, len(values) / 4):

@@ -17,10 +17,10 @@ from mcae_jax.core.files.footer import data_rows
 from mcae_jax.core.files.header import find_header
 from mcae_jax.core.files.numbers import find_decimal, format_column, is_number, parse_column
 from mcae_jax.core.limits import check_document_size, check_row_size
+from mcae_jax.core.report.tables import listed
 
 BINARY_SUFFIXES = (".npy", ".npz", ".xlsx", ".xls", ".ods", ".h5", ".pkl", ".parquet")
 SAMPLED_CELLS = 5000
-NAMES_SHOWN = 12
 
 
 class Table:
@@ -84,6 +84,20 @@ class Table:
             )
             for row in np.flatnonzero(np.isnan(own)).tolist():
                 new[row] = old[row]
+        self._write_columns(path, columns)
+
+    def write_words(self, path: Path, words: np.ndarray) -> None:
+        """The same table with a word in place of each of `values`."""
+        columns, spread = (
+            list(self._cells),
+            np.full((len(self._filled), words.shape[1]), "", object),
+        )
+        spread[self._filled] = words
+        for index, column in enumerate(self._modelled):
+            columns[column] = spread[:, index].tolist()
+        self._write_columns(path, columns)
+
+    def _write_columns(self, path: Path, columns: list[Sequence[str]]) -> None:
         rows: list[Sequence[str]] = list(self._rows)
         needed = max(self._modelled) + 1
         for place, cells in zip(self._places, zip(*columns, strict=True), strict=True):
@@ -159,8 +173,8 @@ class Table:
             f"Read {len(self.values):,} rows: separator {separator or self.dialect.separator}, "
             f"decimal {'point' if self.dialect.decimal == '.' else 'comma'}, "
             f"{self.dialect.encoding}, {header_lines} line(s) above the data.",
-            f"Modelled: {_listed(self.names or [], NAMES_SHOWN)}.",
-            f"Kept as they are: {_listed([name for name, _ in self.kept], None)}.",
+            f"Modelled: {listed(self.names or [])}.",
+            f"Kept as they are: {listed([name for name, _ in self.kept], None)}.",
         ]
         others = sum(not is_blank(row) for row in self._rows) - len(self.values)
         return notes + [f"Left alone: {others:,} note(s), total(s) or row(s) without values."] * (
@@ -174,8 +188,3 @@ def _sampled(columns: list[Sequence[str]], names: list[str]) -> Iterator[list[st
     measured = [column for column, name in pairs if not roles.is_label_name(name)]
     rows = sample_ids(len(columns[0]), max(SAMPLED_CELLS // len(columns), 20))
     return ([column[row] for row in rows] for column in measured or columns)
-
-
-def _listed(names: list[str], most: int | None) -> str:
-    shown = names if most is None or len(names) <= most else [*names[: most - 1], "…", names[-1]]
-    return f"{len(names):,} column(s)" + (f" ({', '.join(shown)})" if names else "")

@@ -15,3 +15,9 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> s
 def as_text(cell: object) -> object:
     """Keeps a spreadsheet from running a name as a formula. Numbers stay numbers."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
+def listed(names: list[str], most: int | None = 20) -> str:
+    """How many columns there are, and up to `most` of their names."""
+    shown = names if most is None or len(names) <= most else [*names[: most - 1], "…", names[-1]]
+    return f"{len(names):,} column(s)" + (f" ({', '.join(shown)})" if names else "")

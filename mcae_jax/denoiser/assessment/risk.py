@@ -49,10 +49,14 @@ def stein_score(clean: Callable[[Array], Array], data: dict) -> Array:
 
 
 class Risk(NamedTuple):
-    """What a method does to held-out rows. Both parts are linear in the method."""
+    """What a method does to held-out rows. All parts are linear in the method.
+
+    `responses` is how much a cell's estimate follows the cell, as the mean of each column.
+    """
 
     residuals: np.ndarray
     divergences: np.ndarray
+    responses: np.ndarray
 
     @property
     def by_row(self) -> np.ndarray:
@@ -88,15 +92,17 @@ class SteinScorer:
 
     def risk(self, clean: FoldDenoiser) -> Risk:
         residuals, divergences = np.zeros(self.rows.shape), np.zeros(len(self.rows))
+        responses = np.zeros(self.rows.shape[1])
         for number in np.unique(self.folds.fold):
             held = self.folds.fold == number
             rows, probes = self.rows[held], self.probes[:, held]
             inputs = np.concatenate([rows[None], rows + PROBE_LENGTH * probes])
             outputs = clean(number, np.concatenate(inputs)).clip(*self.limits).reshape(inputs.shape)
             residuals[held] = (outputs[0] - rows) * self.measured[held]
-            changes = np.sum((outputs[1:] - outputs[0]) * probes, axis=(0, 2))
-            divergences[held] = changes / PROBE_LENGTH / max(len(probes), 1)
-        return Risk(residuals, divergences)
+            changes = np.sum((outputs[1:] - outputs[0]) * probes, axis=0)
+            changes /= PROBE_LENGTH * max(len(probes), 1)
+            divergences[held], responses = changes.sum(axis=1), responses + changes.sum(axis=0)
+        return Risk(residuals, divergences, responses / self.measured.sum(axis=0).clip(1))
 
     def improvement(self, better: Risk, worse: Risk) -> Improvement:
         """Neighbouring rows may be alike, so the spread between blocks counts if it is larger."""
@@ -121,6 +127,7 @@ def best_blend(risks: list[Risk]) -> tuple[np.ndarray, Risk]:
     """The weights, none negative and summing to 1, with the lowest risk."""
     residuals = np.stack([risk.residuals for risk in risks])
     divergences = np.stack([risk.divergences for risk in risks])
+    responses = np.stack([risk.responses for risk in risks])
     flat, count = residuals.reshape(len(risks), -1), divergences.shape[1]
     gram, linear = flat @ flat.T / count, 2 * divergences.mean(axis=1)
     found = minimize(
@@ -132,4 +139,6 @@ def best_blend(risks: list[Risk]) -> tuple[np.ndarray, Risk]:
     )
     weights = np.where(found.x > LEAST_WEIGHT, found.x, 0)
     weights /= weights.sum()
-    return weights, Risk(np.tensordot(weights, residuals, 1), weights @ divergences)
+    return weights, Risk(
+        np.tensordot(weights, residuals, 1), weights @ divergences, weights @ responses
+    )

@@ -5,15 +5,17 @@ into pieces, and the noise is their thickness. An information criterion chooses 
 dimension, and whether the columns share a level.
 """
 
-import itertools
 import warnings
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
+from mcae_jax.denoiser.noise.evidence import Evidence, uncontradicted
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 
 FEW_COLUMNS = 16
@@ -22,36 +24,82 @@ ROWS_PER_PIECE_AND_COLUMN = 5
 # Columns whose spreads differ by more are taken to be in different units.
 SAME_UNITS = 100
 FEW_ROWS = 100
+# What tells a noisy sheet from real tables, at the edge of what 50 points of a noisy sine give.
+FEWEST_PIECES = 3
+BENT = 1.7  # The variance that a plane of the same dimension leaves, over the noise's.
+THIN = 3.5  # The variance along a piece, over the noise's.
+EVEN = 2.5  # The scatter of the pieces' thicknesses, over that of chance.
+ROUGH = 0.6  # The share of the thickness that changes between neighbours, as bending does not.
+# Pieces fit some of the noise, and leave some of the bending.
+DOUBT = 0.1
 
 
 class Pieces(NamedTuple):
     sizes: np.ndarray
     covariances: np.ndarray
     assignment_cost: float
+    members: np.ndarray
 
 
-def local_noise(rows: np.ndarray) -> np.ndarray:
+class Sheet(NamedTuple):
+    """Flat pieces of one dimension and thickness, in standardised columns."""
+
+    cost: float
+    noise: np.ndarray
+    dimension: int
+    pieces: Pieces
+
+
+def local_noise(rows: np.ndarray) -> tuple[np.ndarray, Evidence]:
+    """Each column's thickness, and how much of that can be shown to be noise."""
     count, columns = rows.shape
     spread = rows.std(axis=0)
     standard = (rows - rows.mean(axis=0)) / spread
     same_units = spread.max() < SAME_UNITS * spread.min()
-    shared = spread.min() / spread if same_units else np.ones(columns)
     # On few rows, free levels would put all the noise in one column.
-    levels = (shared, None) if count > FEW_ROWS else (shared,)
-    best = []
+    levels = [spread.min() / spread if same_units else np.ones(columns)]
+    levels += [None, np.ones(columns)] * (count > FEW_ROWS)
+    sheets, dimensions = [], range(min(columns, count - 1))
     for number in PIECE_COUNTS:
         if number > max(count / (ROWS_PER_PIECE_AND_COLUMN * (columns + 1)), 1):
             break
         pieces = _cut(standard, number)
-        options = itertools.product(range(min(columns, count - 1)), levels)
-        best.append(min((_thickness(pieces, *option) for option in options), key=_cost))
-        if len(best) - np.argmin([_cost(fit) for fit in best]) > 3:
+        sheets.append([_best(_thickness(pieces, d, level) for d in dimensions) for level in levels])
+        if len(sheets) - np.argmin([_best(fits).cost for fits in sheets]) > 3:
             break
-    return spread * min(best, key=_cost)[1]
+    best = list(map(_best, zip(*sheets, strict=True)))
+    shown = _evidence(_best(best[::2]), standard)  # Free levels show nothing.
+    return spread * _best(best).noise, uncontradicted(shown.times(spread**2), rows)
 
 
-def _cost(fit: tuple[float, np.ndarray]) -> float:
-    return fit[0]
+def _best(sheets: Iterable[Sheet]) -> Sheet:
+    return min(sheets, key=lambda sheet: sheet.cost)
+
+
+def _evidence(sheet: Sheet, rows: np.ndarray) -> Evidence:
+    """The rows must follow a bent sheet that is thin, and equally so everywhere."""
+    _, noise, dimension, (sizes, covariances, _, members) = sheet
+    rows, normals, weights = rows / noise, len(noise) - dimension, sizes / sizes.sum()
+    # Clusters also make a few pieces. A sheet makes more, if there are rows for them.
+    if dimension == 0 or len(sizes) < FEWEST_PIECES + (len(rows) > FEW_ROWS):
+        return Evidence.exactly(0 * noise)
+    variances, vectors = np.linalg.eigh(covariances / np.outer(noise, noise))
+    logs = np.log(variances.clip(1e-3))
+    unevenness = weights @ np.mean(
+        (logs[:, :normals] - weights @ logs[:, :normals].mean(1)) ** 2, 1
+    )
+    steps = []
+    for piece in np.flatnonzero(np.bincount(members) > 1):
+        across, along = np.hsplit(rows[members == piece] @ vectors[piece], [normals])
+        steps.append(across - across[KDTree(along).query(along, 2)[1][:, 1]])
+    shown = (
+        np.linalg.eigvalsh(np.cov(rows.T))[normals - 1] > BENT
+        and weights @ logs[:, normals] > np.log(THIN)
+        and unevenness < EVEN**2 * (normals + 1) * len(sizes) / len(rows) + DOUBT**2
+        and np.mean(np.concatenate(steps) ** 2) / 2 > ROUGH
+    )
+    error = np.sqrt(2 / len(rows) / normals)
+    return Evidence.around(noise**2 * shown, DOUBT + error, DOUBT + 2 * error)
 
 
 def _cut(rows: np.ndarray, number: int) -> Pieces:
@@ -63,14 +111,14 @@ def _cut(rows: np.ndarray, number: int) -> Pieces:
         warnings.simplefilter("ignore", ConvergenceWarning)  # Rough pieces will do.
         shares = mixture.fit(rows).predict_proba(rows)
     cost = len(rows) * entr(mixture.weights_).sum() - entr(shares).sum()
-    return Pieces(len(rows) * mixture.weights_, mixture.covariances_, 2 * cost)
+    return Pieces(
+        len(rows) * mixture.weights_, mixture.covariances_, 2 * cost, shares.argmax(axis=1)
+    )
 
 
-def _thickness(
-    pieces: Pieces, dimension: int, proportions: np.ndarray | None
-) -> tuple[float, np.ndarray]:
-    """The cost and the noise of flat pieces, with free levels or ones in given proportions."""
-    sizes, covariances, assignment_cost = pieces
+def _thickness(pieces: Pieces, dimension: int, proportions: np.ndarray | None) -> Sheet:
+    """With free levels or ones in given proportions."""
+    sizes, covariances, assignment_cost, _ = pieces
     columns = covariances.shape[-1]
     normals = columns - dimension
     noise = np.ones(columns) if proportions is None else proportions
@@ -88,4 +136,4 @@ def _thickness(
     parameters = len(sizes) * per_piece + (columns - 1) * (proportions is None)
     # BIC would miss the bends of a small sample, where AIC's lower price is safe enough.
     price = np.log(sizes.sum()) if sizes.sum() > FEW_ROWS else 2
-    return misfit + assignment_cost + price * parameters, noise
+    return Sheet(misfit + assignment_cost + price * parameters, noise, dimension, pieces)

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, floor_evidence
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS, local_noise
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE, spectral_noise
 
@@ -13,46 +16,85 @@ from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE, spectral_noise
 NOISE_ROWS = 4000
 # Stands in for the noise of clean rows, as a share of their radius, so that α keeps its meaning.
 CLEAN_UNIT = 0.01
+# Estimates of one variance differ by up to this share.
+SAME_VARIANCE = 0.2
 
 
 class NoiseModel(NamedTuple):
-    """Gaussian and independent between cells, with a level for each varying column."""
+    """Gaussian and independent between cells, with a level for each varying column.
+
+    The stages learn as if all of `unit` were noise. Rows are corrected only for the `evidence`.
+    """
 
     unit: np.ndarray
     noisy: bool
+    evidence: Evidence
 
     @classmethod
-    def rough(cls, rows: np.ndarray, settings: Settings, varying: np.ndarray) -> Self:
+    def rough(cls, rows: np.ndarray, settings: Settings, columns: Columns) -> Self:
         """From complete rows. It is quick, and good enough to fill gaps and find jumps by."""
-        spread, given = rows.std(axis=0), settings.noise
+        spread, given, telling = rows.std(axis=0), settings.noise, _telling(columns)
+        unit, shown = spread.copy(), np.zeros_like(spread)
         if not settings.noisy:
-            unit = np.full(len(varying), CLEAN_UNIT * np.linalg.norm(spread))
+            unit[:] = CLEAN_UNIT * np.linalg.norm(spread)
         elif given != "auto":
-            levels = np.array(given)[varying] if isinstance(given, list) else given
-            unit = np.maximum(levels, SMALLEST_SHARE * spread)
-        elif len(varying) > FEW_COLUMNS:
-            unit = spectral_noise(_thinned(rows, np.ones(len(rows), bool)))
+            levels = np.broadcast_to(given, columns.centre.shape)[columns.varying]
+            unit[telling] = np.maximum(levels, SMALLEST_SHARE * spread)[telling]
+            shown = levels**2 * ~columns.discrete
+        elif telling.sum() > FEW_COLUMNS:
+            unit[telling] = spectral_noise(_thinned(rows, np.ones(len(rows), bool))[:, telling])
         else:
             # Low enough that the linear model keeps every direction in which the rows vary.
-            correlations = np.corrcoef(rows.T) + SMALLEST_SHARE**2 * np.eye(len(varying))
-            unit = spread * np.sqrt(max(np.linalg.eigvalsh(correlations)[0], SMALLEST_SHARE**2) / 2)
-        return cls(unit, settings.noisy)
+            lowest = np.linalg.eigvalsh(np.corrcoef(rows[:, telling].T))[0]
+            unit[telling] *= np.sqrt((max(lowest, 0) + SMALLEST_SHARE**2) / 2)
+        return cls(unit, settings.noisy, Evidence.exactly(shown))
 
-    def refined(self, rows: np.ndarray, informative: np.ndarray, settings: Settings) -> Self:
-        """The final model, once the gaps are settled."""
-        if settings.noise == "auto" and rows.shape[1] <= FEW_COLUMNS:
-            return self._replace(unit=local_noise(_thinned(rows, informative)))
-        return self
+    def measured(
+        self, rows: np.ndarray, wanted: np.ndarray, drawn: float, columns: Columns
+    ) -> Self:
+        """The final model, once the gaps are settled. A share `drawn` of the cells is not real."""
+        rows, unit, telling = _thinned(rows, wanted), self.unit.copy(), _telling(columns)
+        shown = self.evidence
+        if telling.sum() <= FEW_COLUMNS:
+            unit[telling], local = local_noise(rows[:, telling])
+            shown = local.spread_over(telling, len(unit))
+        clarity = rows.std(axis=0) / unit
+        # Copies and totals: their noise fell to near its floor, or far below the others'.
+        exact = clarity > np.clip(30 * np.median(clarity), 100, 0.2 / SMALLEST_SHARE)
+        if (usable := ~columns.discrete & ~exact).sum() > FEWEST_DIRECTIONS:
+            floor = floor_evidence(rows[:, usable], unit[usable], drawn)
+            floor = floor.spread_over(usable, len(unit))
+            # A level that was shown is a better unit than a column's own bound.
+            differs = (floor.low > shown.low) & ~np.isclose(
+                floor.level, unit**2, rtol=SAME_VARIANCE, atol=0
+            )
+            shown, unit = shown.or_stronger(floor), np.where(differs, floor.level**0.5, unit)
+        return self._replace(unit=unit, evidence=shown.times(usable))
 
     @property
     def deviations(self) -> np.ndarray:
-        return self.unit * self.noisy
+        return np.sqrt(self.evidence.level)
+
+    @property
+    def whitened(self) -> Evidence:
+        return self.evidence.times(self.unit**-2.0)
+
+    @property
+    def smoothed(self) -> np.ndarray:
+        """The columns whose values may change."""
+        return (self.evidence.level > 0) | (not self.noisy)
 
     def whiten(self, centred: Any) -> Any:
         return centred / self.unit
 
     def unwhiten(self, rows: Any) -> Any:
         return rows * self.unit
+
+
+def _telling(columns: Columns) -> np.ndarray:
+    """Flags and codes say nothing of the noise, but where they abound they need units too."""
+    continuous = ~columns.discrete
+    return continuous | (continuous.sum() < max(len(continuous) / 2, 2))
 
 
 def _thinned(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:

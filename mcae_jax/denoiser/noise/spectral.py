@@ -22,7 +22,15 @@ def spectral_noise(rows: np.ndarray) -> np.ndarray:
         if np.quantile(np.abs(np.log(noise / before)), 0.9) < 0.01:
             break
     noise = _pooled(noise, len(rows) - 1 - rank)
-    return np.maximum(noise * _floor_level(centred / noise), SMALLEST_SHARE * spread)
+    return np.maximum(noise * floor_level(centred / noise), SMALLEST_SHARE * spread)
+
+
+def most_noise(rows: np.ndarray) -> float:
+    """About the largest variance of equal noise that the lowest third of the spectrum allows."""
+    variances, _ = spectrum(rows - rows.mean(axis=0))
+    short, long = sorted((len(rows) - 1, rows.shape[1]))
+    ratios = variances * (len(rows) - 1) / long / marchenko_pastur(short, short / long)
+    return float(np.median(ratios[2 * short // 3 :]))
 
 
 def _signal_rank(variances: np.ndarray, shape: tuple[int, ...]) -> int:
@@ -44,12 +52,12 @@ def _pooled(noise: np.ndarray, freedom: int) -> np.ndarray:
     return np.where(agree, np.median(noise), noise) if agree.mean() > 2 / 3 else noise
 
 
-def _floor_level(whitened: np.ndarray) -> float:
+def floor_level(whitened: np.ndarray) -> float:
     """Matches the lower half of the bulk, where the least signal hides, to pure noise's."""
     variances, vectors = spectrum(whitened)
     rank, freedom = _signal_rank(variances, whitened.shape), len(whitened) - 1
     short, long = sorted((freedom - rank, whitened.shape[1] - rank))
-    ratios = variances[rank:] * freedom / long / _marchenko_pastur(short, short / long)
+    ratios = variances[rank:] * freedom / long / marchenko_pastur(short, short / long)
     level = np.median(ratios[short // 2 :])
     if rank > whitened.shape[1] / 4 and len(whitened) >= 200:
         level *= _quiet_share(whitened @ vectors)
@@ -66,7 +74,7 @@ def _quiet_share(coefficients: np.ndarray) -> float:
     return energy[detail <= np.quantile(detail, 0.25)].mean() / energy.mean()
 
 
-def _marchenko_pastur(count: int, aspect: float) -> np.ndarray:
+def marchenko_pastur(count: int, aspect: float) -> np.ndarray:
     """Where the `count` variances of unit noise are expected, largest first."""
     angles = (np.arange(4000) + 0.5) * np.pi / 4000
     values = 1 + aspect + 2 * aspect**0.5 * np.cos(angles)

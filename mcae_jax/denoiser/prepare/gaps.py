@@ -1,15 +1,11 @@
-"""Cells that are missing, have jumped or were clipped, as the linear model sees them."""
+"""Cells that are missing or were clipped, as the linear model sees them."""
 
 import numpy as np
 from scipy.stats import norm, truncnorm
 
 from mcae_jax.denoiser.axes import Axes
 
-# Gaussian noise passes this once in 1.7 million cells.
-JUMP_DEVIATIONS = 5.0
-MOST_JUMP_PASSES = 50
-# Fewer cells cannot tell a row that is unusual all over from one with a jump.
-FEWEST_PEERS = 6
+# Enough for rows that have lost half of their cells.
 FILL_ITERATIONS = 60
 # Below 1, so that a row with fewer cells than axes still has one likeliest filling.
 LARGEST_GAIN = 1 - 1e-5
@@ -21,13 +17,13 @@ def fill(axes: Axes, rows: np.ndarray) -> np.ndarray:
     gaps = np.isnan(rows[holed])
     centred = np.where(gaps, 0, rows[holed] - axes.mean)
     # Conjugate gradients with a step size per row, so that no row depends on another.
-    residual = direction = -_precision_times(axes, centred) * gaps
+    residual = direction = -precision_times(axes, centred) * gaps
     size = start = _row_dot(residual, residual)
     for _ in range(FILL_ITERATIONS):
         active = size > 1e-12 * start
         if not active.any():
             break
-        image = _precision_times(axes, direction) * gaps
+        image = precision_times(axes, direction) * gaps
         step = active * size / np.where(active, _row_dot(direction, image), 1)
         centred, residual = centred + step * direction, residual - step * image
         before, size = size, _row_dot(residual, residual)
@@ -42,28 +38,6 @@ def draw_fill(axes: Axes, rows: np.ndarray, random: np.random.Generator) -> np.n
     signal = random.normal(size=(len(rows), len(gains))) * np.sqrt(gains / (1 - gains))
     sample = signal @ axes.vectors.T + random.normal(size=rows.shape)
     return np.where(np.isnan(rows), sample + fill(axes, rows - sample), rows)
-
-
-def find_jumps(axes: Axes, rows: np.ndarray, threshold: float) -> np.ndarray:
-    """The cells that lie over `threshold` deviations from what the rest of their row predicts."""
-    variances = (1 - axes.vectors**2 @ axes.gains.clip(max=LARGEST_GAIN)).clip(1e-5)
-    # An axis beyond the largest gain leaks signal into the scores, as a precise column's does.
-    leaks = (axes.gains > LARGEST_GAIN) * (1 - LARGEST_GAIN) ** 2 * axes.variances
-    deviations = np.sqrt(variances + axes.vectors**2 @ leaks)
-    jumps, suspects = np.zeros(rows.shape, bool), np.arange(len(rows))
-    for _ in range(MOST_JUMP_PASSES):
-        left = np.where(jumps[suspects], np.nan, rows[suspects])
-        scores = np.abs(_precision_times(axes, fill(axes, left) - axes.mean)) / deviations
-        # A row that is unusual all over holds detail, not jumps.
-        usual = np.median(scores, axis=1, keepdims=True) / norm.ppf(0.75)
-        usual *= rows.shape[1] >= FEWEST_PEERS
-        # A jump also disturbs its neighbours' scores, so the worst go first.
-        worst = scores > 0.9 * scores.max(axis=1, keepdims=True)
-        found = worst & (scores > threshold * usual.clip(1)) & ~np.isnan(left)
-        jumps[suspects] |= found
-        if not len(suspects := suspects[found.any(axis=1)]):
-            break
-    return jumps
 
 
 def clipped_sides(rows: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -89,7 +63,7 @@ def unclip(
     return restored
 
 
-def _precision_times(axes: Axes, centred: np.ndarray) -> np.ndarray:
+def precision_times(axes: Axes, centred: np.ndarray) -> np.ndarray:
     return centred - (centred @ axes.vectors * axes.gains.clip(max=LARGEST_GAIN)) @ axes.vectors.T
 
 

@@ -6,16 +6,19 @@ import numpy as np
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.prepare import gaps
-from mcae_jax.denoiser.prepare.columns import Columns
+from mcae_jax.denoiser.prepare.jumps import JUMP_DEVIATIONS, find_jumps
 
 # Drawn gaps settle within a few passes, and clipped cells within about a dozen.
 FEWEST_PASSES, MOST_PASSES = 4, 14
 # Fewer cells than this share on a bound may lie there by chance.
 CLIPPED_SHARE = 0.01
+# Of its noise's variance, a clipped cell still shows the sign's share.
+LOST_TO_CLIPPING = 1 - 2 / np.pi
 
 
 class Prepared(NamedTuple):
@@ -27,22 +30,21 @@ class Prepared(NamedTuple):
     measured: np.ndarray
     limits: np.ndarray
     clipped: bool
-    jumps: int
 
 
 def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) -> Prepared:
     """Alternates between the noise level and drawing the unknown cells (stochastic EM)."""
-    varying = np.flatnonzero(np.nanmax(raw, axis=0) > np.nanmin(raw, axis=0))
-    _check_varying(len(varying), settings)
-    _check_bounds(raw[:, varying], settings.bounds)
-    columns = Columns(np.nanmedian(raw, axis=0), varying)
+    columns = Columns.of(raw, settings.noisy)
+    _check_varying(len(columns.varying), settings)
+    _check_bounds(raw[:, columns.varying], settings.bounds)
     known, limits = columns.centred(raw), columns.limits(settings.bounds)
     sides = gaps.clipped_sides(known, limits)
     inside = not ((known < limits[0]) | (known > limits[1])).any()
     clipped = bool(settings.noisy and inside and np.mean(sides != 0) > CLIPPED_SHARE)
     sides *= clipped
-    jumps, rows = np.zeros(known.shape, bool), _first_guess(known, settings)
-    noise = NoiseModel.rough(rows, settings, varying)
+    judged = ~columns.discrete & settings.noisy
+    rows = _first_guess(known, judged)
+    noise = NoiseModel.rough(rows, settings, columns)
     for number in range(1, MOST_PASSES + 1):
         spread, rows = rows.std(axis=0), noise.whiten(rows)
         axes = fit_axes(rows, settings.noisy)
@@ -50,25 +52,28 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
         axes = axes.first(max(axes.rank if settings.noisy else min(axes.rank, len(rows) // 3), 1))
         clean = axes.shrink(rows).clip(*noise.whiten(limits))
         rows = gaps.unclip(noise.whiten(known), sides, clean, random)
-        if settings.noisy:
-            jumps = gaps.find_jumps(axes, rows, gaps.JUMP_DEVIATIONS)
-        rows[jumps] = np.nan
+        rows[find_jumps(axes, rows, np.where(judged, JUMP_DEVIATIONS, np.inf))] = np.nan
         measured = ~np.isnan(rows)
         if measured.all() and not clipped:
             rows = known
             break
         rows = gaps.draw_fill(axes, rows, random) if settings.noisy else gaps.fill(axes, rows)
         rows = noise.unwhiten(rows)
-        before, noise = noise, NoiseModel.rough(rows, settings, varying)
+        before, noise = noise, NoiseModel.rough(rows, settings, columns)
         drifts = (
             _change(before.unit, noise.unit).mean() * 6,
             _change(spread, rows.std(axis=0)).max(),
         )
         if settings.noisy and number >= FEWEST_PASSES and max(drifts) < 3 / np.sqrt(len(rows)):
             break
-    noise = noise.refined(rows, informative_rows(measured), settings)
-    rows, limits = noise.whiten(rows), noise.whiten(limits)
-    return Prepared(columns, noise, rows, measured, limits, clipped, int(jumps.sum()))
+    if settings.noise == "auto":
+        wanted = informative_rows(measured)
+        drawn = np.mean(
+            np.maximum(~measured, LOST_TO_CLIPPING * np.abs(sides))[wanted],
+            where=judged | ~judged.any(),
+        )
+        noise = noise.measured(rows, wanted, float(drawn), columns)
+    return Prepared(columns, noise, noise.whiten(rows), measured, noise.whiten(limits), clipped)
 
 
 def informative_rows(measured: np.ndarray) -> np.ndarray:
@@ -79,10 +84,10 @@ def informative_rows(measured: np.ndarray) -> np.ndarray:
     return np.asarray(measured.any(axis=1))
 
 
-def _first_guess(centred: np.ndarray, settings: Settings) -> np.ndarray:
+def _first_guess(centred: np.ndarray, judged: np.ndarray) -> np.ndarray:
     """Wild cells start as gaps do. A row of them would get an axis of its own, and then fit it."""
     width = np.ptp(np.nanquantile(centred, [0.02, 0.98], axis=0), axis=0)
-    wild = (np.abs(centred) > 3 * width) & (width > 0) & settings.noisy
+    wild = (np.abs(centred) > 3 * width) & (width > 0) & judged
     return np.where(wild, 0, np.nan_to_num(centred))
 
 

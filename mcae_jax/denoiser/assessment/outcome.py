@@ -1,0 +1,59 @@
+"""Whether denoising helps these rows, whatever the noise is within the range that they allow."""
+
+from typing import Literal
+
+import numpy as np
+
+from mcae_jax.denoiser.assessment.risk import Risk
+from mcae_jax.denoiser.columns import Columns
+from mcae_jax.denoiser.limit import limited, redundancy
+from mcae_jax.denoiser.noise.model import NoiseModel
+
+Outcome = Literal["helps", "cannot tell", "left unchanged"]
+
+# Of the squared error. More than this left is no help that a user would notice.
+MOST_LEFT = 0.97
+# Folds learn from fewer rows than the final model, and alone, so it may leave this much less.
+FOLDS_FALL_SHORT = 0.8
+# Rows that move this much less than their noise would have moved them do not hold that noise.
+TOO_QUIET = 0.5
+
+
+def judge_outcome(
+    risk: Risk, seen: np.ndarray, noise: NoiseModel, columns: Columns, responses: np.ndarray
+) -> tuple[Outcome, tuple[float, float] | None]:
+    """Also the least and the most error left, as a share of the noise's deviation, if known."""
+    low, level, high = noise.whitened
+    smoothed = level > 0
+    if columns.discrete.all():
+        return "left unchanged", None
+    cells = seen & smoothed
+    if not (cells.any() and low[smoothed].all()):
+        return "cannot tell", None
+    moves, shares = limited(risk.residuals, seen, level, responses)
+    removed = shares * (1 - risk.responses)
+    passed = 1 - removed[cells].mean()
+
+    def left(variances: np.ndarray, removed: np.ndarray) -> tuple[float, float]:
+        """Stein's estimate and its standard error."""
+        errors = (1 + moves**2 / np.where(smoothed, variances, 1) - 2 * removed) * cells
+        mean = errors.sum() / cells.sum()
+        scatter = np.sum((errors.sum(axis=1) - mean * cells.sum(axis=1)) ** 2) ** 0.5 / cells.sum()
+        return mean, max(scatter, (1 - passed) ** 0.5 * (2 / cells.sum()) ** 0.5)
+
+    (least, below), (most, above) = (
+        left(high, removed),
+        left(low, removed * redundancy(seen, responses)[:, None]),
+    )
+    if np.sum(risk.residuals[cells] ** 2) < TOO_QUIET * np.sum(
+        cells * level.clip(max=1) * (1 - risk.responses)
+    ):
+        return "cannot tell", None
+    # The noise that passes is a floor under the error, and far steadier than its estimate.
+    least = max(least - 2 * below, passed**2) * (1 - (1 - FOLDS_FALL_SHORT) * (1 - passed))
+    most = max(most, passed) + 2 * above
+    if most > MOST_LEFT:
+        return "cannot tell", None
+    # The columns that were left alone may hold noise too.
+    most = 1 - (1 - most) * smoothed.sum() / np.sum(~columns.discrete)
+    return "helps", (float(least**0.5), float(most**0.5))

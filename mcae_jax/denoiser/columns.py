@@ -1,0 +1,65 @@
+"""Between the data's own columns and the model's."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mcae_jax.core.files.roles import MOST_CATEGORIES, are_categories, has_fractions
+
+# Noise that is clipped puts at most about half of a column on one value.
+MOSTLY = 0.65
+
+
+class Columns(NamedTuple):
+    """The model sees only the `varying` columns, less their centres. The masks are over those.
+
+    Attributes:
+        discrete: flags, codes and columns that are mostly one value. They are never smoothed.
+        coded: the flags and codes among them.
+        codes: `MOST_CATEGORIES` values for each of these, with repeats.
+        unsigned: the columns that held no negative value.
+    """
+
+    centre: np.ndarray
+    varying: np.ndarray
+    discrete: np.ndarray
+    coded: np.ndarray
+    codes: np.ndarray
+    unsigned: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, noisy: bool) -> Self:
+        lowest = np.nanmin(rows, axis=0)
+        varying = np.flatnonzero(np.nanmax(rows, axis=0) > lowest)
+        (mostly, coded), codes = np.zeros((2, len(varying)), bool), []
+        for place, column in enumerate(varying if noisy else ()):
+            values = rows[~np.isnan(rows[:, column]), column]
+            levels, counts = np.unique(values, return_counts=True)
+            mostly[place] = counts.max() / len(values) > max(MOSTLY, 0.5 + 1.5 / len(values) ** 0.5)
+            few = len(levels) <= min(MOST_CATEGORIES, len(values) / 4)
+            if few and (has_fractions(levels) or are_categories(values)):
+                coded[place] = True
+                codes.append(np.resize(levels, MOST_CATEGORIES))
+        centre, unsigned = np.nanmedian(rows, axis=0), (lowest[varying] >= 0) & noisy
+        return cls(centre, varying, mostly | coded, coded, np.ravel(codes), unsigned)
+
+    def possible(self, estimates: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The estimates of `rows`, with the nearest code for a code and no sign that is new."""
+        coded, unsigned = self.varying[self.coded], self.varying[self.unsigned]
+        for column, codes in zip(coded, self.codes.reshape(-1, MOST_CATEGORIES), strict=True):
+            estimates[:, column] = codes[np.abs(estimates[:, [column]] - codes).argmin(axis=1)]
+        estimates[:, unsigned] = np.maximum(estimates[:, unsigned], np.fmin(rows[:, unsigned], 0))
+        return estimates
+
+    def centred(self, rows: Any) -> Any:
+        return rows[..., self.varying] - self.centre[self.varying]
+
+    def restored(self, centred: np.ndarray) -> np.ndarray:
+        rows = np.tile(self.centre, (len(centred), 1))
+        rows[:, self.varying] += centred
+        return rows
+
+    def limits(self, bounds: tuple[float, float] | None) -> np.ndarray:
+        """The lowest and the highest clean row, centred."""
+        edges = np.array(bounds or (-np.inf, np.inf))[:, None] + np.zeros_like(self.centre)
+        return self.centred(edges)

@@ -1,0 +1,117 @@
+"""A fitted model on other rows: their noise, and whether it helps them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.errors import InputError
+from mcae_jax.denoiser.assessment.folds import FOLDS, Folds
+from mcae_jax.denoiser.assessment.outcome import judge_outcome
+from mcae_jax.denoiser.assessment.risk import SteinScorer
+from mcae_jax.denoiser.estimator_settings import Level, Settings
+from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.model import NOISE_ROWS
+from mcae_jax.denoiser.noise.spectral import most_noise
+from mcae_jax.denoiser.prepare.rows import prepare
+
+# They fix a ratio of variances, or the error left, to a few per cent.
+COMPARED_ROWS, JUDGED_ROWS = 256, 1024
+# Fewer rows have no spectrum to speak of, and one alone may be clean by chance.
+FEWEST_ROWS = 10
+# Below this many rows, noise seldom shows itself.
+FEW_ROWS = 50
+# Variances within this factor count as the fitted one.
+SAME_NOISE = 1.4
+# At this share of the fitted variance, correcting for all of it does harm.
+FAR_CLEANER = 0.4
+
+
+def at_noise(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
+    """The model with the noise of these rows, as given or measured."""
+    columns = fitted.columns
+    if not fitted.noise.noisy:
+        if noise != "auto" and np.any(noise):
+            raise InputError(
+                "this model was fitted with noise 0, so it cannot remove any; fit again"
+            )
+        return fitted
+    if noise == "auto":
+        evidence = _measured(fitted, rows)
+    else:
+        evidence = Evidence.exactly(np.broadcast_to(noise, rows.shape[1])[columns.varying] ** 2.0)
+    return fitted._replace(noise=fitted.noise._replace(evidence=evidence.times(~columns.discrete)))
+
+
+def with_own_account(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
+    """As `at_noise`, with the outcome for these rows in place of the fitted ones'."""
+    fitted = at_noise(fitted, rows, noise)
+    if not fitted.noise.noisy:
+        return fitted
+    drawn, seen = _sample(fitted, rows, JUDGED_ROWS)
+    one_fold = Folds(*np.zeros((2, len(drawn)), int))
+    scorer = SteinScorer(drawn, seen, one_fold, fitted.pipeline.limits, noisy=True)
+    risk = scorer.risk(lambda fold, rows: fitted.pipeline.clean(rows))
+    outcome, left = judge_outcome(
+        risk, seen, fitted.noise, fitted.columns, fitted.pipeline.responses
+    )
+    outcome = "left unchanged" if noise == 0 else outcome
+    return fitted._replace(
+        account=replace(fitted.account, outcome=outcome, share_left=left, gain=None)
+    )
+
+
+def far_cleaner(fitted: Fitted, rows: np.ndarray) -> bool:
+    if len(rows) < FEWEST_ROWS or not fitted.noise.evidence.level.any():
+        return False
+    moved, floor, error = _compared(fitted, rows)
+    return min(moved * np.exp(2 * error), floor) < FAR_CLEANER
+
+
+def _measured(fitted: Fitted, rows: np.ndarray) -> Evidence:
+    """Rows that behave like the fitted ones share their evidence. Others need their own."""
+    low, level, high = fitted.noise.evidence
+    if level.any() and (low.any() or len(rows) < FEW_ROWS):
+        moved, floor, error = _compared(fitted, rows)
+        if abs(np.log(moved)) < np.log(SAME_NOISE) + 2 * error and floor > 1 / SAME_NOISE**2:
+            return Evidence(low * min(moved, 1), level, high * max(moved, 1))
+    rows = fitted.settings.widened(rows[sample_ids(len(rows), NOISE_ROWS)])[
+        :, fitted.columns.varying
+    ]
+    rows = rows[~np.isnan(rows).all(axis=1)]
+    present = np.flatnonzero(~np.isnan(rows).all(axis=0))
+    nothing = Evidence.exactly(np.zeros_like(level))
+    if len(rows) < FOLDS:
+        return nothing
+    try:
+        own = prepare(
+            rows[:, present], Settings(bounds=fitted.settings.bounds), np.random.default_rng(0)
+        )
+    except InputError:  # Too little varies, or the rows lie beyond the bounds.
+        return nothing
+    return own.noise.evidence.spread_over(present[own.columns.varying], len(level))
+
+
+def _compared(fitted: Fitted, rows: np.ndarray) -> tuple[float, float, float]:
+    """Two measures of the rows' variance of noise over the fitted one, and the first's error.
+
+    One is how far the stages move a row, which unfamiliar signal adds to. The other is the floor of
+    the spectrum, which few columns may lack.
+    """
+    drawn, _ = _sample(fitted, rows, COMPARED_ROWS)
+    level, smoothed = fitted.noise.whitened.level, fitted.noise.smoothed
+    freedom = max(np.sum(1 - fitted.pipeline.responses[smoothed]), 1e-3)
+    sizes = np.sum((fitted.pipeline.clean(drawn) - drawn)[:, smoothed] ** 2, axis=1)
+    # The median of χ², or for less than one degree of freedom, of a weak correction along one.
+    usual = freedom * (1 - 2 / 9 / max(freedom, 1)) ** 3
+    floor = np.inf
+    if len(drawn) >= FEWEST_ROWS:
+        floor = most_noise(drawn[:, smoothed] / np.sqrt(level[smoothed]))
+    return max(np.median(sizes) / usual, 1e-12), floor, 2 / np.sqrt(len(drawn) * max(freedom, 1))
+
+
+def _sample(fitted: Fitted, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Complete rows in the model's units, and which of their cells were seen."""
+    known = fitted.pipeline.without_jumps(fitted.to_model(rows[sample_ids(len(rows), most)]))
+    return fitted.pipeline.drawn(known), ~np.isnan(known)

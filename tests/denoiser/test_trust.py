@@ -1,0 +1,107 @@
+"""No harm, and no claim of a gain that is not there."""
+
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+from mcae_jax import MCAE
+from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.limit import LARGEST_MOVE, limited
+from mcae_jax.denoiser.prepare.jumps import find_jumps
+
+NOISE, MEASURED = 0.3, 24
+LOADINGS = np.random.default_rng(9).normal(size=(3, MEASURED))
+
+
+def table(count, noise, seed):
+    """Measurements, then a rare flag, a mostly empty amount and a code; true and as given."""
+    random = np.random.default_rng(seed)
+    clean, draws = random.normal(size=(count, 3)) @ LOADINGS, random.random((3, count))
+    extra = np.c_[
+        draws[0] < 0.02, (draws[1] < 0.05) * 100 * draws[2], random.integers(3, size=count)
+    ]
+    return np.c_[clean, extra], np.c_[clean + random.normal(0, noise, clean.shape), extra]
+
+
+def error_left(result, true, given):
+    return np.linalg.norm(result - true) / np.linalg.norm(given - true)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return MCAE(3, alpha=0, max_steps=1, random_state=0, verbose=False).fit(table(400, NOISE, 0)[1])
+
+
+def test_the_true_share_lies_in_the_stated_range(model):
+    true, given = table(400, NOISE, 0)
+    least, most = map(int, re.match(r"Denoising helps: (\d+)% to (\d+)%", model.summary()).groups())
+    assert least <= 100 * error_left(model.denoise(given), true, given) <= most < 65
+
+
+def test_flags_codes_and_amounts_are_kept_and_their_gaps_get_possible_values(model):
+    given = table(300, NOISE, 1)[1]
+    np.testing.assert_array_equal(model.denoise(given)[:, MEASURED:], given[:, MEASURED:])
+    assert not model.jumps(given)[:, MEASURED:].any()
+    assert "never smoothed: 3 column(s) (24, 25, 26)" in " ".join(model.summary().split())
+    given[:, MEASURED:] = np.nan
+    flag, amount, code = model.denoise(given)[:, MEASURED:].T
+    assert set(flag) <= {0, 1}
+    assert set(code) <= {0, 1, 2}
+    assert amount.min() >= 0
+
+
+@pytest.mark.parametrize("level", [0.003, 0.1, NOISE, 1])
+def test_new_rows_are_corrected_for_their_own_noise(model, level):
+    true, given = table(300, level, 1)
+    for noise in level, "auto":
+        assert error_left(model.denoise(given, noise=noise), true, given) < 1
+
+
+def test_far_cleaner_rows_raise_a_warning_and_ordinary_ones_do_not(model):
+    with pytest.warns(UserWarning, match='noise="auto"'):
+        model.denoise(table(50, NOISE / 10, 1)[1])
+    with warnings.catch_warnings(action="error"):
+        model.denoise(table(50, NOISE, 1)[1])
+
+
+def test_rows_of_another_kind_keep_their_signal(model):
+    true, given = table(300, NOISE, 1)
+    unfamiliar = np.random.default_rng(2).normal(size=(300, MEASURED))
+    true[:, :MEASURED] += unfamiliar
+    given[:, :MEASURED] += unfamiliar
+    assert error_left(model.denoise(given), true, given) < 1.05
+
+
+def test_jumps_can_be_kept(model):
+    true, given = table(50, NOISE, 1)
+    given[:, 4] += 15 * NOISE
+    assert np.abs(model.denoise(given) - true)[:, 4].max() < 3 * NOISE
+    np.testing.assert_array_equal(model.denoise(given, keep_jumps=True)[:, 4], given[:, 4])
+
+
+def test_cells_that_agree_are_a_rare_event_and_one_alone_is_a_jump():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(2000, 30))
+    rows[:, :3] += 2 * random.normal(size=(2000, 1))  # The toe, the ankle and the knee.
+    kick, jump = np.zeros((2, 30))
+    kick[:3], jump[0] = (60, 45, 30), 15
+    found = find_jumps(fit_axes(rows), np.stack([kick, jump]), np.full(30, 5.0))
+    assert np.argwhere(found).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_cell_moves_further_than_noise_or_against_its_correction(seed):
+    random = np.random.default_rng(seed)
+    corrections = random.standard_cauchy((200, 12)) * 10.0 ** random.integers(-3, 4, (200, 1))
+    variances = random.choice([0, 0.01, 1, 9], 12)
+    moves, _ = limited(corrections, random.random((200, 12)) < 0.8, variances, random.random(12))
+    assert (np.abs(moves) <= np.minimum(LARGEST_MOVE * variances**0.5, np.abs(corrections))).all()
+    assert (moves * corrections >= 0).all()
+
+
+@pytest.mark.parametrize("noise", [-1, [1, 2], "loud", np.nan])
+def test_a_wrong_level_is_refused(model, noise):
+    with pytest.raises(ValueError, match="noise"):
+        model.denoise(table(5, NOISE, 1)[1], noise=noise)
