@@ -44,7 +44,10 @@ def measure(case: Case, seed: int) -> dict[str, dict[str, float]]:
         if not options:
             facts["noise / true"] = float(np.median(model.noise_)) / case.noise
             facts["dimension"] = model.latent_dim_
-            facts["gain over PCA, estimated"], facts["its error"] = model._fitted.account.gain
+            facts["gain over PCA, estimated"], facts["its error"] = model._fitted.account.gain or (
+                np.nan,
+                np.nan,
+            )
             facts["true"] = scores[name] - scores["PCA"]
     scores["MCAE − Wiener"] = scores["MCAE"] - scores["Wiener"]
     return {"PSNR in dB": scores, "Seconds to fit": seconds, "What MCAE found": facts}

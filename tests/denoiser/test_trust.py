@@ -40,6 +40,12 @@ def test_the_true_share_lies_in_the_stated_range(model):
     assert least <= 100 * error_left(model.denoise(given), true, given) <= most < 65
 
 
+def test_columns_that_are_left_alone_add_nothing_to_the_gain():
+    given = table(450, NOISE, 0)[1]
+    with_flags = MCAE(3, alpha=0, max_steps=600, random_state=0, verbose=False).fit(given)
+    assert with_flags._fitted.account.gain[0] < 0.3  # The rows are linear.
+
+
 def test_flags_codes_and_amounts_are_kept_and_their_gaps_get_possible_values(model):
     given = table(300, NOISE, 1)[1]
     np.testing.assert_array_equal(model.denoise(given)[:, MEASURED:], given[:, MEASURED:])

@@ -23,7 +23,8 @@ class CrossValidation:
     def __init__(self, prepared: Prepared, groups: np.ndarray | None, settings: Settings) -> None:
         used = informative_rows(prepared.measured)
         self.settings, self.limits = settings, prepared.limits
-        self.rows, self.measured = prepared.rows[used], prepared.measured[used]
+        self.rows = prepared.rows[used]
+        self.measured = prepared.measured[used] & prepared.noise.scored
         if len(self.rows) < FOLDS:
             raise InputError(f"MCAE needs {FOLDS} rows with values in them, not {len(self.rows)}")
         folds = make_folds(len(self.rows), None if groups is None else groups[used])

@@ -30,6 +30,7 @@ def judge_outcome(
     cells = seen & smoothed
     if not (cells.any() and low[smoothed].all()):
         return "cannot tell", None
+    seen = seen | ~smoothed  # They were not scored, but are no gaps.
     moves, shares = limited(risk.residuals, seen, level, responses)
     removed = shares * (1 - risk.responses)
     passed = 1 - removed[cells].mean()

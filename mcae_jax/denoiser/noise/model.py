@@ -84,6 +84,11 @@ class NoiseModel(NamedTuple):
         """The columns whose values may change."""
         return (self.evidence.level > 0) | (not self.noisy)
 
+    @property
+    def scored(self) -> np.ndarray:
+        """A gain in a column that is left alone is none. If all are, the embedding needs them."""
+        return self.smoothed | ~self.smoothed.any()
+
     def whiten(self, centred: Any) -> Any:
         return centred / self.unit
 

@@ -73,7 +73,10 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
             where=judged | ~judged.any(),
         )
         noise = noise.measured(rows, wanted, float(drawn), columns)
-    return Prepared(columns, noise, noise.whiten(rows), measured, noise.whiten(limits), clipped)
+    rows = noise.whiten(rows)
+    if noise.smoothed.any():  # The stages count on unit noise in every column.
+        rows[:, columns.discrete] += random.normal(size=(len(rows), columns.discrete.sum()))
+    return Prepared(columns, noise, rows, measured, noise.whiten(limits), clipped)
 
 
 def informative_rows(measured: np.ndarray) -> np.ndarray:
