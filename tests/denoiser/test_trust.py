@@ -97,6 +97,12 @@ def test_cells_that_agree_are_a_rare_event_and_one_alone_is_a_jump():
     assert np.argwhere(found).tolist() == [[1, 0]]
 
 
+def test_a_cell_is_not_contradicted_by_a_row_far_from_all_others():
+    rows = table(2000, NOISE, 0)[1][:, :MEASURED] / NOISE
+    new = np.outer([0, 5], LOADINGS[0] / NOISE) + 8 * np.eye(MEASURED)[np.argmin(LOADINGS[0] ** 2)]
+    assert find_jumps(fit_axes(rows), new, np.full(MEASURED, 5.0)).sum(axis=1).tolist() == [1, 0]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_no_cell_moves_further_than_noise_or_against_its_correction(seed):
     random = np.random.default_rng(seed)

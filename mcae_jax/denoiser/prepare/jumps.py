@@ -17,6 +17,8 @@ AGREEMENT = 0.4
 COMPARABLE = 0.25
 # In spreads of its column. A cell that its row predicts this far out may well lie further.
 EXTREME = 2.5
+# The leverage of an ordinary row. On poses it drops four fifths of the false jumps' squared size.
+ORDINARY = 2
 
 
 def find_jumps(axes: Axes, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -34,6 +36,9 @@ def find_jumps(axes: Axes, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarr
     spread = np.sqrt(1 + axes.vectors**2 @ (axes.variances * axes.gains))
     further = (outwards > EXTREME * spread) & (np.abs(off) < 2 * outwards)
     jumps[ids] &= ~(agree | further).any(axis=1, keepdims=True)
+    # The model predicts badly where it has seen few rows, so it takes more to contradict a cell.
+    excess = np.max(_excess(axes, fill(axes, rows[ids]), thresholds), axis=1, initial=0)
+    jumps[ids] &= (excess > _leverage(axes, predicted) / ORDINARY)[:, None]
     return jumps
 
 
@@ -48,14 +53,24 @@ def _suspects(axes: Axes, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarra
     suspects, ids = np.zeros(rows.shape, bool), np.arange(len(rows))
     for _ in range(MOST_PASSES):
         left = np.where(suspects[ids], np.nan, rows[ids])
-        scores = _scores(axes, fill(axes, left))
-        scores /= _row_scales(scores) * thresholds
+        scores = _excess(axes, fill(axes, left), thresholds)
         # A jump also disturbs its neighbours' scores, so the worst go first.
         found = (scores > 0.9 * scores.max(axis=1, keepdims=True)) & (scores > 1) & ~np.isnan(left)
         suspects[ids] |= found
         if not len(ids := ids[found.any(axis=1)]):
             break
     return suspects
+
+
+def _excess(axes: Axes, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    scores = _scores(axes, rows)
+    return scores / (_row_scales(scores) * thresholds)
+
+
+def _leverage(axes: Axes, rows: np.ndarray) -> np.ndarray:
+    """The squared distance from the mean along the signal's axes, which is 1 on average."""
+    weights = axes.gains / axes.variances.clip(1) / max(axes.gains.sum(), 1)
+    return axes.coefficients(rows) ** 2 @ weights
 
 
 def _scores(axes: Axes, rows: np.ndarray) -> np.ndarray:
