@@ -12,6 +12,10 @@ from .geometry.diagnosis import check_decoder as check_decoder
 from .geometry.estimate import estimate_curvature as estimate_curvature
 from .geometry.exact import extrinsic_curvature as extrinsic_curvature
 from .geometry.exact import intrinsic_curvature as intrinsic_curvature
+from .geometry.exact import pullback_metric as pullback_metric
+from .geometry.exact import volume_element as volume_element
+from .geometry.geodesics import geodesic as geodesic
+from .geometry.projection import project as project
 from .losses.chart import dcae_loss as dcae_loss
 from .losses.chart import dhae_loss as dhae_loss
 from .losses.chart import irae_loss as irae_loss

@@ -91,3 +91,20 @@ def second_derivative(decode: Decoder, z: Array, u: Array, v: Array) -> Array:
     """f''[u, v]."""
     u, v = typed_like(u, z), typed_like(v, z)
     return jax.jvp(lambda z: jax.jvp(decode, (z,), (u,))[1], (z,), (v,))[1]
+
+
+def pulled_back(
+    decode: Decoder, force: Callable[[Array], Array], z: Float[Array, " m"]
+) -> tuple[Array, Array, Array, Array]:
+    """f(z), Jᵀ, and the gradient and Hessian in z of a function whose gradient in f is `force`."""
+
+    def with_gradient(z: Array) -> tuple[Array, Array]:
+        point, pull = jax.vjp(decode, z)
+        return point, pull(force(point).astype(point.dtype))[0]
+
+    def along(axis: Array) -> tuple:
+        return jax.jvp(with_gradient, (z,), (typed_like(axis, z),))
+
+    axes = jnp.eye(z.size, dtype=z.dtype)
+    (point, gradient), (frame, hessian) = jax.vmap(along, out_axes=(None, 0))(axes)
+    return point, frame, gradient, hessian

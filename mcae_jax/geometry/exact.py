@@ -1,4 +1,4 @@
-"""Exact curvature, from the second fundamental form."""
+"""The metric and exact curvature, from the first and the second fundamental form."""
 
 from functools import partial
 
@@ -21,6 +21,37 @@ from mcae_jax.geometry.metric import invert_lower
 
 # An accelerator takes this many second derivatives at once: all of them up to m = 32.
 BENDS_AT_ONCE = 1024
+
+
+def pullback_metric(decode: Decoder, z: ArrayLike) -> Float[Array, "m m"]:
+    """G = JᵀJ at one latent point: a small step v moves the output by √(vᵀ G v).
+
+    >>> pullback_metric(lambda z: jnp.append(2 * z, z[0]), jnp.zeros(2)).tolist()
+    [[5.0, 0.0], [0.0, 4.0]]
+    """
+    z = latent_point(z)
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        rows = tangents(flattened(decode), z)
+        return rows @ rows.T
+
+
+def volume_element(decode: Decoder, z: ArrayLike, *, log: bool = False) -> Float[Array, ""]:
+    """√det G at one latent point: the manifold's volume per unit of latent volume.
+
+    It is 0 where the Jacobian loses rank. With many dimensions it leaves float32's range, so ask
+    for its `log`.
+
+    >>> round(float(volume_element(lambda z: jnp.append(3 * z, 0), jnp.zeros(2))), 4)
+    9.0
+    """
+    z = latent_point(z)
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        rows = tangents(flattened(decode), z)
+        basis, _ = by_platform(rows, cpu=_gram_schmidt, accelerator=_householder)
+        heights = jnp.abs(jnp.sum(basis * rows, axis=1))
+    collapsed = jnp.isfinite(rows).all() & ~jnp.isfinite(basis).all()
+    logarithm = jnp.where(collapsed, -jnp.inf, jnp.log(heights).sum())
+    return logarithm if log else jnp.exp(logarithm)
 
 
 def extrinsic_curvature(decode: Decoder, z: ArrayLike) -> Float[Array, ""]:

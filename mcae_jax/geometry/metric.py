@@ -19,13 +19,17 @@ PANEL_ROWS = 32
 
 
 def ridged_metric(tangents: Float[Array, "m D"]) -> Float[Array, "m m"]:
-    """G plus just enough of the identity to stay positive definite after rounding."""
     metric = matmul(tangents, tangents.T)
+    return metric + ridge(metric)
+
+
+def ridge(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """Just enough of the identity for G to stay positive definite after rounding."""
     magnitude = jnp.abs(jax.lax.stop_gradient(metric))
     # Rounding errors grow with the norm of G, which is m times its diagonal for repeated axes.
     scale = 6 * jnp.diagonal(magnitude).mean() + 2 * magnitude.sum(axis=1).max()
-    ridge = jnp.finfo(metric.dtype).eps * scale + RIDGE_FLOOR
-    return metric + ridge * jnp.eye(len(metric), dtype=metric.dtype)
+    size = jnp.finfo(metric.dtype).eps * scale + RIDGE_FLOOR
+    return size * jnp.eye(len(metric), dtype=metric.dtype)
 
 
 def whitener(metric: Float[Array, "m m"]) -> Float[Array, "m m"]:

@@ -1,0 +1,85 @@
+"""The nearest point of a decoder's manifold."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
+
+from mcae_jax.geometry.derivatives import Decoder, flattened, latent_point, pulled_back
+from mcae_jax.geometry.newton import Expansion, minimise
+
+
+class Projection(NamedTuple):
+    """The result of `project`.
+
+    Attributes:
+        z: the latent point, or after a failure the best one that was found.
+        converged: whether it is a local minimum of the distance, to rounding.
+    """
+
+    z: Float[Array, " m"]
+    converged: Bool[Array, ""]
+
+
+def project(
+    decode: Decoder, x: Any, z0: ArrayLike, *, weights: Any = None, max_iterations: int = 40
+) -> Projection:
+    """The z near `z0` that minimises Σ w (decode(z) − x)², by Newton's method.
+
+    Gradients in `x`, `weights` and whatever `decode` closes over come from the equation that the
+    minimum solves. Nothing is raised when the search fails, so check `converged`.
+
+    Args:
+        decode: maps one latent point to an array or a pytree of arrays. It must be smooth.
+        x: one sample, shaped as `decode`'s output.
+        z0: where to start, such as the encoder's code. The minimum is a local one.
+        weights: w, not negative, with `x`'s structure and shapes that broadcast to its. Cells of
+            weight zero are ignored and may be NaN, so `decode(z)` fills them.
+        max_iterations: where to give up.
+
+    >>> parabola = lambda z: jnp.array([z[0], z[0] ** 2])
+    >>> seen = project(parabola, jnp.array([jnp.nan, 4]), jnp.ones(1), weights=jnp.array([0, 1]))
+    >>> parabola(seen.z).round(4).tolist(), bool(seen.converged)
+    ([2.0, 4.0], True)
+    """
+    z0, flat = latent_point(z0), flattened(decode)
+    output = jax.eval_shape(decode, z0)
+    target = _like_output("x", x, output, broadcast=False)
+    weights = jnp.ones_like(target) if weights is None else _like_output("weights", weights, output)
+    target = jnp.where(weights == 0, 0, target)
+    z0 = z0.astype(jnp.result_type(z0, target, weights, jax.eval_shape(flat, z0)))
+
+    def seen(z: Array) -> Array:
+        return jnp.where(weights == 0, 0, flat(z))
+
+    def distance(zs: Array) -> Array:
+        return jnp.sum(weights * (seen(zs[0]) - target) ** 2) / 2
+
+    def expand(zs: Array) -> Expansion:
+        point, frame, gradient, hessian = pulled_back(seen, lambda f: weights * (f - target), zs[0])
+        metric = (frame * weights[None]) @ frame.T
+        value, size = jnp.sum(weights * (point - target) ** 2) / 2, jnp.sum(weights * point**2)
+        blocks = metric[None], jnp.zeros_like(metric)[None], hessian[None]
+        return Expansion(value, jnp.sqrt(size), gradient[None], *blocks)
+
+    with jax.default_matmul_precision("highest"):
+        zs, converged = minimise(distance, expand, z0[None], max_iterations)
+    return Projection(zs[0], converged & jnp.all(weights >= 0))
+
+
+def _like_output(name: str, values: Any, output: Any, broadcast: bool = True) -> Array:
+    """As one vector, in the order of the decoder's."""
+
+    def matched(wanted: jax.ShapeDtypeStruct, leaf: Any) -> Array:
+        leaf = jnp.asarray(leaf)
+        if not broadcast and leaf.shape != wanted.shape:
+            raise ValueError(f"{leaf.shape} is not {wanted.shape}; use jax.vmap for a batch")
+        return jnp.broadcast_to(leaf, wanted.shape)
+
+    try:
+        return flattened(lambda: jax.tree.map(matched, output, values))()
+    except ValueError as error:
+        raise ValueError(f"{name} must be shaped as the output of decode: {error}") from None
