@@ -42,7 +42,8 @@ def clean(
     array: flags.ArrayName = None,
     dim: Annotated[int | None, flags.fitting("The manifold's dimension.")] = None,
     noise: Annotated[
-        float | None, flags.fitting("Its standard deviation, also with --model; 0 for none.")
+        float | None,
+        flags.fitting("Its standard deviation. With 0, a fit moves rows onto the manifold."),
     ] = None,
     alpha: Annotated[float | None, flags.fitting("The weight of curvature.")] = None,
     bounds: Annotated[

@@ -1,13 +1,14 @@
 """Reads, fits or loads, and writes the result with its report."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mcae_jax.cleaning.changes import actions, check_changes_output, write_changes
-from mcae_jax.cleaning.findings import Findings, examine
+from mcae_jax.cleaning.findings import Findings, as_written, examine
 from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files import roles
@@ -82,9 +83,7 @@ def _write_denoised(
     findings: Findings, keep_jumps: bool, out: Path, changes: Path | None = None
 ) -> None:
     document, fitted, noise = findings.document, findings.fitted, findings.noise
-
-    def clean(block: np.ndarray) -> np.ndarray:
-        return fitted.denoise(block.reshape(len(block), -1), keep_jumps=keep_jumps)
+    clean = partial(as_written, fitted, document, keep_jumps)
 
     def done_to(block: np.ndarray) -> np.ndarray:
         rows = block.reshape(len(block), -1)

@@ -8,6 +8,7 @@ import numpy as np
 from mcae_jax.cleaning.changes import FILLED, actions
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.document import Document
+from mcae_jax.denoiser.assessment.outcome import after_rounding
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.summary import Summary
 
@@ -88,6 +89,13 @@ class Findings:
         return lines
 
 
+def as_written(
+    fitted: Fitted, document: Document, keep_jumps: bool, rows: np.ndarray
+) -> np.ndarray:
+    denoised = fitted.denoise(rows.reshape(len(rows), -1), keep_jumps=keep_jumps)
+    return denoised.round() if document.rounds else denoised
+
+
 def examine(
     fitted: Fitted,
     document: Document,
@@ -97,8 +105,11 @@ def examine(
     keep_jumps: bool,
 ) -> Findings:
     rows = document.values.reshape(len(document.values), -1)
-    denoised, jumps = fitted.denoise(rows, keep_jumps=keep_jumps), fitted.jumps(rows)
+    denoised, jumps = as_written(fitted, document, keep_jumps, rows), fitted.jumps(rows)
     counts = replace(fitted.account, gaps=int(np.isnan(rows).sum()), jumps=int(jumps.sum()))
+    if document.rounds and counts.share_left:
+        outcome, left = after_rounding(counts.share_left, fitted.noise.evidence.level)
+        counts = replace(counts, outcome=outcome, share_left=left, gain=left and counts.gain)
     codes = fitted.encode(rows)
     offsets = fitted.to_model(rows) - fitted.to_model(fitted.decode(codes))
     measured = np.sum(~np.isnan(offsets), axis=1).clip(1)

@@ -31,15 +31,8 @@ class Columns(NamedTuple):
     def of(cls, rows: np.ndarray, noisy: bool) -> Self:
         lowest = np.nanmin(rows, axis=0)
         varying = np.flatnonzero(np.nanmax(rows, axis=0) > lowest)
-        (mostly, coded), codes = np.zeros((2, len(varying)), bool), []
-        for place, column in enumerate(varying if noisy else ()):
-            values = rows[~np.isnan(rows[:, column]), column]
-            levels, counts = np.unique(values, return_counts=True)
-            mostly[place] = counts.max() / len(values) > max(MOSTLY, 0.5 + 1.5 / len(values) ** 0.5)
-            few = len(levels) <= min(MOST_CATEGORIES, len(values) / 4)
-            if few and (has_fractions(levels) or are_categories(values)):
-                coded[place] = True
-                codes.append(np.resize(levels, MOST_CATEGORIES))
+        mostly, coded = kinds_of_columns(rows[:, varying])
+        codes = [np.resize(np.unique(_seen(c)), MOST_CATEGORIES) for c in rows[:, varying[coded]].T]
         centre, unsigned = np.nanmedian(rows, axis=0), (lowest[varying] >= 0) & noisy
         return cls(centre, varying, mostly | coded, coded, np.ravel(codes), unsigned)
 
@@ -63,3 +56,21 @@ class Columns(NamedTuple):
         """The lowest and the highest clean row, centred."""
         edges = np.array(bounds or (-np.inf, np.inf))[:, None] + np.zeros_like(self.centre)
         return self.centred(edges)
+
+
+def kinds_of_columns(rows: np.ndarray) -> np.ndarray:
+    """Which columns are mostly one value, and which are flags or codes."""
+    kinds = np.zeros((2, rows.shape[1]), bool)
+    for place, values in enumerate(map(_seen, rows.T)):
+        if len(values):
+            levels, counts = np.unique(values, return_counts=True)
+            few = len(levels) <= min(MOST_CATEGORIES, len(values) / 4)
+            kinds[:, place] = (
+                counts.max() / len(values) > max(MOSTLY, 0.5 + 1.5 / len(values) ** 0.5),
+                few and (has_fractions(levels) or are_categories(values)),
+            )
+    return kinds
+
+
+def _seen(column: np.ndarray) -> np.ndarray:
+    return column[~np.isnan(column)]

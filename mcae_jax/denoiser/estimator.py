@@ -25,7 +25,7 @@ from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
-from mcae_jax.denoiser.new_rows import at_noise, far_cleaner
+from mcae_jax.denoiser.new_rows import at_noise, contradicted, far_cleaner
 from mcae_jax.denoiser.summary import Summary
 
 MOST_ROWS = 40_000
@@ -86,7 +86,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         Rows with the same label in `groups`, such as the frames of a clip, are held out together.
         Without it, contiguous blocks are.
         """
-        settings = self._settings()
+        settings = self._settings(X)
         if hasattr(self, "_fitted"):  # A failed fit must not leave the old model under new names.
             del self._fitted
         rows, shape = self._rows(X, reset=True)
@@ -111,19 +111,15 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             X: the rows.
             noise: their standard deviation of noise, as one number or one per column, or "auto" to
                 measure it on them. Without it they are taken to have the fitted rows' noise, no
-                row's result depends on the others, and far cleaner rows raise a warning.
+                row's result depends on the others, and rows that belie that raise a warning.
             keep_jumps: whether the cells that `jumps` finds stay as they are.
         """
         rows, shape = self._rows(X)
         fitted = self._fitted
-        if noise is not None:
-            fitted = at_noise(fitted, rows, checked_noise(noise, rows.shape[1]))
-        elif far_cleaner(fitted, rows):
-            warnings.warn(
-                "these rows hold far less noise than the model corrects for, which can make them "
-                'worse; pass their level as noise, or noise="auto"',
-                stacklevel=2,
-            )
+        if noise is None:
+            self._warn_of_other_rows(rows, keep_jumps)
+        else:
+            fitted = at_noise(fitted, rows, checked_noise(_by_name(noise, X), rows.shape[1]))
         return _like(X, fitted.denoise(rows, keep_jumps=keep_jumps).reshape(-1, *shape))
 
     def jumps(self, X: Any) -> Any:
@@ -153,8 +149,11 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         values = self._fitted.curvature(rows)
         return pd.Series(values, X.index, name="curvature") if _is_table(X) else values
 
-    def interpolate(self, a: Any, b: Any, steps: int = 10) -> Any:
-        """`steps` evenly spaced points of the manifold, from the sample `a` to the sample `b`."""
+    def interpolate(self, a: Any, b: Any, steps: int = 10, *, shortest: bool = False) -> Any:
+        """`steps` evenly spaced points of the manifold, from the sample `a` to the sample `b`.
+
+        They lie on the straight line between the codes or, with `shortest`, on the `geodesic`.
+        """
         if not isinstance(steps, Integral) or steps < 2:
             raise InputError(f"steps must be a whole number of at least 2, not {steps!r}")
         check_is_fitted(self)
@@ -162,7 +161,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             _check_shape("a sample", np.shape(end), self._fitted.shape)
         ends = pd.DataFrame([a, b]) if isinstance(a, pd.Series) else np.stack([a, b])
         rows, shape = self._rows(ends)
-        path = self._fitted.interpolate(rows, steps).reshape(-1, *shape)
+        path = self._fitted.interpolate(rows, steps, shortest).reshape(-1, *shape)
         return pd.DataFrame(path, columns=a.index) if isinstance(a, pd.Series) else path
 
     def encode(self, x: ArrayLike) -> Array:
@@ -200,10 +199,28 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             model.feature_names_in_ = np.array(names, object)
         return model._adopt(fitted)
 
-    def _settings(self) -> Settings:
+    def _warn_of_other_rows(self, rows: np.ndarray, keep_jumps: bool) -> None:
+        if far_cleaner(self._fitted, rows):
+            warnings.warn(
+                "these rows hold far less noise than the model corrects for, which can make them "
+                'worse; pass their level as noise, or noise="auto"',
+                stacklevel=3,
+            )
+        replaced = contradicted(self._fitted, rows) & self._fitted.noise.smoothed & (not keep_jumps)
+        for column in self._fitted.columns.varying[replaced][:1]:
+            warnings.warn(
+                f"column {self._name_of(column)!r} is replaced as a jump in many rows, as if its "
+                'unit or origin had changed; noise="auto" leaves such columns alone',
+                stacklevel=3,
+            )
+
+    def _name_of(self, column: np.intp) -> str | int:
+        return getattr(self, "feature_names_in_", range(self.n_features_in_))[column]
+
+    def _settings(self, X: Any) -> Settings:
         given = {name: getattr(self, name) for name in Settings.model_fields if name != "seed"}
         if np.ndim(self.noise):
-            given["noise"] = np.ravel(self.noise).tolist()
+            given["noise"] = np.ravel(_by_name(self.noise, X)).tolist()
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -245,7 +262,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         checked_noise(settings.noise, count)
         empty = np.isnan(rows[sample_ids(len(rows), MOST_ROWS)]).all(axis=0)
         for column in np.flatnonzero(empty):
-            name = getattr(self, "feature_names_in_", range(count))[column]
+            name = self._name_of(column)
             raise InputError(f"column {name!r} is missing in every row; leave it out")
 
     @property
@@ -266,6 +283,11 @@ def _distinct(rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """A repeated row would pass its noise off as signal."""
     first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
     return ids[first.to_numpy()] if first.sum() >= FOLDS else ids
+
+
+def _by_name(levels: Any, X: Any) -> Any:
+    named = _is_table(X) and isinstance(levels, pd.Series) and set(levels.index) == set(X.columns)
+    return levels[X.columns] if named else levels
 
 
 def _is_table(X: Any) -> bool:

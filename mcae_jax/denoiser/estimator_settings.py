@@ -13,7 +13,8 @@ LARGEST_DIMENSION = 128
 Dimension = Annotated[int, Field(gt=0, le=LARGEST_DIMENSION)]
 Limit = Annotated[float, Field(allow_inf_nan=True)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Level = Amount | list[Amount] | Literal["auto"]
+Deviation = Annotated[Amount, Field(le=1e100)]  # Its square must be a float.
+Level = Deviation | list[Deviation] | Literal["auto"]
 
 
 class Settings(Section):

@@ -1,5 +1,6 @@
 """A fitted denoiser on flat rows in the data's own units."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from mcae_jax.denoiser.stages.manifold.autoencoder import (
     decode_rows,
     encode_point,
     encode_rows,
+    shortest_path,
 )
 
 # Enough that the few rows with gaps fill a block, when they are denoised again.
@@ -73,7 +75,8 @@ class Fitted(NamedTuple):
             clean = np.where(seen, complete + moves, clean)
         # A column that was constant has no model, so whatever it holds now is kept too.
         kept = ~np.isnan(rows)
-        kept[:, self.columns.varying] &= ~self.noise.smoothed | (~seen & keep_jumps)
+        left_alone = self.columns.discrete | ~self.noise.smoothed
+        kept[:, self.columns.varying] &= left_alone | (~seen & keep_jumps)
         cleaned = self.columns.possible(self._to_data(clean), rows)
         return np.where(kept, rows, cleaned).astype(float_type(rows))
 
@@ -86,7 +89,7 @@ class Fitted(NamedTuple):
     @_by_parts
     def encode(self, rows: np.ndarray) -> np.ndarray:
         complete = self.pipeline.complete(self.pipeline.without_jumps(self.to_model(rows)))
-        return encode_rows(self.manifold, complete, self.pipeline.embedding.projection_steps)
+        return encode_rows(self.manifold, complete, self.pipeline.embedding.projector)
 
     @_by_parts
     def decode(self, zs: np.ndarray) -> np.ndarray:
@@ -94,7 +97,7 @@ class Fitted(NamedTuple):
 
     def encode_point(self, x: Array) -> Array:
         row = self.noise.whiten(self.columns.centred(x.ravel()))
-        z = encode_point(self.manifold, row, self.pipeline.embedding.projection_steps)
+        z = encode_point(self.manifold, row, self.pipeline.embedding.projector)
         return z[: self.account.latent_dim]
 
     def decode_point(self, z: Array) -> Array:
@@ -111,13 +114,18 @@ class Fitted(NamedTuple):
         measure = partial(curvatures, self.manifold, self.noise.unit / scale)
         return in_blocks(measure, self.encode(rows), 8).astype(np.float64) / scale**2
 
-    def interpolate(self, ends: np.ndarray, steps: int) -> np.ndarray:
+    def interpolate(self, ends: np.ndarray, steps: int, shortest: bool) -> np.ndarray:
         first, last = self.encode(ends)
         fine = np.linspace(first, last, PATH_POINTS)
+        if shortest:
+            path = shortest_path(
+                self.manifold, self.noise.unit / self.noise.unit.max(), first, last
+            )
+            if not path.converged:
+                warnings.warn("a shorter path than this one may exist", RuntimeWarning, 3)
+            fine = _resampled(np.asarray(path.zs), np.arange(len(path.zs)), PATH_POINTS)
         lengths = np.linalg.norm(np.diff(self.decode(fine), axis=0), axis=1)
-        along = np.append(0, np.cumsum(lengths))
-        wanted = np.linspace(0, along[-1], steps)
-        return self.decode(np.stack([np.interp(wanted, along, z) for z in fine.T], axis=1))
+        return self.decode(_resampled(fine, np.append(0, np.cumsum(lengths)), steps))
 
     def to_model(self, rows: np.ndarray) -> np.ndarray:
         return self.noise.whiten(self.columns.centred(self.settings.widened(rows)))
@@ -127,3 +135,8 @@ class Fitted(NamedTuple):
         if self.settings.bounds:
             result[:, varying] = result[:, varying].clip(*self.settings.bounds)
         return result
+
+
+def _resampled(zs: np.ndarray, along: np.ndarray, count: int) -> np.ndarray:
+    wanted = np.linspace(0, along[-1], count)
+    return np.stack([np.interp(wanted, along, z) for z in zs.T], axis=1)

@@ -101,11 +101,12 @@ def _from_format_1(tree: Tree, settings: Settings, facts: Tree) -> Tree:
     """The numbers here were constants of the release that wrote it."""
     centre, varying, unit = (np.array(tree["columns"][n]) for n in ("centre", "varying", "unit"))
     weights = {key: float(weight) for key, weight in tree["blend"].items() if weight}
+    projects = facts["latent_dim"] <= 4 or not settings.noisy
     stages = {
         "linear": {"axes": tree["manifold"]["axes"]},
         "manifold": {
             "manifold": tree["manifold"],
-            "projection_steps": 5 if facts["latent_dim"] <= 4 or not settings.noisy else 0,
+            "projector": {"iterations": 5 * projects, "gauss_newton": True},
             "alpha": facts["alpha"],
             "steps": facts["steps"],
         },

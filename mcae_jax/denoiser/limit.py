@@ -6,7 +6,8 @@ import numpy as np
 LARGEST_MOVE = 3.5
 # The normal score beyond which a row is too far off for noise; one row in 500 of noise alone is.
 TOO_FAR = 2.9
-LEAST_REMOVED = 1e-3
+# They keep the sums below from zero and from overflow.
+LEAST_REMOVED, LARGEST_VARIANCE = 1e-3, 1e50
 
 
 def limited(
@@ -18,6 +19,7 @@ def limited(
     correction is proportional to the variance (Tweedie). Of a large one, the share with the lowest
     risk is taken (James and Stein), and no cell moves far (Efron and Morris).
     """
+    variances = variances.clip(max=LARGEST_VARIANCE)
     shares, removed = variances.clip(max=1), (1 - responses).clip(LEAST_REMOVED, 1)
     size = (corrections**2 * seen) @ shares**2
     useful = seen @ (variances * shares * removed)

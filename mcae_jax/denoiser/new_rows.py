@@ -9,11 +9,13 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.assessment.folds import FOLDS, Folds
 from mcae_jax.denoiser.assessment.outcome import judge_outcome
 from mcae_jax.denoiser.assessment.risk import SteinScorer
+from mcae_jax.denoiser.columns import kinds_of_columns
 from mcae_jax.denoiser.estimator_settings import Level, Settings
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.model import NOISE_ROWS
 from mcae_jax.denoiser.noise.spectral import most_noise
+from mcae_jax.denoiser.prepare.jumps import raised_thresholds
 from mcae_jax.denoiser.prepare.rows import prepare
 
 # They fix a ratio of variances, or the error left, to a few per cent.
@@ -26,29 +28,39 @@ FEW_ROWS = 50
 SAME_NOISE = 1.4
 # At this share of the fitted variance, correcting for all of it does harm.
 FAR_CLEANER = 0.4
+# Jumps are rare. A column with more of them than this has another origin, unit or meaning.
+MOST_JUMPS, FEWEST_JUMPS = 0.1, 5
 
 
 def at_noise(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
     """The model with the noise of these rows, as given or measured."""
-    columns = fitted.columns
     if not fitted.noise.noisy:
         if noise != "auto" and np.any(noise):
             raise InputError(
                 "this model was fitted with noise 0, so it cannot remove any; fit again"
             )
         return fitted
+    varying, sample = fitted.columns.varying, rows[sample_ids(len(rows), JUDGED_ROWS)]
+    discrete = fitted.columns.discrete | kinds_of_columns(sample[:, varying]).any(axis=0)
     if noise == "auto":
         evidence = _measured(fitted, rows)
     else:
-        evidence = Evidence.exactly(np.broadcast_to(noise, rows.shape[1])[columns.varying] ** 2.0)
-    return fitted._replace(noise=fitted.noise._replace(evidence=evidence.times(~columns.discrete)))
+        evidence = Evidence.exactly(np.broadcast_to(noise, rows.shape[1])[varying] ** 2.0)
+    deviations = np.sqrt(evidence.level) / fitted.noise.unit
+    thresholds = raised_thresholds(fitted.pipeline.jump_deviations, deviations)
+    fitted = fitted._replace(
+        columns=fitted.columns._replace(discrete=discrete),
+        pipeline=replace(fitted.pipeline, jump_deviations=thresholds),
+    )
+    evidence = evidence.times(~discrete & ~contradicted(fitted, rows))
+    return fitted._replace(noise=fitted.noise._replace(evidence=evidence))
 
 
 def with_own_account(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
     """As `at_noise`, with the outcome for these rows in place of the fitted ones'."""
     fitted = at_noise(fitted, rows, noise)
     if not fitted.noise.noisy:
-        return fitted
+        return fitted._replace(account=replace(fitted.account, gain=None))
     drawn, seen = _sample(fitted, rows, JUDGED_ROWS)
     one_fold = Folds(*np.zeros((2, len(drawn)), int))
     scorer = SteinScorer(drawn, seen, one_fold, fitted.pipeline.limits, noisy=True)
@@ -60,6 +72,13 @@ def with_own_account(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
     return fitted._replace(
         account=replace(fitted.account, outcome=outcome, share_left=left, gain=None)
     )
+
+
+def contradicted(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+    """The varying columns that the model takes for jumps far too often."""
+    sample = fitted.to_model(rows[sample_ids(len(rows), COMPARED_ROWS)])
+    most = np.maximum(MOST_JUMPS * np.sum(~np.isnan(sample), axis=0), FEWEST_JUMPS)
+    return fitted.pipeline.jumps(sample).sum(axis=0) > most
 
 
 def far_cleaner(fitted: Fitted, rows: np.ndarray) -> bool:
@@ -99,16 +118,25 @@ def _compared(fitted: Fitted, rows: np.ndarray) -> tuple[float, float, float]:
     One is how far the stages move a row, which unfamiliar signal adds to. The other is the floor of
     the spectrum, which few columns may lack.
     """
-    drawn, _ = _sample(fitted, rows, COMPARED_ROWS)
+    drawn, seen = _sample(fitted, rows, COMPARED_ROWS)
     level, smoothed = fitted.noise.whitened.level, fitted.noise.smoothed
-    freedom = max(np.sum(1 - fitted.pipeline.responses[smoothed]), 1e-3)
-    sizes = np.sum((fitted.pipeline.clean(drawn) - drawn)[:, smoothed] ** 2, axis=1)
+    seen, responses = seen[:, smoothed], fitted.pipeline.responses[smoothed]
+    if not (some := seen.any(axis=1)).any():
+        return 1, np.inf, np.inf
+    freedom = (seen @ (1 - responses)).clip(1e-3)
+    sizes = np.sum((fitted.pipeline.clean(drawn) - drawn)[:, smoothed] ** 2 * seen, axis=1)
     # The median of χ², or for less than one degree of freedom, of a weak correction along one.
-    usual = freedom * (1 - 2 / 9 / max(freedom, 1)) ** 3
-    floor = np.inf
+    moved = np.median((sizes / (freedom * (1 - 2 / 9 / freedom.clip(1)) ** 3))[some])
+    # The gaps were drawn with the fitted noise, which must not count as the rows' own.
+    missing, floor = 1 - seen.mean(), np.inf
     if len(drawn) >= FEWEST_ROWS:
         floor = most_noise(drawn[:, smoothed] / np.sqrt(level[smoothed]))
-    return max(np.median(sizes) / usual, 1e-12), floor, 2 / np.sqrt(len(drawn) * max(freedom, 1))
+    leaked = missing * responses.mean().clip(0, 1)
+    return (
+        max((moved - leaked) / (1 - leaked), 1e-12),
+        (floor - missing) / (1 - missing),
+        2 / np.sqrt(freedom.clip(1)[some].sum()),
+    )
 
 
 def _sample(fitted: Fitted, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

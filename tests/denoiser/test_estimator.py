@@ -171,6 +171,15 @@ def test_few_clean_demonstrations_give_a_manifold_to_walk_on():
     assert mse(walk, between) < 0.02 * mse(fit_pca(shown, 1)(between), between)
 
 
+def test_the_shortest_path_is_shorter_than_the_straight_one(peaks):
+    model, _, clean = peaks
+    ends = clean[np.argsort(clean.reshape(600, -1).argmax(axis=1))[[250, 300]]]
+    straight, shortest = (model.interpolate(*ends, 20, shortest=s) for s in (False, True))
+    lengths = [np.linalg.norm(np.diff(p, axis=0), axis=(1, 2)).sum() for p in (straight, shortest)]
+    assert lengths[1] < lengths[0]
+    np.testing.assert_allclose(shortest[[0, -1]], straight[[0, -1]], atol=1e-5)
+
+
 def test_a_saved_model_gives_the_same_result_in_a_new_process(peaks, tmp_path):
     model, rows, _ = peaks
     model.save(tmp_path / "model")

@@ -4,9 +4,11 @@ import re
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mcae_jax import MCAE
+from mcae_jax.denoiser.assessment.outcome import after_rounding
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.limit import LARGEST_MOVE, limited
 from mcae_jax.denoiser.prepare.jumps import find_jumps
@@ -83,9 +85,59 @@ def test_rows_of_another_kind_keep_their_signal(model):
 def test_jumps_can_be_kept(model):
     true, given = table(50, NOISE, 1)
     given[:, 4] += 15 * NOISE
-    assert np.mean(np.abs(model.denoise(given) - true)[:, 4] < 3 * NOISE) > 0.9
+    with pytest.warns(UserWarning, match="column 4 is replaced as a jump in many rows"):
+        assert np.mean(np.abs(model.denoise(given) - true)[:, 4] < 3 * NOISE) > 0.9
     jumps = model.jumps(given)
     np.testing.assert_array_equal(model.denoise(given, keep_jumps=True)[jumps], given[jumps])
+
+
+@pytest.mark.parametrize("noise", ["auto", NOISE])
+@pytest.mark.parametrize(
+    "change", [lambda x: x + 3, lambda x: 10 * x, lambda x: x[::-1], np.zeros_like, np.sign]
+)
+def test_a_column_that_changed_its_meaning_is_left_alone(model, change, noise):
+    true, given = table(300, NOISE, 1)
+    true[:, 4] = given[:, 4] = change(given[:, 4])
+    result = model.denoise(given, noise=noise)
+    np.testing.assert_array_equal(result[:, 4], given[:, 4])
+    assert error_left(result, true, given) < 1
+
+
+def test_the_noise_that_fills_gaps_is_not_taken_for_the_rows_own(model):
+    true, given = table(300, NOISE / 100, 1)
+    seen = np.random.default_rng(2).random(given.shape) < 0.4
+    gappy = np.where(seen, given, np.nan)
+    assert error_left(model.denoise(gappy, noise="auto")[seen], true[seen], given[seen]) < 1.1
+    with pytest.warns(UserWarning, match="far less noise"):
+        model.denoise(gappy)
+
+
+def test_a_column_that_is_said_to_be_noisier_is_smoothed_and_has_no_jumps(model):
+    true, given = table(300, NOISE, 1)
+    given[:, 4] += np.random.default_rng(2).normal(0, 10 * NOISE, 300)
+    levels = np.where(np.arange(given.shape[1]) == 4, 10 * NOISE, NOISE)
+    result = model.denoise(given, noise=levels, keep_jumps=True)
+    assert error_left(result[:, 4], true[:, 4], given[:, 4]) < 0.5
+
+
+def test_levels_in_a_series_are_matched_by_name(model):
+    given = pd.DataFrame(table(20, NOISE, 1)[1])
+    levels = pd.Series(np.linspace(0, NOISE, given.shape[1]))
+    assert model.denoise(given, noise=levels[::-1]).equals(model.denoise(given, noise=levels))
+
+
+def test_clean_rows_keep_their_flags_too():
+    rows = table(60, 0, 0)[0]
+    model = MCAE(3, alpha=0, noise=0, max_steps=1, random_state=0, verbose=False).fit(rows)
+    np.testing.assert_array_equal(model.denoise(rows)[:, MEASURED:], rows[:, MEASURED:])
+
+
+def test_rounding_to_whole_numbers_counts_against_the_gain():
+    assert after_rounding((0.4, 0.5), np.array([0, 1 / 12 / 0.11])) == (
+        "helps",
+        pytest.approx((0.4, 0.6)),
+    )
+    assert after_rounding((0.4, 0.5), np.array([0.1])) == ("cannot tell", None)
 
 
 def test_cells_that_agree_are_a_rare_event_and_one_alone_is_a_jump():
@@ -114,7 +166,7 @@ def test_no_cell_moves_further_than_noise_or_against_its_correction(seed):
     assert (moves * corrections >= 0).all()
 
 
-@pytest.mark.parametrize("noise", [-1, [1, 2], "loud", np.nan])
+@pytest.mark.parametrize("noise", [-1, [1, 2], "loud", np.nan, 1e200])
 def test_a_wrong_level_is_refused(model, noise):
     with pytest.raises(ValueError, match="noise"):
         model.denoise(table(5, NOISE, 1)[1], noise=noise)

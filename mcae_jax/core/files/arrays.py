@@ -30,7 +30,8 @@ class ArrayDocument:
         self._array, self._source, self._markers = array, source, options.missing
         self._dtype, ids = array.dtype, self._held_rows()
         self.values = self._read(ids)
-        self.bounds: tuple[float, float] | None = (0, 255) if array.dtype == np.uint8 else None
+        self.rounds: bool = array.dtype == np.uint8
+        self.bounds: tuple[float, float] | None = (0, 255) if self.rounds else None
         self.labels = [f"sample {index}" for index in ids]
         self.kept: list[tuple[str, list[str]]] = []
         self.notes = [f"Read {len(array):,} samples of shape {array.shape[1:]}."]

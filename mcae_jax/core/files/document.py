@@ -31,13 +31,14 @@ class ReadOptions:
 
 
 class Document(Protocol):
-    """`values` holds the samples as rows, with NaN in the gaps."""
+    """`values` holds the samples as rows, with NaN in the gaps. `write` rounds them if `rounds`."""
 
     values: np.ndarray
     names: list[str] | None
     labels: list[str]
     kept: list[tuple[str, list[str]]]
     bounds: tuple[float, float] | None
+    rounds: bool
     dialect: Dialect
     notes: list[str]
 

@@ -17,9 +17,11 @@ from mcae_jax.core.report.tables import as_text
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "F")
+# At the usual qualities, JPEG adds more error than denoising removes from a good image.
+FINEST_JPEG = {"quality": 100, "subsampling": 0}
 SAVE_OPTIONS: dict[str, dict] = {
-    ".jpg": {"quality": 95},
-    ".jpeg": {"quality": 95},
+    ".jpg": FINEST_JPEG,
+    ".jpeg": FINEST_JPEG,
     ".webp": {"lossless": True},
 }
 
@@ -50,6 +52,7 @@ class SampleFolder(ArrayDocument):
         super().__init__(stacked, path, options)
         self._images, self.labels = bool(images), [file.name for file in files]
         self.kept = [("file", [str(as_text(name)) for name in self.labels])]
+        self.rounds |= self._images and self._dtype == np.uint16
         if skipped := len(entries) - len(files):
             self.notes.append(f"Skipped {skipped} other file(s) or folder(s).")
 

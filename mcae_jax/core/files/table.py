@@ -27,6 +27,7 @@ class Table:
     """Only the modelled cells are ever written anew. Every other cell stays the text it was."""
 
     bounds: tuple[float, float] | None = None
+    rounds = False
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         lines, dialect = read_lines(path, options.encoding, options.separator)

@@ -58,3 +58,11 @@ def judge_outcome(
     # The columns that were left alone may hold noise too.
     most = 1 - (1 - most) * smoothed.sum() / np.sum(~columns.discrete)
     return "helps", (float(least**0.5), float(most**0.5))
+
+
+def after_rounding(
+    left: tuple[float, float], variances: np.ndarray
+) -> tuple[Outcome, tuple[float, float] | None]:
+    """For whole numbers. Rounding adds a variance of 1/12, or takes a small correction back."""
+    most = left[1] ** 2 + np.mean(1 / 12 / variances[variances > 0])
+    return ("cannot tell", None) if most > MOST_LEFT else ("helps", (left[0], float(most**0.5)))

@@ -49,6 +49,13 @@ def tail_thresholds(axes: Axes, rows: np.ndarray) -> np.ndarray:
     return np.maximum(far * (far / near.clip(1)) ** 1.5, JUMP_DEVIATIONS)
 
 
+def raised_thresholds(thresholds: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """For more noise than 1. Given enough cells, a row's own scale allows for the usual share."""
+    deviations = deviations.clip(1)
+    usual = np.median(deviations) if len(deviations) >= FEWEST_PEERS else 1
+    return thresholds * (deviations / usual).clip(1)
+
+
 def _suspects(axes: Axes, rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     suspects, ids = np.zeros(rows.shape, bool), np.arange(len(rows))
     for _ in range(MOST_PASSES):

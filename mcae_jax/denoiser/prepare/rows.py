@@ -74,7 +74,7 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
         )
         noise = noise.measured(rows, wanted, float(drawn), columns)
     rows = noise.whiten(rows)
-    if noise.smoothed.any():  # The stages count on unit noise in every column.
+    if noise.evidence.level.any():  # The stages count on unit noise in every column.
         rows[:, columns.discrete] += random.normal(size=(len(rows), columns.discrete.sum()))
     return Prepared(columns, noise, rows, measured, noise.whiten(limits), clipped)
 

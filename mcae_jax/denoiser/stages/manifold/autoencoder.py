@@ -1,6 +1,5 @@
 """The minimum-curvature autoencoder, on the principal axes."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,22 +11,9 @@ from jax import Array
 from mcae_jax.core.arrays.blocks import in_blocks
 from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.stages.layers import correction, init_correction
-from mcae_jax.geometry.derivatives import tangents
+from mcae_jax.denoiser.stages.manifold.projector import Projector
 from mcae_jax.geometry.exact import extrinsic_curvature
-from mcae_jax.geometry.metric import invert, ridged_metric
-
-# The encoder starts near, and Gauss-Newton converges fast from there.
-PROJECTION_STEPS = 5
-STEP_SHARES = 0, 0.25, 1
-# A decoded point carries the rounding of several layers.
-ROUNDINGS_OF_A_TIE = 100
-# Up to this dimension a neighbour graph gives a better first chart than the principal axes.
-LOW_DIMENSION = 4
-
-
-def projection_steps(dimension: int, noisy: bool) -> int:
-    """Towards a row's nearest point. Many noisy coordinates need shrinking instead."""
-    return PROJECTION_STEPS if dimension <= LOW_DIMENSION or not noisy else 0
+from mcae_jax.geometry.geodesics import Geodesic, geodesic
 
 
 class Manifold(NamedTuple):
@@ -51,7 +37,7 @@ class Manifold(NamedTuple):
         return not self.params["decoder"]["Dense_2"]["kernel"].any()
 
     def trimmed(self) -> "Manifold":
-        """Without the unused coordinates, each of which would cost a derivative in `project`."""
+        """Without the unused coordinates, each of which would cost a derivative in `code`."""
         used, params = np.s_[: self.dimension], jax.tree.map(np.asarray, self.params)
         params["down"], params["up"] = params["down"][:, used], params["up"][used]
         last, first = params["encoder"]["Dense_2"], params["decoder"]["Dense_0"]
@@ -70,39 +56,8 @@ class Manifold(NamedTuple):
         flat = z @ self.params["up"] * self.scale * (self.axes.variances > 0)
         return flat + correction(self.params["decoder"], z) * reach
 
-    def project(self, steps: int, coefficients: Array) -> Array:
-        """The encoding of one point, moved towards the nearest one by Gauss-Newton steps."""
-
-        def improve(_: int, z: Array) -> Array:
-            point, frame = self.decode(z), tangents(self.decode, z)
-            step = invert(ridged_metric(frame), None) @ (frame @ (coefficients - point))
-            step *= self.active
-            share = _best_share(
-                lambda t: self.decode(z + t * step), point, step @ frame, coefficients
-            )
-            return z + share * step
-
-        z = self.encode(coefficients)
-        return jax.lax.fori_loop(0, steps, improve, z) if steps else z
-
-
-def _best_share(
-    path: Callable[[Array], Array], start: Array, velocity: Array, target: Array
-) -> Array:
-    """The share of a step that brings `path(share)` nearest to `target`.
-
-    A distance is flat at its minimum, so comparing float32 distances there would let rounding
-    move the result in its fourth digit. Their slopes keep all the digits.
-    """
-    shares = jnp.array(STEP_SHARES, target.dtype)
-    points, velocities = jax.jvp(jax.vmap(path), (shares[1:],), (jnp.ones_like(shares[1:]),))
-    points, velocities = jnp.vstack([start, points]), jnp.vstack([velocity, velocities])
-    misses = points - target[None]
-    distances, slopes = jnp.sum(misses**2, axis=1), 2 * jnp.sum(misses * velocities, axis=1)
-    changes, integrated = distances - distances[0], shares * (slopes + slopes[0]) / 2
-    rounding = jnp.finfo(target.dtype).eps * jnp.sum(jnp.abs(misses[0] * points[0]))
-    changes = jnp.where(jnp.abs(changes) < ROUNDINGS_OF_A_TIE * rounding, integrated, changes)
-    return shares[jnp.argmin(jnp.nan_to_num(changes, nan=jnp.inf))]
+    def code(self, projector: Projector, coefficients: Array) -> Array:
+        return projector(self.decode, coefficients, self.encode(coefficients))
 
 
 def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold:
@@ -119,10 +74,10 @@ def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold
     return Manifold(params, axes, (np.arange(slots) < dimension).astype("f"), np.asarray(scale))
 
 
-@partial(jax.jit, static_argnames="steps")
-def encode_point(manifold: Manifold, row: Array, steps: int) -> Array:
+@partial(jax.jit, static_argnames="projector")
+def encode_point(manifold: Manifold, row: Array, projector: Projector) -> Array:
     with jax.default_matmul_precision("highest"):
-        return manifold.project(steps, manifold.axes.coefficients(row))
+        return manifold.code(projector, manifold.axes.coefficients(row))
 
 
 @jax.jit
@@ -132,8 +87,8 @@ def decode_point(manifold: Manifold, z: Array) -> Array:
         return manifold.axes.rows(manifold.decode(jnp.pad(z, (0, len(manifold.active) - len(z)))))
 
 
-def encode_rows(manifold: Manifold, rows: np.ndarray, steps: int) -> np.ndarray:
-    encode = partial(_encode_block, _on_device(manifold), steps)
+def encode_rows(manifold: Manifold, rows: np.ndarray, projector: Projector) -> np.ndarray:
+    encode = partial(_encode_block, _on_device(manifold), projector)
     return in_blocks(encode, manifold.axes.coefficients(rows))[:, : manifold.dimension]
 
 
@@ -147,14 +102,14 @@ def _on_device(manifold: Manifold) -> Manifold:
     return jax.device_put(manifold._replace(axes=manifold.axes.bare()))
 
 
-def reconstruct(manifold: Manifold, rows: np.ndarray, steps: int) -> np.ndarray:
-    return decode_rows(manifold, encode_rows(manifold, rows, steps))
+def reconstruct(manifold: Manifold, rows: np.ndarray, projector: Projector) -> np.ndarray:
+    return decode_rows(manifold, encode_rows(manifold, rows, projector))
 
 
 @partial(jax.jit, static_argnums=1)
-def _encode_block(manifold: Manifold, steps: int, coefficients: Array) -> Array:
+def _encode_block(manifold: Manifold, projector: Projector, coefficients: Array) -> Array:
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(partial(manifold.project, steps))(coefficients)
+        return jax.vmap(partial(manifold.code, projector))(coefficients)
 
 
 @jax.jit
@@ -167,3 +122,9 @@ def _decode_block(manifold: Manifold, zs: Array) -> Array:
 def curvatures(manifold: Manifold, unit: Array, zs: Array) -> Array:
     """Of the manifold with each column stretched by `unit`."""
     return jax.vmap(partial(extrinsic_curvature, lambda z: decode_point(manifold, z) * unit))(zs)
+
+
+@jax.jit
+def shortest_path(manifold: Manifold, unit: Array, a: Array, b: Array) -> Geodesic:
+    """On the manifold with each column stretched by `unit`."""
+    return geodesic(lambda z: decode_point(manifold, z) * unit, a, b)

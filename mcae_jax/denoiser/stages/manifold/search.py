@@ -12,14 +12,13 @@ from mcae_jax.denoiser.assessment.cross_validation import CrossValidation
 from mcae_jax.denoiser.assessment.risk import FoldDenoiser, Risk
 from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.stages.manifold.autoencoder import (
-    LOW_DIMENSION,
     Manifold,
     flat_manifold,
-    projection_steps,
     reconstruct,
 )
 from mcae_jax.denoiser.stages.manifold.charts import peel, unroll, unrolled_dimension
 from mcae_jax.denoiser.stages.manifold.objective import MinimumCurvature
+from mcae_jax.denoiser.stages.manifold.projector import LOW_DIMENSION, Projector
 from mcae_jax.denoiser.stages.stage import StageFit
 from mcae_jax.denoiser.stages.training import (
     FoldProblem,
@@ -85,10 +84,10 @@ class Search:
             folds = zip(self.data.fold_axes, self.data.scored, strict=False)
             splits = [(axes, ~held, held) for axes, held in folds]
             manifolds, steps = self._train(splits, dimension, alpha, None)
-            projection = projection_steps(dimension, self.settings.noisy)
+            projector = Projector.suited_to(dimension, self.settings.noisy)
 
             def predict(fold: int, rows: np.ndarray) -> np.ndarray:
-                return reconstruct(manifolds[fold], rows, projection)
+                return reconstruct(manifolds[fold], rows, projector)
 
             risk = self.data.scorer.risk(predict)
             self._tried[dimension, alpha] = GridPoint(dimension, alpha, steps, predict, risk)
@@ -147,7 +146,7 @@ class Search:
             arrays = fold_data(axes, rows[train], rows[held], noisy)
             arrays["train"] = arrays["train"], padded(self._chart(dimension, axes)[train])
             arrays["start"] = start._replace(params=None, axes=arrays.pop("axes"))
-            arrays["recorrupt"] = np.float32(not projection_steps(dimension, noisy))
+            arrays["recorrupt"] = np.float32(not Projector.suited_to(dimension, noisy).iterations)
             arrays["alpha"] = np.float32(alpha)
             starts.append(start)
             problems.append(FoldProblem(start.params, arrays, int(train.sum())))

@@ -12,9 +12,9 @@ from mcae_jax.denoiser.assessment.verdict import is_linear, judge
 from mcae_jax.denoiser.stages.manifold.autoencoder import (
     Manifold,
     flat_manifold,
-    projection_steps,
     reconstruct,
 )
+from mcae_jax.denoiser.stages.manifold.projector import Projector
 from mcae_jax.denoiser.stages.manifold.search import Search
 from mcae_jax.denoiser.stages.stage import Stage, StageFit
 from mcae_jax.denoiser.stages.training import Trainer
@@ -25,7 +25,7 @@ class OnManifold(Stage):
     key, title, stands_alone = "manifold", "manifold", True
 
     manifold: Manifold
-    projection_steps: int
+    projector: Projector
     alpha: float
     steps: int
 
@@ -45,8 +45,8 @@ class OnManifold(Stage):
             best, unbent = search.choose_alpha(best), search.evaluate(best.dimension, 0.0).risk
 
         def finish() -> Stage:
-            projection = projection_steps(best.dimension, settings.noisy)
-            return cls(search.refit(best), projection, best.alpha, best.steps)
+            projector = Projector.suited_to(best.dimension, settings.noisy)
+            return cls(search.refit(best), projector, best.alpha, best.steps)
 
         return StageFit(best.predict_held_out, best.risk, finish, unbent)
 
@@ -56,7 +56,7 @@ class OnManifold(Stage):
         settings, dimension = data.settings, max(data.axes.rank, 1)
         manifold = flat_manifold(data.axes, dimension, dimension, settings.seed)
         alpha = 0.0 if settings.alpha == "auto" else settings.alpha
-        return cls(manifold, projection_steps(dimension, settings.noisy), alpha, steps=0)
+        return cls(manifold, Projector.suited_to(dimension, settings.noisy), alpha, steps=0)
 
     def predict(self, rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-        return reconstruct(self.manifold, rows, self.projection_steps)
+        return reconstruct(self.manifold, rows, self.projector)
