@@ -12,6 +12,7 @@ average_over: action
 seeds: 1
 joint_parents: [1, 20, 20, 2, 20, 4, 5, 6, 20, 8, 9, 10, 0, 12, 13, 14, 0, 16, 17, 18, 20, 22, 7, 24, 11]
 candidates:
+  weight_decay: {coefficients: [0.000003, 0.00001, 0.00003, 0.0001, 0.0003, 0.001, 0.003]}
   vae: {coefficients: [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
   dae: {coefficients: [0.01, 0.03, 0.05, 0.1, 0.2, 0.4, 0.8]}
   rcae: {coefficients: [0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 1], options: {points: null}}

@@ -1,14 +1,16 @@
 """The methods that a config can name. To add one, write a function here and list it there.
 
 Each is the whole loss of one batch. `encode` and `decode` take one sample, and the coefficient is
-traced. A method also gets `posterior` or `neighbours` if it has an argument of that name.
+traced. A method also gets each of `EXTRAS` for which it has an argument.
 `points` limits a penalty to that many rows of the batch, which comes in random order.
 """
 
+from functools import partial
 from typing import Literal
 
 import jax
 from jax import Array
+from jax.typing import ArrayLike
 from pydantic import PositiveInt
 
 from mcae_jax.core.maths.objective import reconstruction_loss
@@ -16,11 +18,12 @@ from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.chart import dcae_loss, dhae_loss, irae_loss
 from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.losses.denoising import Encoder, dae_loss, rcae_loss
+from mcae_jax.losses.lazy import lazy_penalty
 from mcae_jax.losses.neighbourhood import nrae_loss
 from mcae_jax.losses.variational import Posterior, vae_loss
 
 ARGUMENTS = ("encode", "decode", "rows", "coefficient", "key")
-EXTRAS = ("posterior", "neighbours")
+EXTRAS = ("posterior", "neighbours", "network_kernels", "step_number")
 NEIGHBOURS = 4
 
 Points = PositiveInt | None
@@ -38,6 +41,17 @@ def ae_early(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array
 def pca(encode: Encoder, decode: Decoder, rows: Array, _: Array, key: Array) -> Array:
     """The plain loss for linear networks, which the runner minimises in closed form."""
     return ae(encode, decode, rows, _, key)
+
+
+def weight_decay(
+    encode: Encoder,
+    decode: Decoder,
+    rows: Array,
+    weight: Array,
+    key: Array,
+    network_kernels: list[Array],
+) -> Array:
+    return _fit(encode, decode, rows)[0] + weight * sum((k**2).sum() for k in network_kernels)
 
 
 def vae(
@@ -94,10 +108,18 @@ def nrae(
 
 
 def mcae(
-    encode: Encoder, decode: Decoder, rows: Array, alpha: Array, key: Array, points: Points = None
+    encode: Encoder,
+    decode: Decoder,
+    rows: Array,
+    alpha: Array,
+    key: Array,
+    points: Points = None,
+    every: PositiveInt = 1,
+    step_number: ArrayLike = 0,
 ) -> Array:
     fit, zs = _fit(encode, decode, rows)
-    return fit + alpha * curvature_loss(decode, zs, key, points=points)
+    penalty = partial(curvature_loss, decode, zs, key, points=points)
+    return fit + alpha * lazy_penalty(penalty, step_number, every=every)
 
 
 def _fit(encode: Encoder, decode: Decoder, rows: Array) -> tuple[Array, Array]:

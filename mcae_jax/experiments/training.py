@@ -72,12 +72,16 @@ def _arrays(cell: Cell, splits: Splits) -> dict[str, Any]:
 
 @lru_cache(maxsize=64)
 def _sweep(network: Autoencoder, method: Method, optimizer: optax.GradientTransformation) -> Sweep:
-    def loss(params: Any, data: dict, ids: Array, key: Array) -> Array:
+    def loss(params: Any, data: dict, ids: Array, key: Array, *, step: Array) -> Array:
         extras: dict[str, Any] = dict(method.options)
         if method.takes("posterior"):
             extras["posterior"] = partial(network.posterior, params)
         if method.takes("neighbours"):
             extras["neighbours"] = data["rows"][data["graph"][ids]]
+        if method.takes("network_kernels"):
+            extras["network_kernels"] = [leaf for leaf in jax.tree.leaves(params) if leaf.ndim > 1]
+        if method.takes("step_number"):
+            extras["step_number"] = step
         encode, decode = partial(network.encode, params), partial(network.decode, params)
         return method.function(
             encode, decode, data["rows"][ids], data["coefficient"], key, **extras
