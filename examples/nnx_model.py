@@ -39,7 +39,9 @@ with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("batch",))):
     noisy = jax.device_put(noisy, PartitionSpec("batch"))
 
     model = Autoencoder(rngs)
-    optimizer = nnx.Optimizer(model, optax.adam(3e-3), wrt=nnx.Param)
+    optimizer = nnx.Optimizer(
+        model, optax.adam(optax.cosine_decay_schedule(3e-3, 1000)), wrt=nnx.Param
+    )
     for key in jax.random.split(rngs(), 1000):
         step(model, optimizer, noisy, key)
 

@@ -47,6 +47,7 @@ def diffuse(
     tolerance: float | None = None,
     max_iterations: int = 1000,
     devices: Sequence[Any] | None = None,
+    keep_variance: bool = False,
 ) -> Solved:
     """Solves (I + τL) value = h for every column: the InAE paper's Eq. 7, with τ = δt γ.
 
@@ -64,6 +65,8 @@ def diffuse(
         devices: devices to split the columns among, of any hosts. Each gets the whole graph and
             the whole result. Without them, or under `jax.set_mesh`, those of the mesh
             that `h` is on are used.
+        keep_variance: whether to stretch each column about its mean, back to its variance in `h`.
+            A long step leaves little of it. `residual` is still the solve's.
 
     >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
     >>> diffuse(pair, jnp.array([[3.0], [0.0]]), 1.0).value.round(4).tolist()
@@ -77,7 +80,17 @@ def diffuse(
     solve: Callable[..., Solved] = _diffuse
     if devices is not None and len(devices) > 1 and jax.sharding.get_abstract_mesh().empty:
         solve = _split_among(tuple(devices))
-    return solve(graph, h, jnp.asarray(tau, h.dtype), tolerance, operator.index(max_iterations))
+    solved = solve(graph, h, jnp.asarray(tau, h.dtype), tolerance, operator.index(max_iterations))
+    return solved._replace(value=_with_variance_of(h, solved.value)) if keep_variance else solved
+
+
+@jax.jit
+def _with_variance_of(before: Array, diffused: Array) -> Array:
+    mean = diffused.mean(axis=0, keepdims=True)
+    wanted, left = (jnp.var(values, axis=0, keepdims=True) for values in (before, diffused))
+    varies = (left > 0) & (wanted > 0)
+    gain = jnp.sqrt(jnp.where(varies, wanted, 1) / jnp.where(varies, left, 1))
+    return mean + gain * (diffused - mean)
 
 
 @lru_cache(maxsize=8)

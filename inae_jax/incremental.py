@@ -65,8 +65,7 @@ class Increments:
             graph = self.input_graph()
         tau = settings.tau / float(graph.degrees.mean())
         if settings.form == "solve" and number:
-            diffused = _diffused(graph, anchors, tau, number)
-            anchors = _with_spread_of(anchors, diffused) if settings.keep_variance else diffused
+            anchors = _diffused(graph, anchors, tau, number, settings.keep_variance)
 
         pick = rows_of(self.data)
 
@@ -105,21 +104,19 @@ def build_graph(settings: StackSettings, rows: np.ndarray) -> Graph:
     return build(rows, settings.neighbours(len(rows)), weights=settings.weights)
 
 
-def _diffused(graph: Graph, h: np.ndarray, tau: float, number: int) -> np.ndarray:
-    solved = diffuse(graph, h, tau, tolerance=SOLVE_TOLERANCE, devices=own_devices())
+def _diffused(
+    graph: Graph, h: np.ndarray, tau: float, number: int, keep_variance: bool
+) -> np.ndarray:
+    """Diffusion also shrinks features, which only drives the sigmoids to their linear middle."""
+    solved = diffuse(
+        graph, h, tau, tolerance=SOLVE_TOLERANCE, devices=own_devices(), keep_variance=keep_variance
+    )
     if not solved.converged:
         raise FloatingPointError(
             f"the diffusion solve of round {number} did not converge "
             f"(residual {solved.residual:.2g}); use a smaller tau"
         )
-    return np.asarray(solved.value)
-
-
-def _with_spread_of(before: np.ndarray, diffused: np.ndarray) -> np.ndarray:
-    """Diffusion also shrinks features, which only drives the sigmoids to their linear middle."""
-    mean, spread = diffused.mean(axis=0), diffused.std(axis=0)
-    gain = before.std(axis=0) / np.where(spread > 0, spread, 1)
-    return np.clip(mean + gain * (diffused - mean), 0, 1)
+    return np.asarray(solved.value).clip(0, 1)
 
 
 def _edges_like(ids: np.ndarray, graph: Graph, steps: np.ndarray, key: Array) -> list[np.ndarray]:

@@ -8,6 +8,8 @@ from .core.training.state import TrainState as TrainState
 from .core.training.state import init_state as init_state
 from .core.training.step import make_train_step as make_train_step
 from .denoiser.estimator import MCAE as MCAE
+from .denoiser.own_loop import estimate_noise as estimate_noise
+from .denoiser.own_loop import warm_start as warm_start
 from .geometry.diagnosis import check_decoder as check_decoder
 from .geometry.estimate import estimate_curvature as estimate_curvature
 from .geometry.exact import extrinsic_curvature as extrinsic_curvature
@@ -16,6 +18,7 @@ from .geometry.exact import pullback_metric as pullback_metric
 from .geometry.exact import volume_element as volume_element
 from .geometry.geodesics import geodesic as geodesic
 from .geometry.projection import project as project
+from .losses.alpha import auto_alpha as auto_alpha
 from .losses.chart import dcae_loss as dcae_loss
 from .losses.chart import dhae_loss as dhae_loss
 from .losses.chart import irae_loss as irae_loss
@@ -24,5 +27,7 @@ from .losses.denoising import dae_loss as dae_loss
 from .losses.denoising import rcae_loss as rcae_loss
 from .losses.lazy import lazy_penalty as lazy_penalty
 from .losses.neighbourhood import nrae_loss as nrae_loss
+from .losses.self_supervised import recorruption_loss as recorruption_loss
+from .losses.self_supervised import stein_risk as stein_risk
 from .losses.variational import vae_loss as vae_loss
 from .runs.model import load_run as load_run

@@ -52,6 +52,10 @@ TERMS = {
     ),
     "vae": lambda g, f, x, z, k: m.vae_loss(lambda x: (g(x), -g(x)), f, x, k, beta=0.3),
     "dae": lambda g, f, x, z, k: m.dae_loss(g, f, x, k, noise=0.3),
+    "recorruption": lambda g, f, x, z, k: m.recorruption_loss(g, f, x, k, noise=0.3),
+    "recorruption, Stein's risk": lambda g, f, x, z, k: m.stein_risk(
+        lambda x: f(g(x)), x, k, noise=0.3
+    ),
     "rcae": lambda g, f, x, z, k: m.rcae_loss(g, f, x, k),
     "dcae": lambda g, f, x, z, k: m.dcae_loss(f, z, k),
     "dhae": lambda g, f, x, z, k: m.dhae_loss(f, z, k),

@@ -7,13 +7,13 @@ seeds: 5
 candidates:
   ae: {}
   ae_early: {}
-  weight_decay: {coefficients: [0.000003, 0.00001, 0.00003, 0.0001, 0.0003, 0.001, 0.003]}
+  weight_decay: {coefficients: [0.00001, 0.00003, 0.0001, 0.0003, 0.001, 0.003, 0.01]}
   vae: {coefficients: [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
-  dae: {coefficients: [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8]}
+  dae: {coefficients: [0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 0.8]}
   rcae: {coefficients: [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
   dcae: {coefficients: [0.0003, 0.01, 0.3, 3, 15, 100, 1000]}
-  dhae: {coefficients: [0.03, 0.3, 3, 15, 100, 1000, 10000]}
+  dhae: {coefficients: [0.3, 3, 15, 100, 1000, 10000, 100000]}
   irae: {coefficients: [0.01, 0.03, 0.1, 1, 3, 30, 300]}
-  nrae: {coefficients: [0.002, 0.01, 0.1, 0.5, 2, 10, 50], options: {order: 2}}
+  nrae: {coefficients: [0.01, 0.1, 0.5, 2, 10, 50, 250], options: {order: 2}}
   mcae: {coefficients: [0.0003, 0.001, 0.002, 0.008, 0.025, 0.06, 0.2]}
   pca: {}

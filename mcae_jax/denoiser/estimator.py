@@ -91,7 +91,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             del self._fitted
         rows, shape = self._rows(X, reset=True)
         self._check_columns(rows, settings)
-        ids = _distinct(rows, sample_ids(len(rows), MOST_ROWS))
+        ids = distinct_sample(rows)
         if groups is not None:
             if np.shape(groups) != (len(rows),):
                 raise InputError(f"groups needs one label for each of the {len(rows)} rows")
@@ -279,8 +279,9 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def _distinct(rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """A repeated row would pass its noise off as signal."""
+def distinct_sample(rows: np.ndarray) -> np.ndarray:
+    """The numbers of the rows to learn from. A repeated one would pass its noise off as signal."""
+    ids = sample_ids(len(rows), MOST_ROWS)
     first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
     return ids[first.to_numpy()] if first.sum() >= FOLDS else ids
 

@@ -152,3 +152,13 @@ def test_columns_split_among_devices_give_the_same_value_and_gradient():
         np.testing.assert_allclose(own, expected, atol=1e-4, rtol=1e-4)
     h[3, 6] = np.nan
     assert not diffuse(graph, h, 2.0, devices=jax.devices()).converged
+
+
+def test_the_variance_can_be_kept(graph):
+    def kept(h):
+        return diffuse(graph, h, TAU, keep_variance=True).value
+
+    solved = np.linalg.solve(SYSTEM, H)
+    gains = H.std(axis=0) / solved.std(axis=0).clip(1e-30)
+    assert_columns_close(kept(H), solved.mean(axis=0) + gains * (solved - solved.mean(axis=0)))
+    assert np.isfinite(jax.grad(lambda h: kept(h)[0].sum())(H)).all()

@@ -18,6 +18,7 @@ TERMS = {
     "curvature": lambda g, f, x, z, c, k: m.curvature_loss(f, z, k, weights=c + x[:, 0, 0] ** 2),
     "vae": lambda g, f, x, z, c, k: m.vae_loss(lambda x: (g(x), -g(x)), f, x, k, beta=c),
     "dae": lambda g, f, x, z, c, k: m.dae_loss(g, f, x, k, noise=c),
+    "recorruption": lambda g, f, x, z, c, k: m.recorruption_loss(g, f, x, k, noise=c),
     "rcae": lambda g, f, x, z, c, k: m.rcae_loss(g, f, x, k),
     "dcae": lambda g, f, x, z, c, k: m.dcae_loss(f, z, k),
     "dhae": lambda g, f, x, z, c, k: m.dhae_loss(f, z, k),

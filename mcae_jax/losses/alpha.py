@@ -1,0 +1,36 @@
+"""A weight for curvature that needs no search."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from mcae_jax.losses.denoising import sample_batch
+from mcae_jax.losses.self_supervised import noise_levels
+
+# The best factor lay between 1 and 3 on seven sets of curves, surfaces and poses.
+FACTOR = 2
+
+
+def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
+    """An α for `curvature_loss` beside `reconstruction_loss` or `recorruption_loss`.
+
+    It is 2 N S / n, where N and S are the parts of the n rows' summed variance that are noise and
+    signal. N / n is what one more degree of freedom gains by fitting noise, and 1 / S is the
+    curvature of a bend as large as the data. So it follows their units, and is 0 without noise.
+
+    Args:
+        rows: all the training rows, not a batch. Call it once, before training.
+        noise: their deviation of noise: one number, or one per value of a sample.
+
+    >>> float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1))
+    8.0
+    """
+    rows = jax.lax.stop_gradient(sample_batch(rows))
+    level = jnp.mean(noise_levels(noise, rows) ** 2)
+    centred = (rows - rows.mean(axis=0, keepdims=True)).reshape(len(rows), -1)
+    # Along the principal axes, since the noise may have been taken out of some.
+    variances = jnp.linalg.svdvals(centred) ** 2 / len(rows)
+    noisy = jnp.minimum(variances, level * max(centred.shape[1] / len(rows), 1)).sum()
+    return FACTOR * noisy * (variances.sum() - noisy) / len(rows)

@@ -1,0 +1,71 @@
+"""The error against clean rows, from noisy rows and their noise level alone."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from mcae_jax.core.maths.objective import reconstruction_loss
+from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
+from mcae_jax.geometry.derivatives import Decoder
+from mcae_jax.losses.denoising import Encoder, sample_batch
+
+
+def recorruption_loss(
+    encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array, *, noise: ArrayLike
+) -> Float[Array, ""]:
+    """A whole loss that aims at the clean rows without seeing them (Pang et al. 2021).
+
+    With fresh noise e, the network is fed x + e and aims at x − e. The two noises are independent,
+    so on average that is aiming at the clean row, even without a bottleneck. The mean is the error
+    on rows with √2 times the noise, plus a constant. −e is used too, which steadies the gradient.
+
+    Args:
+        encode, decode: each takes one sample.
+        rows: the noisy batch.
+        key: the source of e. Use a new one at every step.
+        noise: the deviation of the rows' Gaussian noise: one number, or one per value of a sample.
+
+    >>> same, rows = lambda x: x, jnp.ones((4, 3))
+    >>> float(recorruption_loss(same, same, rows, jax.random.key(0), noise=0))
+    0.0
+    """
+    rows = sample_batch(rows)
+    fresh = noise_levels(noise, rows) * normal_like(key, rows)
+    denoise = jax.vmap(lambda x: decode(encode(x)))
+    up, down = rows + fresh, rows - fresh
+    return (reconstruction_loss(denoise(up), down) + reconstruction_loss(denoise(down), up)) / 2
+
+
+def stein_risk(
+    denoise: Callable[[Array], Array], rows: ArrayLike, key: Array, *, noise: ArrayLike
+) -> Float[Array, ""]:
+    """Stein's unbiased estimate of `reconstruction_loss` against the clean rows.
+
+    It is a validation score: the rows must be ones that `denoise` did not learn from. An error in
+    `noise` shifts all scores nearly alike, so compare them, with one key. A score can be negative.
+
+    Args:
+        denoise: maps one noisy sample to its estimate, without a jump.
+        rows, noise: as in `recorruption_loss`.
+        key: the source of one probe per row.
+
+    >>> float(stein_risk(lambda x: x, jnp.ones((4, 3)), jax.random.key(0), noise=2))
+    12.0
+    """
+    rows = varying_with(sample_batch(rows), key)
+    probes = noise_levels(noise, rows) * signs_like(key, rows)
+    estimates, changes = jax.jvp(jax.vmap(denoise), (rows,), (probes,))
+    misfit = reconstruction_loss(estimates, rows)
+    return misfit + jnp.sum(probes * (2 * changes - probes)) / len(rows)
+
+
+def noise_levels(noise: ArrayLike, rows: Array) -> Array:
+    """In the shape of a batch of one."""
+    levels, shape = jnp.asarray(noise, rows.dtype), rows.shape[1:]
+    if levels.shape not in ((), shape):
+        raise ValueError(f"noise must be one number or have shape {shape}, not {levels.shape}")
+    return jnp.broadcast_to(levels, (1, *shape))
