@@ -60,8 +60,11 @@ def train(
         ids = jax.random.randint(keys[0], (BATCH,), 0, len(rows))
         total, zs = fit(encode, decode, rows[ids], keys[1], weights.noise), encode(rows[ids[:16]])
         first = weights.pull * mcae_jax.reconstruction_loss(zs, codes[ids[:16]])
-        penalty = partial(mcae_jax.curvature_loss, decode, zs, keys[2])
-        later = weights.alpha * mcae_jax.lazy_penalty(penalty, step, every=2) if bends else 0.0
+
+        def penalty() -> Array:
+            return jnp.log1p(weights.alpha * mcae_jax.curvature_loss(decode, zs, keys[2]))
+
+        later = mcae_jax.lazy_penalty(penalty, step, every=2) if bends else 0.0
         return total + jnp.where(step < FIRST_STEPS, first, later)
 
     def update(state: Any, step: Array) -> tuple[Any, None]:
@@ -131,15 +134,16 @@ def terms(data: Data, seed: int) -> list[float]:
     ours = [train_with_our_terms(data, seed, factor) for factor in (1, 0)]
     usual = [plain, early, *decayed, *noised]
     return [
+        error(data, jnp.asarray(data.test)),
         *(error(data, reconstructed(params, data.test)) for params in usual),
         *(error(data, projected(params, data.test)) for params in (*usual, *ours)),
     ]
 
 
 def terms_line(errors: np.ndarray) -> list[str]:
-    raw, nearest = np.split(errors[:-2], 2)
+    raw, nearest = np.split(errors[1:-2], 2)
     plain, early, decayed, noised = (part.min() for part in np.split(raw, [1, 2, 2 + len(DECAYS)]))
-    figures = plain, early, decayed, noised, nearest.min(), *errors[-2:]
+    figures = errors[0], plain, early, decayed, noised, nearest.min(), *errors[-2:]
     return [*map("{:.3g}".format, figures), f"{errors[-2] / raw[1:].min() - 1:+.0%}"]
 
 
@@ -163,7 +167,7 @@ def alphas_line(errors: np.ndarray) -> list[str]:
     return line
 
 
-BASELINES = ["Plain", "Early stopping", "Weight decay", "Input noise", "Best, projected"]
+BASELINES = ["Input", "Plain", "Early stopping", "Weight decay", "Input noise", "Best, projected"]
 PARTS: dict[str, tuple[Callable, Callable, list[str]]] = {
     "terms": (terms, terms_line, [*BASELINES, "Ours", "Without curvature", "Against the best"]),
     "alpha": (alphas, alphas_line, ["Error", "Against the best", "Best factor"] * 2),

@@ -66,7 +66,7 @@ def diffuse(
             the whole result. Without them, or under `jax.set_mesh`, those of the mesh
             that `h` is on are used.
         keep_variance: whether to stretch each column about its mean, back to its variance in `h`.
-            A long step leaves little of it. `residual` is still the solve's.
+            A long step leaves little of it. `residual` is then that of the centred columns' solve.
 
     >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
     >>> diffuse(pair, jnp.array([[3.0], [0.0]]), 1.0).value.round(4).tolist()
@@ -80,17 +80,21 @@ def diffuse(
     solve: Callable[..., Solved] = _diffuse
     if devices is not None and len(devices) > 1 and jax.sharding.get_abstract_mesh().empty:
         solve = _split_among(tuple(devices))
-    solved = solve(graph, h, jnp.asarray(tau, h.dtype), tolerance, operator.index(max_iterations))
-    return solved._replace(value=_with_variance_of(h, solved.value)) if keep_variance else solved
+    step = jnp.asarray(tau, h.dtype), tolerance, operator.index(max_iterations)
+    if not keep_variance:
+        return solve(graph, h, *step)
+    # Diffusion keeps the mean, whose rounding would be stretched too.
+    mean = h.mean(axis=0, keepdims=True)
+    solved = solve(graph, h - mean, *step)
+    return solved._replace(value=mean + _with_variance_of(h, solved.value))
 
 
 @jax.jit
 def _with_variance_of(before: Array, diffused: Array) -> Array:
-    mean = diffused.mean(axis=0, keepdims=True)
     wanted, left = (jnp.var(values, axis=0, keepdims=True) for values in (before, diffused))
     varies = (left > 0) & (wanted > 0)
     gain = jnp.sqrt(jnp.where(varies, wanted, 1) / jnp.where(varies, left, 1))
-    return mean + gain * (diffused - mean)
+    return gain * (diffused - diffused.mean(axis=0, keepdims=True))
 
 
 @lru_cache(maxsize=8)

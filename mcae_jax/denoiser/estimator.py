@@ -119,7 +119,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if noise is None:
             self._warn_of_other_rows(rows, keep_jumps)
         else:
-            fitted = at_noise(fitted, rows, checked_noise(_by_name(noise, X), rows.shape[1]))
+            fitted = at_noise(fitted, rows, checked_noise(by_name(noise, X), rows.shape[1]))
         return _like(X, fitted.denoise(rows, keep_jumps=keep_jumps).reshape(-1, *shape))
 
     def jumps(self, X: Any) -> Any:
@@ -220,7 +220,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _settings(self, X: Any) -> Settings:
         given = {name: getattr(self, name) for name in Settings.model_fields if name != "seed"}
         if np.ndim(self.noise):
-            given["noise"] = np.ravel(_by_name(self.noise, X)).tolist()
+            given["noise"] = np.ravel(by_name(self.noise, X)).tolist()
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -286,7 +286,7 @@ def distinct_sample(rows: np.ndarray) -> np.ndarray:
     return ids[first.to_numpy()] if first.sum() >= FOLDS else ids
 
 
-def _by_name(levels: Any, X: Any) -> Any:
+def by_name(levels: Any, X: Any) -> Any:
     named = _is_table(X) and isinstance(levels, pd.Series) and set(levels.index) == set(X.columns)
     return levels[X.columns] if named else levels
 

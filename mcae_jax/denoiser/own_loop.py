@@ -1,18 +1,19 @@
 """What the estimator works out before it trains, for a user's own training loop."""
 
 import warnings
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.utils import check_array
 
-from mcae_jax.core.config.schema import validated
+from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit
 from mcae_jax.denoiser.assessment.folds import FOLDS
 from mcae_jax.denoiser.axes import bulk_edge, fit_axes
-from mcae_jax.denoiser.estimator import MOST_COLUMNS, MOST_ROWS, distinct_sample
+from mcae_jax.denoiser.estimator import MOST_COLUMNS, MOST_ROWS, by_name, distinct_sample
 from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 from mcae_jax.denoiser.prepare.rows import prepare
@@ -38,9 +39,9 @@ class Start(NamedTuple):
 def estimate_noise(rows: ArrayLike) -> np.ndarray:
     """Each column's deviation of independent noise, in the shape of a sample.
 
-    NaN marks a gap. Constant columns, flags and codes get 0. Where the rows cannot tell noise from
-    a column's own variation, the level is only an upper bound, and a warning says so. Call it
-    outside `jit`.
+    NaN marks a gap. Columns that are mostly one value, or codes of up to 12 values, get 0. Where
+    the rows cannot tell noise from a column's own variation, the level is only an upper bound, and
+    a warning says so. Call it outside `jit`.
 
     >>> rows = np.random.default_rng(0).normal(0, 0.1, (500, 20)) + np.linspace(0, 1, 500)[:, None]
     >>> round(float(estimate_noise(rows).mean()), 2)
@@ -56,6 +57,8 @@ def estimate_noise(rows: ArrayLike) -> np.ndarray:
             f"noise could not be shown in {unshown} column(s), so their level is an upper bound",
             stacklevel=2,
         )
+    if columns.discrete.mean() > 0.5:
+        warnings.warn("most columns look like flags or codes, so their level is 0", stacklevel=2)
     levels = np.zeros(flat.shape[1], np.float32)
     levels[columns.varying] = noise.unit * ~columns.discrete
     return levels.reshape(shape)
@@ -80,25 +83,29 @@ def warm_start(rows: ArrayLike, latent_dim: int, noise: ArrayLike) -> Start:
     """
     flat, shape = _flat(rows, True)
     check_limit("there are {} rows", len(flat), MOST_ROWS)
-    if validated(Settings, {"latent_dim": latent_dim}).latent_dim not in range(len(flat)):
-        raise InputError(f"latent_dim must be a number below the {len(flat)} rows")
+    most = min(np.count_nonzero(np.ptp(flat, axis=0)), len(flat) - 1)
+    if not isinstance(latent_dim, Integral) or not 1 <= latent_dim <= most:
+        raise InputError(
+            f"latent_dim must be a whole number from 1 to {most}, which is what these rows span, "
+            f"not {latent_dim!r}"
+        )
     if isinstance(noise, str):
         raise InputError(f"noise must be numbers, such as estimate_noise gives, not {noise!r}")
-    levels = np.broadcast_to(checked_noise(noise, flat.shape[1]), flat.shape[1]).astype(float)
+    levels = np.zeros(flat.shape[1]) + checked_noise(by_name(noise, rows), flat.shape[1])
     noisy, charted = (levels > 0) & (np.ptp(flat, axis=0) > 0), flat.copy()
     if noisy.any():
         unit = np.maximum(levels, SMALLEST_SHARE * flat.std(axis=0))[noisy]
-        axes = fit_axes(whitened := flat[:, noisy] / unit)
-        edge = bulk_edge(noisy.sum() / (len(flat) - 1))
+        whitened, ids = flat[:, noisy] / unit, distinct_sample(flat)
+        axes, edge = fit_axes(whitened[ids]), bulk_edge(noisy.sum() / (len(ids) - 1))
         if axes.rank >= latent_dim:
             charted[:, noisy] = unit * axes.shrink(whitened)
             if axes.variances[axes.rank - 1] > CLIFF * edge:
                 flat[:, noisy] = unit * axes._replace(gains=axes.gains > 0).shrink(whitened)
     codes = unroll(charted / (charted.std() or 1), latent_dim)
     codes -= codes.mean(axis=0)
-    return Start(
-        flat.astype(np.float32).reshape(-1, *shape), np.float32(codes / (codes.std() or 1))
-    )
+    codes /= codes.std() or 1
+    dtype = float_type(np.asarray(rows))
+    return Start(flat.astype(dtype).reshape(-1, *shape), codes.astype(dtype))
 
 
 def _flat(rows: Any, finite: bool | str) -> tuple[np.ndarray, tuple[int, ...]]:

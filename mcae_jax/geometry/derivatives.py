@@ -70,7 +70,7 @@ def tangents(decode: Decoder, z: Float[Array, " m"]) -> Float[Array, "m D"]:
     rows = jax.vmap(lambda axis: jax.jvp(decode, (z,), (typed_like(axis, z),))[1])(jnp.eye(z.size))
     if z.size > rows.shape[1]:
         raise ValueError(
-            f"curvature is undefined for {z.size} latent dimensions in {rows.shape[1]} "
+            f"there is no manifold of {z.size} latent dimensions in {rows.shape[1]} "
             "output dimensions; make the latent dimension smaller than the output's"
         )
     return rows

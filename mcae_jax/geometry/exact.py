@@ -38,8 +38,8 @@ def pullback_metric(decode: Decoder, z: ArrayLike) -> Float[Array, "m m"]:
 def volume_element(decode: Decoder, z: ArrayLike, *, log: bool = False) -> Float[Array, ""]:
     """√det G at one latent point: the manifold's volume per unit of latent volume.
 
-    It is 0 where the Jacobian loses rank. With many dimensions it leaves float32's range, so ask
-    for its `log`.
+    Where the Jacobian loses rank it is 0, to rounding, and has no gradient. With many dimensions it
+    leaves float32's range, so ask for its `log`.
 
     >>> round(float(volume_element(lambda z: jnp.append(3 * z, 0), jnp.zeros(2))), 4)
     9.0

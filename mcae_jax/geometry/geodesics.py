@@ -12,6 +12,9 @@ from jaxtyping import Bool, Float
 from mcae_jax.geometry.derivatives import Decoder, flattened, latent_point, pulled_back
 from mcae_jax.geometry.newton import Expansion, minimise
 
+# Steps that cut across a bend lower the energy, and are longer than the others.
+MOST_UNEVEN = 2
+
 
 class Geodesic(NamedTuple):
     """The result of `geodesic`.
@@ -19,7 +22,7 @@ class Geodesic(NamedTuple):
     Attributes:
         zs: the path's latent points, from `a` to `b`.
         length: its length on the manifold, in the units of the decoder's output.
-        converged: whether no nearby path is shorter.
+        converged: whether no nearby path is shorter, and no step cuts across a bend.
     """
 
     zs: Float[Array, "steps m"]
@@ -40,7 +43,7 @@ def geodesic(
     Args:
         decode: maps one latent point to an array or a pytree of arrays. It must be smooth.
         a, b: the ends, each of shape (m,).
-        steps: the number of points, ends included. A step must be short against the bends.
+        steps: the number of points, ends included. Raise it if a winding path fails.
         max_iterations: where to give up.
 
     >>> circle = lambda z: jnp.concatenate([jnp.cos(z**3), jnp.sin(z**3)])
@@ -70,13 +73,17 @@ def geodesic(
         neighbours = jnp.stack([path[:-2], path[2:]], axis=1)
         _, frames, gradient, hessians = jax.vmap(expand_one)(inner, neighbours)
         before = jnp.concatenate([jnp.zeros_like(frames[:1]), frames[:-1]])
-        value, size = jnp.sum(jnp.diff(path, axis=0) ** 2) / 2, jnp.linalg.norm(path)
+        value = jnp.sum(jnp.diff(path, axis=0) ** 2) / 2
+        size = jnp.linalg.norm(path * frames.any(axis=(0, 1))[None])
         blocks = 2 * frames @ frames.mT, -frames @ before.mT, hessians
         return Expansion(value, size, gradient, *blocks)
 
     with jax.default_matmul_precision("highest"):
         inner, converged = minimise(energy, expand, jnp.linspace(a, b, steps)[1:-1], max_iterations)
-        return Geodesic(jnp.vstack([a, inner, b]), _length(points(inner)), converged)
+        path = points(inner)
+    chords = jnp.linalg.norm(jnp.diff(jax.lax.stop_gradient(path), axis=0), axis=1)
+    is_even = (chords.max() <= MOST_UNEVEN * chords.min()) | jnp.all(a == b)
+    return Geodesic(jnp.vstack([a, inner, b]), _length(path), converged & is_even)
 
 
 def _length(points: Float[Array, "steps D"]) -> Float[Array, ""]:

@@ -24,7 +24,7 @@ class Expansion(NamedTuple):
     """Half a sum of squared residuals, to second order.
 
     Attributes:
-        size: the norm of the decoded values, which sets the residuals' rounding.
+        size: the norm of the decoded values that depend on z, which sets the residuals' rounding.
         metrics, couplings: Gauss-Newton's blocks, on the diagonal and with the point before.
         hessians: the true blocks on the diagonal.
     """
@@ -124,7 +124,7 @@ def _solve(expansion: Expansion, right_side: Array) -> tuple[Array, Array]:
     )
     couplings = expansion.couplings * unit[:, :, None] * jnp.roll(unit, 1, axis=0)[:, None]
     # A ridge would bias the slow modes of a long chain, so only unused axes get one here.
-    hessians += jax.vmap(jnp.diag)(lengths == 0)
+    hessians += jax.vmap(jnp.diag)(~hessians.any(axis=2) & (lengths == 0))
     newton, gauss_newton = jax.vmap(_solve_chain, (0, None, None))(
         jnp.stack([hessians, metrics + jax.vmap(ridge)(metrics)]), couplings, right_side * unit
     )

@@ -30,14 +30,17 @@ def project(
     """The z near `z0` that minimises Σ w (decode(z) − x)², by Newton's method.
 
     Gradients in `x`, `weights` and whatever `decode` closes over come from the equation that the
-    minimum solves. Nothing is raised when the search fails, so check `converged`.
+    minimum solves. Nothing is raised when the search fails, so check `converged`; the gradient
+    is meaningless without it.
 
     Args:
-        decode: maps one latent point to an array or a pytree of arrays. It must be smooth.
+        decode: maps one latent point to an array or a pytree of arrays. It must be smooth, as
+            a ReLU network is not, and compute in float32 or better.
         x: one sample, shaped as `decode`'s output.
         z0: where to start, such as the encoder's code. The minimum is a local one.
         weights: w, not negative, with `x`'s structure and shapes that broadcast to its. Cells of
-            weight zero are ignored and may be NaN, so `decode(z)` fills them.
+            weight zero are ignored, also by gradients, and may be NaN.
+            `decode(z)` fills them.
         max_iterations: where to give up.
 
     >>> parabola = lambda z: jnp.array([z[0], z[0] ** 2])
@@ -49,7 +52,9 @@ def project(
     output = jax.eval_shape(decode, z0)
     target = _like_output("x", x, output, broadcast=False)
     weights = jnp.ones_like(target) if weights is None else _like_output("weights", weights, output)
-    target = jnp.where(weights == 0, 0, target)
+    is_posed = jnp.all((weights == 0) | ((weights > 0) & jnp.isfinite(target))) & weights.any()
+    # A NaN would spoil the gradient of a whole batch, even one that masks this point.
+    target = jnp.where((weights == 0) | ~jnp.isfinite(target), 0, target)
     z0 = z0.astype(jnp.result_type(z0, target, weights, jax.eval_shape(flat, z0)))
 
     def seen(z: Array) -> Array:
@@ -61,13 +66,14 @@ def project(
     def expand(zs: Array) -> Expansion:
         point, frame, gradient, hessian = pulled_back(seen, lambda f: weights * (f - target), zs[0])
         metric = (frame * weights[None]) @ frame.T
-        value, size = jnp.sum(weights * (point - target) ** 2) / 2, jnp.sum(weights * point**2)
+        value = jnp.sum(weights * (point - target) ** 2) / 2
+        size = jnp.sum(weights * point**2, where=frame.any(axis=0))
         blocks = metric[None], jnp.zeros_like(metric)[None], hessian[None]
         return Expansion(value, jnp.sqrt(size), gradient[None], *blocks)
 
     with jax.default_matmul_precision("highest"):
         zs, converged = minimise(distance, expand, z0[None], max_iterations)
-    return Projection(zs[0], converged & jnp.all(weights >= 0))
+    return Projection(zs[0], converged & is_posed)
 
 
 def _like_output(name: str, values: Any, output: Any, broadcast: bool = True) -> Array:

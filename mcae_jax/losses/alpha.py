@@ -21,16 +21,18 @@ def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
     curvature of a bend as large as the data. So it follows their units, and is 0 without noise.
 
     Args:
-        rows: all the training rows, not a batch. Call it once, before training.
+        rows: all the rows that are trained on, such as `warm_start`'s, without gaps or repeats.
         noise: their deviation of noise: one number, or one per value of a sample.
 
     >>> float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1))
     8.0
     """
     rows = jax.lax.stop_gradient(sample_batch(rows))
-    level = jnp.mean(noise_levels(noise, rows) ** 2)
     centred = (rows - rows.mean(axis=0, keepdims=True)).reshape(len(rows), -1)
     # Along the principal axes, since the noise may have been taken out of some.
-    variances = jnp.linalg.svdvals(centred) ** 2 / len(rows)
-    noisy = jnp.minimum(variances, level * max(centred.shape[1] / len(rows), 1)).sum()
+    _, lengths, axes = jnp.linalg.svd(centred, full_matrices=False)
+    variances, levels = lengths**2 / len(rows), noise_levels(noise, rows).ravel() ** 2
+    # With fewer rows than noisy columns, each axis holds the noise of several.
+    on_axes = axes**2 @ levels * jnp.maximum(jnp.sum(levels > 0) / len(rows), 1)
+    noisy = jnp.minimum(variances, on_axes).sum()
     return FACTOR * noisy * (variances.sum() - noisy) / len(rows)

@@ -45,8 +45,9 @@ def stein_risk(
 ) -> Float[Array, ""]:
     """Stein's unbiased estimate of `reconstruction_loss` against the clean rows.
 
-    It is a validation score: the rows must be ones that `denoise` did not learn from. An error in
-    `noise` shifts all scores nearly alike, so compare them, with one key. A score can be negative.
+    It is a validation score: the rows must be ones that `denoise` did not learn from. Compare
+    scores with one key; they can be negative. Too high a `noise` favours the denoiser that follows
+    its input less, but shifts alike the scores of projections of equal dimension.
 
     Args:
         denoise: maps one noisy sample to its estimate, without a jump.

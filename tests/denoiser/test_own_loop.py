@@ -31,6 +31,11 @@ def test_a_helix_is_unrolled_and_loses_the_noise_outside_its_subspace(scale):
     np.testing.assert_array_equal(given, scale * NOISY)
 
 
+def test_repeated_rows_do_not_pass_their_noise_off_as_signal():
+    twice = warm_start(np.repeat(NOISY, 2, axis=0), 1, 0.1).rows
+    np.testing.assert_allclose(twice[::2], warm_start(NOISY, 1, 0.1).rows, atol=1e-6)
+
+
 def test_rows_whose_signal_fades_into_the_noise_are_kept():
     rows = np.float32(RANDOM.normal(size=(300, 20)) * np.hypot(np.geomspace(5, 0.05, 20), 1))
     np.testing.assert_array_equal(warm_start(rows, 2, 1).rows, rows)
@@ -40,8 +45,10 @@ def test_rows_whose_signal_fades_into_the_noise_are_kept():
     ("rows", "dimension", "noise", "cause"),
     [
         (NOISY * np.nan, 1, 0.1, "NaN"),
+        (0 * NOISY, 1, 0.1, "from 1 to 0"),
+        (NOISY, 1.0, 0.1, "whole number"),
         (NOISY, 0, 0.1, "latent_dim"),
-        (NOISY[:6], 6, 0.1, "below the 6 rows"),
+        (NOISY[:6], 6, 0.1, "from 1 to 5"),
         (NOISY, 1, [0.1, 0.2], "2 levels for 20"),
         (NOISY, 1, "auto", "estimate_noise"),
     ],

@@ -156,3 +156,29 @@ def test_the_metric_and_the_volume(each_path):
 def test_a_wrong_shape_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(jnp.zeros(2))
+
+
+def test_a_path_that_cuts_across_a_bend_has_failed():
+    def wave(z):
+        return jnp.append(z, jnp.sin(6 * z))
+
+    coarse, fine = (geodesic(wave, jnp.zeros(1), jnp.ones(1), steps=n) for n in (33, 129))
+    assert (coarse.converged, fine.converged) == (False, True)
+    assert float(fine.length) == pytest.approx(3.92, abs=0.01)
+
+
+def test_a_maximum_is_no_projection():
+    found = jax.vmap(lambda x: project(jnp.square, x, jnp.zeros(1)))(jnp.array([[0.25], [25]]))
+    assert not found.converged.any()
+
+
+def test_a_large_constant_output_costs_no_digits_and_a_nan_spoils_only_its_point():
+    def angles(radius):
+        def circle(z):
+            return jnp.array([radius * jnp.cos(z[0]), jnp.sin(z[0]), 1e6])
+
+        rows = jnp.array([[0, 1, 1e6], [jnp.nan, 1, 1e6]])
+        found = jax.vmap(lambda x: project(circle, x, jnp.array([0.3])))(rows)
+        return jnp.sum(found.z[:, 0], where=found.converged)
+
+    np.testing.assert_allclose(jax.jit(jax.value_and_grad(angles))(1.0), (np.pi / 2, 0), atol=1e-4)

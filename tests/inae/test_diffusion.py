@@ -161,4 +161,5 @@ def test_the_variance_can_be_kept(graph):
     solved = np.linalg.solve(SYSTEM, H)
     gains = H.std(axis=0) / solved.std(axis=0).clip(1e-30)
     assert_columns_close(kept(H), solved.mean(axis=0) + gains * (solved - solved.mean(axis=0)))
+    np.testing.assert_allclose(kept(H + 1000)[:, 0] - 1000, kept(H)[:, 0], atol=1e-3)
     assert np.isfinite(jax.grad(lambda h: kept(h)[0].sum())(H)).all()

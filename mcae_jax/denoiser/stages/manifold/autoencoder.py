@@ -127,4 +127,4 @@ def curvatures(manifold: Manifold, unit: Array, zs: Array) -> Array:
 @jax.jit
 def shortest_path(manifold: Manifold, unit: Array, a: Array, b: Array) -> Geodesic:
     """On the manifold with each column stretched by `unit`."""
-    return geodesic(lambda z: decode_point(manifold, z) * unit, a, b)
+    return geodesic(lambda z: decode_point(manifold, z) * unit, a, b, steps=129)
