@@ -20,7 +20,8 @@ from mcae_jax import geodesic, project
 from mcae_jax.core.report.tables import markdown_table
 
 PATH_STEPS = 33
-BLOCK = 250  # The rows whose layers fit the cache.
+# A block fits the cache, and waits only for its own slowest problem.
+POINTS_AT_ONCE, PATHS_AT_ONCE = 250, 16
 
 
 def timed(function: Callable[[], Any]) -> tuple[Any, float]:
@@ -28,9 +29,11 @@ def timed(function: Callable[[], Any]) -> tuple[Any, float]:
     return jax.block_until_ready(function()), time.perf_counter() - start
 
 
-def compare(ours: Callable, peer: Callable, value: Callable, *inputs: np.ndarray) -> list[str]:
+def compare(
+    ours: Callable, peer: Callable, value: Callable, block: int, *inputs: np.ndarray
+) -> list[str]:
     """Each solves one problem. `value` is what both minimise."""
-    ours = jax.jit(partial(jax.lax.map, lambda row, one=ours: one(*row), batch_size=BLOCK))
+    ours = jax.jit(partial(jax.lax.map, lambda row, one=ours: one(*row), batch_size=block))
     first = timed(partial(ours, inputs))[1]
     found, seconds = timed(partial(ours, inputs))
     peer(*(each[0] for each in inputs))
@@ -58,7 +61,7 @@ def projections(decode: Callable, rows: np.ndarray, starts: np.ndarray) -> list[
     def distance(z: Any, x: Any, _: Any) -> Any:
         return jnp.sum(residual(z, x) ** 2)
 
-    return compare(partial(project, decode), peer, distance, rows, starts)
+    return compare(partial(project, decode), peer, distance, POINTS_AT_ONCE, rows, starts)
 
 
 def geodesics(decode: Callable, starts: np.ndarray, ends: np.ndarray) -> list[str]:
@@ -82,14 +85,16 @@ def geodesics(decode: Callable, starts: np.ndarray, ends: np.ndarray) -> list[st
     def length(zs: Any, *_: Any) -> Any:
         return jnp.linalg.norm(chords(zs), axis=1).sum()
 
-    return compare(partial(geodesic, decode, steps=PATH_STEPS), peer, length, starts, ends)
+    return compare(
+        partial(geodesic, decode, steps=PATH_STEPS), peer, length, PATHS_AT_ONCE, starts, ends
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--manifolds", nargs="+", default=["folded sheet", "S-curve"])
     parser.add_argument("--points", type=int, default=10_000)
-    parser.add_argument("--paths", type=int, default=250)
+    parser.add_argument("--paths", type=int, default=256)
     options = parser.parse_args()
     lines = []
     for name in options.manifolds:

@@ -12,7 +12,7 @@ joint_parents: [-1, 0, 1, 2, 1, 4, 5, 6, 7, 1, 9, 10, 11, 12, -1, 14, 15, 16, -1
 candidates:
   ae: {}
   ae_early: {}
-  weight_decay: {coefficients: [0.00003, 0.0002, 0.001]}
+  weight_decay: {coefficients: [0.00003, 0.001, 0.004]}
   vae: {coefficients: [0.003, 0.015, 0.06]}
   dae: {coefficients: [0.05, 0.12, 0.3]}
   rcae: {coefficients: [0.003, 0.02, 0.1], options: {points: 16}}
