@@ -62,7 +62,8 @@ def train(
         first = weights.pull * mcae_jax.reconstruction_loss(zs, codes[ids[:16]])
 
         def penalty() -> Array:
-            return jnp.log1p(weights.alpha * mcae_jax.curvature_loss(decode, zs, keys[2]))
+            bend, size = mcae_jax.curvature_loss(decode, zs, keys[2]), rows.shape[1]
+            return size * jnp.log1p(weights.alpha * bend / size)
 
         later = mcae_jax.lazy_penalty(penalty, step, every=2) if bends else 0.0
         return total + jnp.where(step < FIRST_STEPS, first, later)
