@@ -65,7 +65,7 @@ def error(settings: list[Classifier], labels: np.ndarray, count: int, seed: int)
         classes = (np.flatnonzero(labels == label) for label in np.unique(labels))
         known = np.concatenate([random.choice(rows, count, replace=False) for rows in classes])
         wrong.append([np.delete(each(known, labels[known]) != labels, known) for each in settings])
-    validation, test = (half.mean(axis=(0, 2)) for half in np.array_split(wrong, 2, axis=2))
+    validation, test = (half.mean(axis=1) for half in np.array_split(np.mean(wrong, 0), 2, axis=1))
     return 100 * float(test[validation.argmin()])
 
 

@@ -20,7 +20,10 @@ from benchmarks.manifolds import MANIFOLDS, Data, Manifold, draw, sampled
 from mcae_jax.core.report.tables import markdown_table
 
 WIDTH, STEPS, FIRST_STEPS, BATCH, REPORT_EVERY = 128, 4000, 1000, 64, 50
-DECAYS, INPUT_NOISES = (0.1, 0.3, 1, 2, 4), (0.5, 1, 1.5, 2, 3)  # The last in true deviations.
+DECAYS, INPUT_NOISES = (
+    (0.1, 0.3, 1, 2, 4, 8),
+    (0.5, 1, 1.5, 2, 3, 5),
+)  # The last in deviations.
 ALPHA_FACTORS = 1 / 27, 1 / 9, 1 / 3, 1, 3, 9
 FIRST_SEED = 100
 
