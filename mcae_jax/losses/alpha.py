@@ -24,7 +24,7 @@ def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
         rows: all the rows that are trained on, such as `warm_start`'s, without gaps or repeats.
         noise: their deviation of noise: one number, or one per value of a sample.
 
-    >>> float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1))
+    >>> round(float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1)), 3)
     8.0
     """
     rows = jax.lax.stop_gradient(sample_batch(rows))

@@ -72,21 +72,22 @@ def test_a_signal_saves_before_it_takes_effect(tmp_path, assert_ends_as_unbroken
     assert_ends_as_unbroken(tmp_path)
 
 
-def flip_a_bit(checkpoint):
+def flip_bits(checkpoint):
     largest = max(contents(checkpoint), key=lambda path: path.stat().st_size)
     data = bytearray(largest.read_bytes())
-    data[len(data) // 2] ^= 1
+    for eighth in range(1, 8):  # One bit alone can fall in a part of the file that is never read.
+        data[len(data) * eighth // 8] ^= 1
     largest.write_bytes(data)
 
 
 @pytest.mark.parametrize(
     "damage",
     [
-        flip_a_bit,
+        flip_bits,
         lambda checkpoint: shutil.rmtree(checkpoint / "state"),
         lambda checkpoint: [path.write_bytes(b"") for path in contents(checkpoint)],
     ],
-    ids=["a bit", "a folder", "emptied"],
+    ids=["bits", "a folder", "emptied"],
 )
 def test_a_damaged_checkpoint_gives_way_and_is_kept(tmp_path, assert_ends_as_unbroken, damage):
     train(tmp_path, steps=20)
@@ -98,7 +99,7 @@ def test_a_damaged_checkpoint_gives_way_and_is_kept(tmp_path, assert_ends_as_unb
 
 def test_a_run_with_only_damaged_checkpoints_is_not_started_afresh(tmp_path):
     train(tmp_path, steps=10)
-    flip_a_bit(tmp_path / "checkpoints/10")
+    flip_bits(tmp_path / "checkpoints/10")
     before = contents(tmp_path)
     with pytest.raises(ValueError, match=r"every checkpoint .* is damaged"):
         train(tmp_path)
@@ -145,7 +146,7 @@ def test_damaged_metrics_do_not_stop_a_run(tmp_path):
 
 def test_a_damaged_model_is_written_again(tmp_path):
     write_model(tmp_path, {"rows": {"x": ROWS}}, {})
-    flip_a_bit(tmp_path / "checkpoints/0")
+    flip_bits(tmp_path / "checkpoints/0")
     write_model(tmp_path, {"rows": {"x": ROWS}}, {})
     np.testing.assert_array_equal(read_checkpoint(tmp_path).items["rows"]["x"], np.float32(ROWS))
 

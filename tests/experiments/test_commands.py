@@ -29,7 +29,7 @@ def test_every_method_of_table1_learns_and_a_second_run_only_reports(tmp_path):
     command = ["experiment", "table1", *QUICK, "train.epochs=200", "train.learning_rate=0.02"]
     first = mcae(*command, "--out", tmp_path)
     errors = {method: mean for (method, _), mean in means(tmp_path, "mse").items()}
-    assert " ".join(errors) == "ae ae_early vae dae rcae dcae dhae irae nrae mcae pca"
+    assert " ".join(errors) == "ae ae_early weight_decay vae dae rcae dcae dhae irae nrae mcae pca"
     assert max(errors.values()) < 0.3  # The data's variance is 1.9.
 
     def pca_error(seed):
@@ -39,7 +39,7 @@ def test_every_method_of_table1_learns_and_a_second_run_only_reports(tmp_path):
 
     assert errors["pca"] == pytest.approx((pca_error(0) + pca_error(1)) / 2, rel=1e-4)
     swept = means(tmp_path, "validation_mse", "search.csv")
-    assert len({mean for (method, _), mean in swept.items() if method != "ae_early"}) == 8 * 5 + 2
+    assert len({mean for (method, _), mean in swept.items() if method != "ae_early"}) == 9 * 7 + 2
     before = contents(tmp_path)
     second = mcae(*command, "--out", tmp_path)
     assert (second.stdout, second.stderr) == (first.stdout, "")

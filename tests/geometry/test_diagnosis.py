@@ -29,7 +29,7 @@ def test_one_point_is_enough():
         (mlp(LAYERS, jax.nn.relu), "does nothing"),
         (lambda z: jax.nn.sigmoid(mlp(LAYERS, jax.nn.relu)(z)), "only its smooth parts"),
         (lambda z: mlp(LAYERS)(z)[:3], "curvature is zero"),
-        (lambda z: mlp(LAYERS)(z)[:2], "there is no manifold"),
+        (lambda z: mlp(LAYERS)(z)[:2], "curvature is undefined"),
         (lambda z: mlp(LAYERS)(z.at[0].set(0)), "1 of the 3 latent directions are collapsed"),
         (lambda z: jnp.sqrt(mlp(LAYERS)(z)), "not finite"),
         (lambda z: mlp(LAYERS)(z - z[None].mean(axis=0)), "does not change"),
