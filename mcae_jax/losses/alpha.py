@@ -9,7 +9,7 @@ from jaxtyping import Float
 from mcae_jax.losses.denoising import sample_batch
 from mcae_jax.losses.self_supervised import noise_levels
 
-# The best factor lay between 1 and 3 on seven sets of curves, surfaces and poses.
+# A compromise over curves, surfaces and poses; docs/benchmarks.md has its distance from the best.
 FACTOR = 2
 
 
