@@ -1,7 +1,7 @@
 """The `mcae` command. Slow imports wait until a command runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,10 @@ from mcae_jax.core.commands import file_options as flags
 from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
 
 app = make_app("Learn a manifold from few or noisy samples with minimum-curvature autoencoders.")
+
+
+def _in_time(help: str, min: int | None = None) -> Any:
+    return typer.Option(help=help, min=min, rich_help_panel="Recordings")
 
 
 @app.command("embed", help="Write each row's coordinates on the manifold, and a report.")
@@ -29,8 +33,16 @@ def clean(
         typer.Option(help="Mark each cell in this file as kept, smoothed, filled or replaced."),
     ] = None,
     keep_jumps: Annotated[
-        bool, typer.Option("--keep-jumps", help="Leave cells that their rows contradict.")
+        bool, typer.Option("--keep-jumps", help="Leave cells that look like jumps.")
     ] = False,
+    temporal: Annotated[
+        bool | None, _in_time("Whether the rows are in time order. denoise finds out by itself.")
+    ] = None,
+    groups: Annotated[
+        str | None, _in_time("A column that labels clips, tracks or subjects.")
+    ] = None,
+    time: Annotated[str | None, _in_time("The column of times or frame numbers.")] = None,
+    max_gap: Annotated[int | None, _in_time("Leave gaps of more frames empty.", min=0)] = None,
     columns: flags.Columns = None,
     keep: flags.Keep = None,
     missing: flags.Missing = None,
@@ -49,16 +61,18 @@ def clean(
     bounds: Annotated[
         tuple[float, float] | None, flags.fitting("The lowest and highest clean value.")
     ] = None,
-    groups: Annotated[str | None, flags.fitting("A column that labels clips or subjects.")] = None,
     max_steps: Annotated[int | None, flags.fitting("A cap on each run of training.")] = None,
     seed: flags.Seed = None,
 ) -> None:
     given = dict(locals())
-    from mcae_jax.cleaning.command import Request, run
+    from mcae_jax.cleaning.command import run
+    from mcae_jax.cleaning.findings import Request
 
-    names = "dim", "noise", "alpha", "bounds", "groups", "max_steps", "seed"
+    names = "dim", "noise", "alpha", "bounds", "max_steps", "seed"
     fitting = {name: given[name] for name in names}
-    request = Request(context.info_name == "embed", color_by, keep_jumps, changes)
+    request = Request(
+        context.info_name == "embed", color_by, keep_jumps, changes, temporal, max_gap
+    )
     with one_line_errors():
         run(flags.make_job(given), request, fitting)
 

@@ -11,14 +11,15 @@ from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.core.files.table import Table
 
-ACTIONS = np.array(["kept", "smoothed", "filled", "replaced"], object)
-KEPT, SMOOTHED, FILLED, REPLACED = range(len(ACTIONS))
+ACTIONS = np.array(["kept", "smoothed", "filled", "replaced", "guessed", "left empty"], object)
+KEPT, SMOOTHED, FILLED, REPLACED, GUESSED, LEFT_EMPTY = range(len(ACTIONS))
 
 
 def actions(before: np.ndarray, after: np.ndarray, jumps: np.ndarray) -> np.ndarray:
     """Each cell's place in `ACTIONS`."""
-    cases = [np.isnan(before), before == after, jumps]
-    return np.select(cases, [FILLED, KEPT, REPLACED], SMOOTHED).astype(np.uint8)
+    done = np.where(before == after, np.uint8(KEPT), np.uint8(SMOOTHED))
+    done[jumps & (before != after)], done[np.isnan(before)] = REPLACED, FILLED
+    return done
 
 
 def check_changes_output(path: Path, document: Document) -> None:

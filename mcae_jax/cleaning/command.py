@@ -1,23 +1,24 @@
 """Reads, fits or loads, and writes the result with its report."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mcae_jax.cleaning.changes import actions, check_changes_output, write_changes
-from mcae_jax.cleaning.findings import Findings, as_written, examine
+from mcae_jax.cleaning.changes import LEFT_EMPTY, actions, check_changes_output, write_changes
+from mcae_jax.cleaning.findings import Findings, Request, as_written, examine
 from mcae_jax.cleaning.page import is_report, render
+from mcae_jax.cleaning.timing import Timing, choose_timing
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files import roles
+from mcae_jax.core.files.clocks import named_column
 from mcae_jax.core.files.codes import check_apart, check_codes_output, write_codes
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.job import Job, applied, as_input
 from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.denoiser.estimator import MCAE
 from mcae_jax.denoiser.estimator_settings import checked_noise
+from mcae_jax.denoiser.in_time import with_account_in_time
 from mcae_jax.denoiser.new_rows import with_own_account
 
 # Rounding to this share of the noise adds no error that could be measured.
@@ -25,23 +26,17 @@ RESOLUTION = 0.01
 CLEAN_RESOLUTION = 1e-4
 
 
-@dataclass(frozen=True)
-class Request:
-    """What is wanted of a file. `changes` names the file that marks each cell."""
-
-    embed: bool = False
-    color_by: str | None = None
-    keep_jumps: bool = False
-    changes: Path | None = None
-
-
 def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
     """`fitting` holds the estimator's options under their flags' names, None where not given."""
     report, extras = report_path(job.out), [request.changes] if request.changes else []
     if request.embed:
-        if request.changes or request.keep_jumps:
-            raise InputError("--changes and --keep-jumps are for denoise; embed changes no cell")
+        if request.changes or request.keep_jumps or request.max_gap is not None:
+            raise InputError(
+                "--changes, --keep-jumps and --max-gap are for denoise; embed changes no cell"
+            )
         check_codes_output(job.out, job.source)
+    if request.temporal is False and (job.options.time or request.max_gap is not None):
+        raise InputError("--time and --max-gap are for recordings, not for --no-temporal")
     if request.changes:
         check_apart(request.changes, job.source)
     if report.is_file() and report != job.out and not is_report(report):
@@ -67,16 +62,27 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
         document.check_output(job.out)
     if request.changes:
         check_changes_output(request.changes, document)
-    colours = _column(document, request.color_by, "--color-by") if request.color_by else None
+    if request.color_by:  # A wrong name should not cost a fit.
+        named_column(document, request.color_by, "--color-by")
+    temporal = (
+        request.temporal or bool(job.options.time) or (False if request.embed else request.temporal)
+    )
+    document, timing = choose_timing(document, job.options, temporal, model)
+    print(timing.note, flush=True)
+    if request.max_gap is not None and not timing.clips:
+        raise InputError("--max-gap is for recordings, and these rows are taken one by one")
     if model:
         rows, _ = model._rows(as_input(document, document.values, model))
-        noise = "auto" if fitting.get("noise") is None else fitting["noise"]
-        fitted = with_own_account(model._fitted, rows, checked_noise(noise, rows.shape[1]))
+        given = fitting.get("noise")
+        noise = checked_noise("auto" if given is None else given, rows.shape[1])
+        if timing.clips:
+            fitted = with_account_in_time(model._fitted, rows, timing.clips, noise)
+        else:
+            fitted = with_own_account(model._fitted._replace(motion=None), rows, noise)
     else:
-        model = _fit(document, fitting)
+        model = _fit(document, job.options.groups, timing, fitting)
         fitted = model._fitted
-    title, reused = job.source.name, bool(job.model)
-    return model, examine(fitted, document, colours, title, reused, request.keep_jumps)
+    return model, examine(fitted, document, timing, request, job.source.name, bool(job.model))
 
 
 def _write_denoised(
@@ -96,7 +102,9 @@ def _write_denoised(
         resolution = np.where(noise > 0, RESOLUTION * noise, CLEAN_RESOLUTION * spread)
         # A code that fills a gap is written as the others are.
         resolution[np.all(findings.denoised % 1 == 0, axis=0)] = 1
-        document.write(out, findings.denoised.reshape(document.values.shape), resolution)
+        values, empty = findings.denoised, findings.actions == LEFT_EMPTY
+        values = np.where(empty, np.nan, values) if empty.any() else values
+        document.write(out, values.reshape(document.values.shape), resolution)
     if changes:
         write_changes(changes, document, findings.actions, done_to)
 
@@ -105,19 +113,17 @@ def report_path(out: Path) -> Path:
     return (out if out.name else out.resolve()).with_suffix(".html")
 
 
-def _fit(document: Document, fitting: dict[str, Any]) -> MCAE:
+def _fit(document: Document, label: str | None, timing: Timing, fitting: dict[str, Any]) -> MCAE:
     given = {name: value for name, value in fitting.items() if value is not None}
-    groups = _column(document, given.pop("groups"), "--groups")[1] if "groups" in given else None
+    groups = named_column(document, label, "--groups")[1] if label else None
     model = MCAE(
-        given.pop("dim", "auto"), bounds=document.bounds, random_state=given.pop("seed", 0)
+        given.pop("dim", "auto"),
+        bounds=document.bounds,
+        temporal=bool(timing.clips),
+        random_state=given.pop("seed", 0),
     )
-    return model.set_params(**given).fit(as_input(document, document.values, None), groups=groups)
-
-
-def _column(document: Document, name: str, option: str) -> tuple[str, list[str]]:
-    modelled = zip(document.names or [], document.values.T, strict=False)
-    columns = [*document.kept, *modelled]
-    if not columns:
-        raise InputError(f"{option} needs a table with named columns")
-    found, cells = columns[roles.pick([known for known, _ in columns], [name], option)[0]]
-    return found, [str(cell).strip() for cell in cells]
+    return model.set_params(**given).fit(
+        as_input(document, document.values, None),
+        groups=timing.timeline.groups if timing.clips else groups,
+        times=timing.timeline.times,
+    )

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
-from mcae_jax.cleaning.command import Request, run
+from mcae_jax.cleaning.command import run
+from mcae_jax.cleaning.findings import Request
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.job import Job
 from mcae_jax.core.storage.atomic import write_text

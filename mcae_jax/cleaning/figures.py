@@ -30,7 +30,7 @@ class Picture(NamedTuple):
     legend: tuple[tuple[str, str], ...] = ()
 
 
-_LEGEND = (BEFORE, "before"), (AFTER, "after"), (MENDED, "filled or replaced")
+LEGEND = (BEFORE, "before"), (AFTER, "after"), (MENDED, "filled or replaced")
 
 
 def before_and_after(findings: Findings) -> list[Picture]:
@@ -49,7 +49,7 @@ def before_and_after(findings: Findings) -> list[Picture]:
         caption = f"{names[pair[1]]} (up) against {names[pair[0]]} (across), one point per row."
         cells = np.ix_(findings.plotted, np.array(pair))
         pictures.append(_cloud(findings.given[cells], findings.denoised[cells], caption))
-    if findings.in_order or len(names) < FEWEST_TRACED_COLUMNS:
+    if len(names) < FEWEST_TRACED_COLUMNS:
         columns = np.lexsort((-np.sum(findings.actions == FILLED, axis=0), -sizes.max(axis=0)))
         for column in (c for c in columns[:TRACES_SHOWN] if findings.actions[:, c].any()):
             peak = np.lexsort((findings.actions[:, column] == KEPT, -sizes[:, column]))[0]
@@ -90,7 +90,7 @@ def embedding(findings: Findings) -> Picture:
         name = f"{name}, which is zero throughout"
     axis.set(xlabel="coordinate 1", ylabel="distance from the manifold" if flat else "coordinate 2")
     caption = f"{len(codes):,} rows, coloured by {name}. Rows that lie close together are alike."
-    return _picture(figure, caption, tuple(legend))
+    return as_picture(figure, caption, tuple(legend))
 
 
 def noise_levels(findings: Findings) -> Picture:
@@ -106,7 +106,7 @@ def noise_levels(findings: Findings) -> Picture:
     caption = "Where the two meet, a column holds nothing but noise."
     if (noise > spread).any():
         caption += " The noise can lie above, as when the values were clipped to a range."
-    return _picture(figure, caption, ((BEFORE, "all variation"), (AFTER, "noise")))
+    return as_picture(figure, caption, ((BEFORE, "all variation"), (AFTER, "noise")))
 
 
 def _related_pair(rows: np.ndarray, varied: list[int]) -> list[int]:
@@ -126,7 +126,7 @@ def _cloud(before: np.ndarray, after: np.ndarray, caption: str) -> Picture:
     ):
         axis.scatter(*points.T, s=8, color=colour)
         axis.set_title(title)
-    return _picture(figure, caption)
+    return as_picture(figure, caption)
 
 
 def _images(findings: Findings, ids: np.ndarray) -> Picture:
@@ -142,7 +142,7 @@ def _images(findings: Findings, ids: np.ndarray) -> Picture:
         f"The images that changed most. What was removed runs from −{LARGEST_MOVE} to "
         f"{LARGEST_MOVE} deviations of the {findings.move_unit}, and should show no shapes."
     )
-    return _picture(figure, caption)
+    return as_picture(figure, caption)
 
 
 def _trace(
@@ -166,10 +166,10 @@ def _trace(
     if moves.any() and findings.noise.any():
         panels[1].set_ylim(-1.2 * LARGEST_MOVE, 1.2 * LARGEST_MOVE)
     panels[-1].set_xlabel(axis)
-    return _picture(figure, caption, _LEGEND[: 2 + mended.any()])
+    return as_picture(figure, caption, LEGEND[: 2 + mended.any()])
 
 
-def _picture(figure: Figure, caption: str, legend: tuple[tuple[str, str], ...] = ()) -> Picture:
+def as_picture(figure: Figure, caption: str, legend: tuple[tuple[str, str], ...] = ()) -> Picture:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
     return Picture(

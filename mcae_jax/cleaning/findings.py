@@ -2,21 +2,37 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from mcae_jax.cleaning.changes import FILLED, actions
+from mcae_jax.cleaning.changes import GUESSED, LEFT_EMPTY, actions
+from mcae_jax.cleaning.timing import Timing
+from mcae_jax.core.arrays.blocks import in_parts
 from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.files.clocks import named_column
 from mcae_jax.core.files.document import Document
 from mcae_jax.denoiser.assessment.outcome import after_rounding
 from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.inputs import MOST_ROWS
 from mcae_jax.denoiser.summary import Summary
+from mcae_jax.denoiser.temporal.recording import long_gaps
 
 PLOTTED_ROWS = 1000
 # Curvature costs the square of the dimension, so large manifolds get fewer points.
 CURVATURE_BUDGET = 200_000
-# A dense recording moves, from row to row, less than this share of what shuffled rows would.
-SMALL_STEPS = 0.15
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of a file. `changes` names the file that marks each cell."""
+
+    embed: bool = False
+    color_by: str | None = None
+    keep_jumps: bool = False
+    changes: Path | None = None
+    temporal: bool | None = None
+    max_gap: int | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Findings:
     document: Document
     fitted: Fitted
     reused: bool
+    timing: Timing
     denoised: np.ndarray
     actions: np.ndarray
     distances: np.ndarray
@@ -55,34 +72,32 @@ class Findings:
     @cached_property
     def spread(self) -> np.ndarray:
         """Each column's standard deviation before denoising."""
-        return np.ma.masked_invalid(self.given).std(axis=0).filled(0)
+        return (
+            np.ma.masked_invalid(self.given[sample_ids(len(self.given), MOST_ROWS)])
+            .std(0)
+            .filled(0)
+        )
 
     @cached_property
     def moves(self) -> np.ndarray:
         """Of the measured cells, in deviations of the noise or, for clean rows, of the column."""
         unit = self.noise if self.fitted.noise.noisy else self.spread
-        moves = (self.denoised - self.given) / np.where(unit > 0, unit, 1)
-        return np.where(self.actions == FILLED, 0, moves)
+        moves = self.denoised - self.given
+        moves /= np.where(unit > 0, unit, 1)
+        moves[np.isnan(moves)] = 0
+        return moves
 
     @property
     def move_unit(self) -> str:
         return "noise" if self.fitted.noise.noisy else "column's spread"
 
-    @cached_property
-    def in_order(self) -> bool:
-        rows = self.fitted.to_model(self.denoised)
-        if len(rows) < 20:
-            return False
-        steps = np.mean(np.diff(rows, axis=0) ** 2)
-        return bool(steps < SMALL_STEPS * 2 * rows.var(axis=0).mean())
-
     @property
     def warnings(self) -> list[str]:
         lines = []
-        if self.in_order and self.noise.any():
+        if guessed := np.count_nonzero(self.actions == GUESSED):
             lines.append(
-                "Neighbouring rows are very alike, as in a densely sampled recording. Each row "
-                "is taken on its own here, so try a temporal filter as well."
+                f"{guessed:,} cell(s) lie in gaps that are too long to fill with confidence. "
+                "--changes marks them as guessed, and --max-gap FRAMES leaves long gaps empty."
             )
         if self.reused and self.noise.any() and self.fitted.account.outcome != "helps":
             lines.append("A model that is fitted to this file may do better than the saved one.")
@@ -97,22 +112,33 @@ def as_written(
 
 
 def examine(
-    fitted: Fitted,
-    document: Document,
-    colours: tuple[str, list[str]] | None,
-    title: str,
-    reused: bool,
-    keep_jumps: bool,
+    fitted: Fitted, document: Document, timing: Timing, request: Request, title: str, reused: bool
 ) -> Findings:
-    rows = document.values.reshape(len(document.values), -1)
-    denoised, jumps = as_written(fitted, document, keep_jumps, rows), fitted.jumps(rows)
+    rows, color_by = document.values.reshape(len(document.values), -1), request.color_by
+    colours = named_column(document, color_by, "--color-by") if color_by else None
+    if timing.clips:
+        denoised, jumps, guesses = fitted.recording.clean(
+            rows, timing.clips, request.keep_jumps, True
+        )
+        done = actions(rows, denoised := denoised.round() if document.rounds else denoised, jumps)
+        done[guesses] = GUESSED
+        if request.max_gap is not None:
+            done[long_gaps(rows, timing.clips, request.max_gap)] = LEFT_EMPTY
+    else:
+        denoised, jumps = as_written(fitted, document, request.keep_jumps, rows), fitted.jumps(rows)
+        done = actions(rows, denoised, jumps)
     counts = replace(fitted.account, gaps=int(np.isnan(rows).sum()), jumps=int(jumps.sum()))
     if document.rounds and counts.share_left:
         outcome, left = after_rounding(counts.share_left, fitted.noise.evidence.level)
         counts = replace(counts, outcome=outcome, share_left=left, gain=left and counts.gain)
-    codes = fitted.encode(rows)
-    offsets = fitted.to_model(rows) - fitted.to_model(fitted.decode(codes))
-    measured = np.sum(~np.isnan(offsets), axis=1).clip(1)
+    # The frames of a recording are embedded as time has cleaned them.
+    embedded = denoised if timing.clips else rows
+    codes = fitted.encode(embedded)
+
+    def distances(ids: np.ndarray) -> np.ndarray:
+        offsets = fitted.to_model(embedded[ids]) - fitted.to_model(fitted.decode(codes[ids]))
+        return np.sqrt(np.nansum(offsets**2, axis=1) / np.sum(~np.isnan(offsets), axis=1).clip(1))
+
     most = min(PLOTTED_ROWS, max(CURVATURE_BUDGET // counts.latent_dim**2, 200))
     plotted = sample_ids(len(rows), PLOTTED_ROWS if colours else most)
     return Findings(
@@ -120,9 +146,10 @@ def examine(
         document,
         fitted._replace(account=counts),
         reused,
+        timing,
         denoised,
-        actions(rows, denoised, jumps),
-        np.sqrt(np.nansum(offsets**2, axis=1) / measured),
+        done,
+        in_parts(distances, np.arange(len(rows)), MOST_ROWS),
         plotted,
         codes[plotted],
         np.zeros(len(plotted)) if colours else fitted.curvature(rows[plotted]),

@@ -6,8 +6,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mcae_jax.cleaning import figures
-from mcae_jax.cleaning.changes import ACTIONS, FILLED
+from mcae_jax.cleaning.changes import ACTIONS, FILLED, GUESSED
 from mcae_jax.cleaning.findings import Findings
+from mcae_jax.cleaning.moments import moments
 
 CELLS_LISTED = 10
 ROWS_LISTED = 10
@@ -33,7 +34,11 @@ def render(findings: Findings) -> str:
 
     sizes = np.abs(findings.moves).ravel()
     counts = np.stack([np.sum(done == action, axis=0) for action in range(len(ACTIONS))], axis=1)
-    furthest = np.argsort(-findings.distances)[:ROWS_LISTED]
+    listed = (np.arange(len(ACTIONS)) < GUESSED) | counts.any(axis=0)
+    largest = np.flatnonzero(
+        sizes >= max(np.sort(sizes.reshape(done.shape).max(axis=1))[-CELLS_LISTED:][0], 1e-300)
+    )
+    counts, furthest = counts[:, listed], np.argsort(-findings.distances)[:ROWS_LISTED]
     environment = Environment(
         loader=PackageLoader("mcae_jax.cleaning", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -42,10 +47,10 @@ def render(findings: Findings) -> str:
         account=findings.fitted.account,
         summary=findings.summary,
         comparison=_comparison(findings.fitted.account.gain),
-        totals=list(zip(ACTIONS, counts.sum(axis=0), strict=True)),
-        largest=cells(np.argsort(-sizes)[: min(CELLS_LISTED, np.count_nonzero(sizes))]),
-        filled=cells(np.flatnonzero(done == FILLED)[:CELLS_LISTED]),
-        before_and_after=figures.before_and_after(findings),
+        totals=list(zip(ACTIONS[listed], counts.sum(axis=0), strict=True)),
+        largest=cells(largest[np.argsort(-sizes[largest])][:CELLS_LISTED]),
+        filled=cells(np.flatnonzero((done == FILLED) | (done == GUESSED))[:CELLS_LISTED]),
+        before_and_after=(moments if findings.timing.clips else figures.before_and_after)(findings),
         embedding=figures.embedding(findings),
         noise_levels=figures.noise_levels(findings) if findings.noise.any() else None,
         columns=list(zip(names, findings.noise, counts, strict=True))[:COLUMNS_LISTED],

@@ -15,21 +15,31 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mcae_jax.core.arrays.rows import float_type, sample_ids
+from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import check_limit
 from mcae_jax.core.storage.checkpoints import Folder
 from mcae_jax.denoiser.assessment.folds import FOLDS
 from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
+from mcae_jax.denoiser.in_time import UNORDERED, at_jitter, far_steadier, fit_in_time, in_order
+from mcae_jax.denoiser.inputs import (
+    by_name,
+    check_columns,
+    check_shape,
+    clips_of,
+    distinct_sample,
+    is_table,
+    like,
+    numbered_groups,
+)
 from mcae_jax.denoiser.new_rows import at_noise, contradicted, far_cleaner
 from mcae_jax.denoiser.summary import Summary
+from mcae_jax.denoiser.temporal.clips import Clip
+from mcae_jax.denoiser.temporal.recording import long_gaps
 
-MOST_ROWS = 40_000
-MOST_COLUMNS = 16_384
 FLOATS = [np.float64, np.float32]
 
 
@@ -45,6 +55,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         noise: the noise's standard deviation, as one number or one per column. 0 means that the
             rows are clean samples of the manifold.
         bounds: the lowest and highest clean value, where known. One may be infinite.
+        temporal: whether the rows are the frames of a recording. See docs/recordings.md.
         max_steps: a cap on every run of training. By default validation decides.
         random_state: a seed. The same one gives the same model on the same CPU devices.
         verbose: whether to show a progress bar.
@@ -68,6 +79,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         alpha: float | Literal["auto"] = "auto",
         noise: ArrayLike | Literal["auto"] = "auto",
         bounds: tuple[float, float] | None = None,
+        temporal: bool = False,
         max_steps: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = True,
@@ -76,31 +88,40 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.alpha = alpha
         self.noise = noise
         self.bounds = bounds
+        self.temporal = temporal
         self.max_steps = max_steps
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, *, times: Any = None) -> Self:
         """Learns from noisy rows. `y` is ignored.
 
         Rows with the same label in `groups`, such as the frames of a clip, are held out together.
-        Without it, contiguous blocks are.
+        Without it, contiguous blocks are. With `temporal`, `times` holds each row's time or frame
+        number, in case some are skipped or uneven.
         """
         settings = self._settings(X)
         if hasattr(self, "_fitted"):  # A failed fit must not leave the old model under new names.
             del self._fitted
         rows, shape = self._rows(X, reset=True)
-        self._check_columns(rows, settings)
-        ids = distinct_sample(rows)
-        if groups is not None:
-            if np.shape(groups) != (len(rows),):
-                raise InputError(f"groups needs one label for each of the {len(rows)} rows")
-            groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0][ids]
-        rows = settings.widened(rows[ids])
+        names = getattr(self, "feature_names_in_", None)
+        check_columns(rows, names)
+        checked_noise(settings.noise, rows.shape[1])
+        if clips := _clips_in_order(settings.temporal, rows, groups, times):
+            return self._adopt(fit_in_time(rows, shape, names, clips, settings, self.verbose))
+        ids, groups = distinct_sample(rows), numbered_groups(groups, len(rows))
+        rows, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
         return self._adopt(fit_denoiser(rows, shape, groups, settings, self.verbose))
 
     def denoise(
-        self, X: Any, *, noise: ArrayLike | Literal["auto"] | None = None, keep_jumps: bool = False
+        self,
+        X: Any,
+        *,
+        noise: ArrayLike | Literal["auto"] | None = None,
+        keep_jumps: bool = False,
+        groups: Any = None,
+        times: Any = None,
+        max_gap: int | None = None,
     ) -> Any:
         """The best estimate of the clean rows, with gaps filled and jumps removed.
 
@@ -113,24 +134,50 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 measure it on them. Without it they are taken to have the fitted rows' noise, no
                 row's result depends on the others, and rows that belie that raise a warning.
             keep_jumps: whether the cells that `jumps` finds stay as they are.
+            groups, times: of a recording, as in `fit`. No clip's result depends on another clip.
+            max_gap: of a recording, the most frames of a gap that is filled. Longer ones stay NaN.
         """
         rows, shape = self._rows(X)
-        fitted = self._fitted
+        fitted, clips = self._fitted, self._clips(rows, groups, times)
+        if max_gap is not None and not (isinstance(max_gap, Integral) and max_gap >= 0):
+            raise InputError(f"max_gap must be a whole number of frames, not {max_gap!r}")
+        if max_gap is not None and not fitted.settings.temporal:
+            raise InputError("max_gap is for recordings; fit with temporal=True")
         if noise is None:
-            self._warn_of_other_rows(rows, keep_jumps)
+            self._warn_of_other_rows(rows, clips, keep_jumps)
         else:
-            fitted = at_noise(fitted, rows, checked_noise(by_name(noise, X), rows.shape[1]))
-        return _like(X, fitted.denoise(rows, keep_jumps=keep_jumps).reshape(-1, *shape))
+            level = checked_noise(by_name(noise, X), rows.shape[1])
+            fitted = (
+                at_jitter(fitted, rows, clips, level) if clips else at_noise(fitted, rows, level)
+            )
+        if clips:
+            values = fitted.recording.clean(rows, clips, keep_jumps, judge_gaps=False).values
+        else:
+            values = fitted.denoise(rows, keep_jumps=keep_jumps)
+        if max_gap is not None:
+            values[long_gaps(rows, clips_of(len(rows), groups, times), max_gap)] = np.nan
+        return like(X, values.reshape(-1, *shape))
 
-    def jumps(self, X: Any) -> Any:
-        """True for each cell that the rest of an ordinary row contradicts, which is replaced."""
+    def jumps(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
+        """True for each cell that is replaced, since its row or its path in time contradicts it."""
         rows, shape = self._rows(X)
-        return _like(X, self._fitted.jumps(rows).reshape(-1, *shape))
+        if clips := self._clips(rows, groups, times):
+            found = self._fitted.recording.clean(rows, clips, False, judge_gaps=False).jumps
+        else:
+            found = self._fitted.jumps(rows)
+        return like(X, found.reshape(-1, *shape))
+
+    def guesses(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
+        """True for each cell of a recording whose gap is too long to fill with confidence."""
+        rows, shape = self._rows(X)
+        recording, clips = self._fitted.recording, clips_of(len(rows), groups, times)
+        found = recording.clean(rows, clips, False, judge_gaps=True).guesses
+        return like(X, found.reshape(-1, *shape))
 
     def transform(self, X: Any) -> Any:
         """Each row's coordinates on the manifold, shape (rows, `latent_dim_`)."""
         rows, _ = self._rows(X)
-        return _like(
+        return like(
             X, self._fitted.encode(rows).astype(float_type(rows)), self.get_feature_names_out()
         )
 
@@ -138,16 +185,16 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The points of the manifold at these coordinates."""
         check_is_fitted(self)
         zs = check_array(X, dtype=FLOATS)
-        _check_shape("a latent point", zs.shape[1:], (self.latent_dim_,))
+        check_shape("a latent point", zs.shape[1:], (self.latent_dim_,))
         rows = self._fitted.decode(zs).astype(zs.dtype).reshape(-1, *self._fitted.shape)
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        return _like(X, rows, names) if rows.ndim == 2 else rows
+        return like(X, rows, names) if rows.ndim == 2 else rows
 
     def curvature(self, X: Any) -> Any:
         """The manifold's extrinsic curvature at each row, in 1 / unit², before any `bounds`."""
         rows, _ = self._rows(X)
         values = self._fitted.curvature(rows)
-        return pd.Series(values, X.index, name="curvature") if _is_table(X) else values
+        return pd.Series(values, X.index, name="curvature") if is_table(X) else values
 
     def interpolate(self, a: Any, b: Any, steps: int = 10, *, shortest: bool = False) -> Any:
         """`steps` evenly spaced points of the manifold, from the sample `a` to the sample `b`.
@@ -158,7 +205,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise InputError(f"steps must be a whole number of at least 2, not {steps!r}")
         check_is_fitted(self)
         for end in a, b:
-            _check_shape("a sample", np.shape(end), self._fitted.shape)
+            check_shape("a sample", np.shape(end), self._fitted.shape)
         ends = pd.DataFrame([a, b]) if isinstance(a, pd.Series) else np.stack([a, b])
         rows, shape = self._rows(ends)
         path = self._fitted.interpolate(rows, steps, shortest).reshape(-1, *shape)
@@ -167,13 +214,13 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def encode(self, x: ArrayLike) -> Array:
         """`transform` as a pure JAX function of one sample, which has no gaps or jumps."""
         check_is_fitted(self)
-        _check_shape("a sample", (x := jnp.asarray(x)).shape, self._fitted.shape)
+        check_shape("a sample", (x := jnp.asarray(x)).shape, self._fitted.shape)
         return self._fitted.encode_point(x)
 
     def decode(self, z: ArrayLike) -> Array:
         """`inverse_transform` as a pure JAX function of one latent point."""
         check_is_fitted(self)
-        _check_shape("a latent point", (z := jnp.asarray(z)).shape, (self.latent_dim_,))
+        check_shape("a latent point", (z := jnp.asarray(z)).shape, (self.latent_dim_,))
         return self._fitted.decode_point(z)
 
     def summary(self) -> str:
@@ -199,13 +246,20 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             model.feature_names_in_ = np.array(names, object)
         return model._adopt(fitted)
 
-    def _warn_of_other_rows(self, rows: np.ndarray, keep_jumps: bool) -> None:
-        if far_cleaner(self._fitted, rows):
+    def _clips(self, rows: np.ndarray, groups: Any, times: Any) -> list[Clip]:
+        if self._fitted.settings.temporal and not self._fitted.motion:
+            return []  # The fit has said why.
+        return _clips_in_order(self._fitted.settings.temporal, rows, groups, times, 4)
+
+    def _warn_of_other_rows(self, rows: np.ndarray, clips: list[Clip], keep_jumps: bool) -> None:
+        if far_steadier(self._fitted, rows, clips) if clips else far_cleaner(self._fitted, rows):
             warnings.warn(
                 "these rows hold far less noise than the model corrects for, which can make them "
                 'worse; pass their level as noise, or noise="auto"',
                 stacklevel=3,
             )
+        if clips:
+            return
         replaced = contradicted(self._fitted, rows) & self._fitted.noise.smoothed & (not keep_jumps)
         for column in self._fitted.columns.varying[replaced][:1]:
             warnings.warn(
@@ -245,7 +299,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         shape = X.shape[1:] if getattr(X, "ndim", 0) > 2 else None
         if shape:
             if not reset and len(self._fitted.shape) > 1:
-                _check_shape("a sample", shape, self._fitted.shape)
+                check_shape("a sample", shape, self._fitted.shape)
             X = np.reshape(X, (len(X), math.prod(shape)))
         rows = validate_data(
             self,
@@ -255,15 +309,6 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             ensure_min_samples=FOLDS if reset else 1,
         )
         return rows, shape or rows.shape[1:]
-
-    def _check_columns(self, rows: np.ndarray, settings: Settings) -> None:
-        count = rows.shape[1]
-        check_limit("a row has {} values", count, MOST_COLUMNS)
-        checked_noise(settings.noise, count)
-        empty = np.isnan(rows[sample_ids(len(rows), MOST_ROWS)]).all(axis=0)
-        for column in np.flatnonzero(empty):
-            name = self._name_of(column)
-            raise InputError(f"column {name!r} is missing in every row; leave it out")
 
     @property
     def _n_features_out(self) -> int:
@@ -279,28 +324,16 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def distinct_sample(rows: np.ndarray) -> np.ndarray:
-    """The numbers of the rows to learn from. A repeated one would pass its noise off as signal."""
-    ids = sample_ids(len(rows), MOST_ROWS)
-    first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
-    return ids[first.to_numpy()] if first.sum() >= FOLDS else ids
-
-
-def by_name(levels: Any, X: Any) -> Any:
-    named = _is_table(X) and isinstance(levels, pd.Series) and set(levels.index) == set(X.columns)
-    return levels[X.columns] if named else levels
-
-
-def _is_table(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame)
-
-
-def _like(X: Any, values: np.ndarray, columns: Any = None) -> Any:
-    if not _is_table(X):
-        return values
-    return pd.DataFrame(values, X.index, X.columns if columns is None else columns)
-
-
-def _check_shape(what: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-    if shape != wanted:
-        raise InputError(f"{what} must have shape {wanted}, not {shape}")
+def _clips_in_order(
+    temporal: bool, rows: np.ndarray, groups: Any, times: Any, stacklevel: int = 3
+) -> list[Clip]:
+    """No clips, if the rows are to be taken one by one."""
+    if not temporal:
+        if times is not None:
+            raise InputError("times is for recordings; fit with temporal=True")
+        return []
+    clips = clips_of(len(rows), groups, times)
+    if in_order(rows, clips):
+        return clips
+    warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=stacklevel)
+    return []

@@ -25,6 +25,7 @@ class Settings(Section):
     noise: Level = "auto"
     bounds: tuple[Limit, Limit] | None = None
     max_steps: PositiveInt | None = None
+    temporal: bool = False
     seed: Seed = 0
 
     @field_validator("bounds")

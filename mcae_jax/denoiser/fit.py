@@ -30,6 +30,7 @@ def fit_denoiser(
     groups: np.ndarray | None,
     settings: Settings,
     progress: bool,
+    prepared: Prepared | None = None,
 ) -> Fitted:
     with (
         progress_bar(0, len(STAGES) + 1, progress) as show,
@@ -40,7 +41,7 @@ def fit_denoiser(
             show(done, f"{title}, step {step:,}")
 
         show(0, "measuring the noise")
-        prepared = prepare(raw, settings, np.random.default_rng(settings.seed))
+        prepared = prepared or prepare(raw, settings, np.random.default_rng(settings.seed))
         data = CrossValidation(prepared, groups, settings)
         fits: dict[type[Stage], StageFit] = {}
         for done, kind in enumerate(STAGES, 1):

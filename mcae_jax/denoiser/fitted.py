@@ -11,6 +11,7 @@ from jax import Array
 
 from mcae_jax.core.arrays.blocks import BLOCK_ROWS, in_blocks, in_parts
 from mcae_jax.core.arrays.rows import float_type
+from mcae_jax.core.errors import InputError
 from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.columns import Columns
@@ -27,6 +28,8 @@ from mcae_jax.denoiser.stages.manifold.autoencoder import (
     encode_rows,
     shortest_path,
 )
+from mcae_jax.denoiser.temporal.motion import Motion
+from mcae_jax.denoiser.temporal.recording import Recording
 
 # Enough that the few rows with gaps fill a block, when they are denoised again.
 CELLS_AT_ONCE, FEWEST_BLOCKS = 2**19, 4
@@ -48,6 +51,13 @@ class Fitted(NamedTuple):
     noise: NoiseModel
     pipeline: Pipeline
     account: Account
+    motion: Motion | None = None
+
+    @property
+    def recording(self) -> Recording:
+        if self.motion is None:
+            raise InputError("this model was not fitted in time; fit one with temporal=True")
+        return Recording(self.motion, self.columns, self.noise, self.settings.bounds)
 
     @property
     def manifold(self) -> Manifold:

@@ -31,6 +31,7 @@ from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.pipeline import Pipeline
 from mcae_jax.denoiser.stages.order import STAGES
 from mcae_jax.denoiser.stages.stage import Stage
+from mcae_jax.denoiser.temporal.motion import Motion
 
 KIND = "MCAE denoiser"
 
@@ -66,16 +67,17 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     for version in range(saved.format, FORMAT):
         tree = UPGRADES[version](tree, settings, facts)
     columns, noise = _decoded(Columns, tree["columns"]), _decoded(NoiseModel, tree["noise"])
-    return Fitted(
-        settings, shape, columns, noise, _decoded(Pipeline, tree["pipeline"]), account
-    ), names
+    pipeline = _decoded(Pipeline, tree["pipeline"])
+    motion = _decoded(Motion, tree["motion"]) if "motion" in tree else None
+    return Fitted(settings, shape, columns, noise, pipeline, account, motion), names
 
 
 def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
     """The arrays, the rest as JSON, where float64 keeps its digits, and a checksum of both."""
     stages = {stage.key: vars(stage) for stage in fitted.pipeline.stages}
     pipeline = vars(fitted.pipeline) | {"stages": stages}
-    tree = to_state_dict({"columns": fitted.columns, "noise": fitted.noise, "pipeline": pipeline})
+    parts = {"columns": fitted.columns, "noise": fitted.noise, "pipeline": pipeline}
+    tree = to_state_dict(parts | ({"motion": fitted.motion} if fitted.motion else {}))
     leaves = {path: np.asarray(leaf) for path, leaf in sorted(flatten_dict(tree, sep=".").items())}
     arrays = {path: leaf for path, leaf in leaves.items() if leaf.dtype in (np.float32, np.int32)}
     notes = {path: leaf.tolist() for path, leaf in leaves.items() if path not in arrays}

@@ -13,8 +13,8 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit
 from mcae_jax.denoiser.assessment.folds import FOLDS
 from mcae_jax.denoiser.axes import bulk_edge, fit_axes
-from mcae_jax.denoiser.estimator import MOST_COLUMNS, MOST_ROWS, by_name, distinct_sample
 from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
+from mcae_jax.denoiser.inputs import MOST_ROWS, by_name, check_columns, distinct_sample
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 from mcae_jax.denoiser.prepare.rows import prepare
 from mcae_jax.denoiser.stages.manifold.charts import unroll
@@ -49,8 +49,6 @@ def estimate_noise(rows: ArrayLike) -> np.ndarray:
     """
     flat, shape = _flat(rows, "allow-nan")
     flat = flat[distinct_sample(flat)]
-    for column in np.flatnonzero(np.isnan(flat).all(axis=0)):
-        raise InputError(f"column {column} is missing in every row; leave it out")
     columns, noise = prepare(flat, Settings(), np.random.default_rng(0))[:2]
     if unshown := np.sum(~noise.smoothed & ~columns.discrete):
         warnings.warn(
@@ -117,5 +115,5 @@ def _flat(rows: Any, finite: bool | str) -> tuple[np.ndarray, tuple[int, ...]]:
         ensure_all_finite=finite,
         ensure_min_samples=FOLDS,
     )
-    check_limit("a row has {} values", array[0].size, MOST_COLUMNS)
-    return array.reshape(len(array), -1), array.shape[1:]
+    check_columns(flat := array.reshape(len(array), -1), None)
+    return flat, array.shape[1:]

@@ -81,6 +81,12 @@ class Summary:
             f"Manifold: dimension {account.latent_dim}, curvature weight α = {account.alpha:g}, "
             f"{account.steps:,} training steps."
         ]
+        if self.fitted.motion:
+            count, axes = self.fitted.motion.points.shape
+            lines.append(
+                "Cleaned in time, from the frames before and after as well as the other columns"
+                + (f", as {count} point(s) of {axes} coordinates." if axes > 1 else ".")
+            )
         if account.gain:
             shares = (f"{share:.0%} {name}" for name, share in account.shares.items() if share)
             lines += [

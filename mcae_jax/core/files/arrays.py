@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -39,6 +40,9 @@ class ArrayDocument:
     def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
         return self.kept, codes
 
+    def with_lost_frames(self) -> Self:
+        return self
+
     def _held_rows(self) -> np.ndarray:
         check_document_size(self._source, self._array.size)
         return np.arange(len(self._array))
@@ -56,6 +60,8 @@ class ArrayDocument:
 
     def _typed(self, values: np.ndarray) -> np.ndarray:
         """Bytes stay bytes. Other whole numbers would lose what denoising gained."""
+        if (empty := np.isnan(values)).any():  # A gap that is left keeps its marker.
+            values = np.where(empty, self._array, values)
         if self._dtype == np.uint8:
             return values.round().clip(0, 255).astype(np.uint8)
         return values.astype(self._dtype if self._dtype.kind == "f" else np.float64)

@@ -19,6 +19,7 @@ class ReadOptions:
     columns: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     groups: str | None = None
+    time: str | None = None
     model_columns: tuple[str, ...] = ()
     model_size: int | None = None
     missing: tuple[str, ...] = ()
@@ -44,6 +45,9 @@ class Document(Protocol):
 
     def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
         """The kept columns and `codes`, with the rows that held no value put back."""
+
+    def with_lost_frames(self) -> "Document":
+        """With the rows that hold no value too, which a recording can fill from those around."""
 
     def check_output(self, path: Path) -> None:
         """Raises unless `write` can make this path."""

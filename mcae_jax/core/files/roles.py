@@ -27,19 +27,19 @@ FEWEST_STEPS = 8
 
 def is_label_name(name: str, fractional: bool = False) -> bool:
     """`fractional` says whether the column holds fractions, as a refractive index does."""
-    words = _words(name)
-    if words[0] in TIME_WORDS:
-        return TIME_UNITS.issuperset(words[1:])
-    if words[-1] in ("number", "num", "count"):
-        return bool(LABEL_WORDS.fullmatch(words[0]))
-    if words == ["no"] or _is_rate(name):  # It may be nitric oxide.
+    parts = words(name)
+    if parts[0] in TIME_WORDS:
+        return TIME_UNITS.issuperset(parts[1:])
+    if parts[-1] in ("number", "num", "count"):
+        return bool(LABEL_WORDS.fullmatch(parts[0]))
+    if parts == ["no"] or _is_rate(name):  # It may be nitric oxide.
         return False
-    if fractional and words[-1] == "index":
-        return len(words) == 1
-    return bool(LABEL_WORDS.fullmatch(words[-1]))
+    if fractional and parts[-1] == "index":
+        return len(parts) == 1
+    return bool(LABEL_WORDS.fullmatch(parts[-1]))
 
 
-def _words(name: str) -> list[str]:
+def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", _spaced(name)) or [""]
 
 
@@ -48,7 +48,7 @@ def _spaced(name: str) -> str:
 
 
 def _is_rate(name: str) -> bool:
-    return bool(RATE.search(_spaced(name))) and not LABEL_WORDS.fullmatch(_words(name)[0])
+    return bool(RATE.search(_spaced(name))) and not LABEL_WORDS.fullmatch(words(name)[0])
 
 
 def is_label_column(
@@ -62,7 +62,7 @@ def is_label_column(
     if any(re.fullmatch(r"0\d+", cell.strip()) for cell in cells[:1000]):
         return True
     steps, whole = np.diff(values), not has_fractions(values)
-    quantity = _is_rate(name) or QUANTITY_WORDS.fullmatch(_words(name)[-1])
+    quantity = _is_rate(name) or QUANTITY_WORDS.fullmatch(words(name)[-1])
     # Whole measurements can be all different too, but only a name can tell them from ids.
     unique = len(np.unique(values)) == len(values)
     if among_fractions and whole and not quantity and (unique or are_categories(values)):

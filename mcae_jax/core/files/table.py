@@ -1,5 +1,6 @@
 """A CSV or TSV file."""
 
+import copy
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -57,18 +58,30 @@ class Table:
         if options.min_likelihood is not None:
             values[self._unlikely(parsed, options.min_likelihood)] = np.nan
 
-        # A row with no value at all would be invented, not cleaned.
-        self._filled = ~np.isnan(values).all(axis=1)
-        self._cells, self.values = cells, values[self._filled]
+        self._cells, self._values, self._header_lines = cells, values, header.lines
         self.names: list[str] | None = [self._all_names[column] for column in self._modelled]
-        self.labels = [f"row {line}" for line in itertools.compress(self._lines, self._filled)]
+        others = [numbers for c, (numbers, _) in enumerate(parsed) if c not in self._modelled]
+        first = np.array([bool(cell.strip()) for cell in cells[self._modelled[0]]])
+        self._is_frame = np.any([first, *(~np.isnan(numbers) for numbers in others)], axis=0)
+        # A row with no value at all would be invented, not cleaned.
+        self._hold(~np.isnan(values).all(axis=1))
+
+    def with_lost_frames(self) -> "Table":
+        table = copy.copy(self)
+        if (self._is_frame & ~self._filled).any():
+            table._hold(self._filled | self._is_frame)
+        return table
+
+    def _hold(self, filled: np.ndarray) -> None:
+        self._filled, self.values = filled, self._values if filled.all() else self._values[filled]
+        self.labels = [f"row {line}" for line in itertools.compress(self._lines, filled)]
         self.kept = [
-            (name, list(itertools.compress(cells[column], self._filled)))
+            (name, list(itertools.compress(self._cells[column], filled)))
             for column, name in enumerate(self._all_names)
             if column not in self._modelled
-            and (any(cells[column]) or name != f"column {column + 1}")
+            and (any(self._cells[column]) or name != f"column {column + 1}")
         ]
-        self.notes = self._notes(header.lines)
+        self.notes = self._notes(self._header_lines)
 
     def check_output(self, path: Path) -> None:
         if path.suffix.lower() in BINARY_SUFFIXES:
@@ -151,6 +164,7 @@ class Table:
             ]
         kept = roles.pick(names, options.keep, "--keep")
         kept += roles.pick(names, [options.groups] if options.groups else [], "--groups")
+        kept += roles.pick(names, [options.time] if options.time else [], "--time")
         if not (chosen := [column for column in chosen if column not in kept]):
             raise InputError("no column looks like a measurement; name them with --columns")
         return chosen

@@ -17,8 +17,8 @@ def spectral_noise(rows: np.ndarray) -> np.ndarray:
     spread = centred.std(axis=0, ddof=1)
     noise = spread
     for _ in range(MOST_PASSES):
-        unexplained, rank = _unexplained(centred / noise)
-        before, noise = noise, np.maximum(noise * unexplained, SMALLEST_SHARE * spread)
+        share, rank = unexplained(centred / noise)
+        before, noise = noise, np.maximum(noise * share, SMALLEST_SHARE * spread)
         if np.quantile(np.abs(np.log(noise / before)), 0.9) < 0.01:
             break
     noise = _pooled(noise, len(rows) - 1 - rank)
@@ -38,7 +38,7 @@ def _signal_rank(variances: np.ndarray, shape: tuple[int, ...]) -> int:
     return min(int(clear), len(variances) - 1)
 
 
-def _unexplained(whitened: np.ndarray) -> tuple[np.ndarray, int]:
+def unexplained(whitened: np.ndarray) -> tuple[np.ndarray, int]:
     variances, vectors = spectrum(whitened)
     rank, freedom = _signal_rank(variances, whitened.shape), len(whitened) - 1
     residual = vectors[:, rank:] ** 2 @ variances[rank:]

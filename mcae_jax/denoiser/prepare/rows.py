@@ -35,8 +35,7 @@ class Prepared(NamedTuple):
 def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) -> Prepared:
     """Alternates between the noise level and drawing the unknown cells (stochastic EM)."""
     columns = Columns.of(raw, settings.noisy)
-    _check_varying(len(columns.varying), settings)
-    _check_bounds(raw[:, columns.varying], settings.bounds)
+    check_rows(raw, columns, settings)
     known, limits = columns.centred(raw), columns.limits(settings.bounds)
     sides = gaps.clipped_sides(known, limits)
     inside = not ((known < limits[0]) | (known > limits[1])).any()
@@ -77,6 +76,11 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
     if noise.evidence.level.any():  # The stages count on unit noise in every column.
         rows[:, columns.discrete] += random.normal(size=(len(rows), columns.discrete.sum()))
     return Prepared(columns, noise, rows, measured, noise.whiten(limits), clipped)
+
+
+def check_rows(raw: np.ndarray, columns: Columns, settings: Settings) -> None:
+    _check_varying(len(columns.varying), settings)
+    _check_bounds(raw[:, columns.varying], settings.bounds)
 
 
 def informative_rows(measured: np.ndarray) -> np.ndarray:

@@ -1,0 +1,59 @@
+"""Whether a file is cleaned in time, and the sentence that says so."""
+
+from typing import NamedTuple
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.clocks import Timeline, find_timeline
+from mcae_jax.core.files.document import Document, ReadOptions
+from mcae_jax.core.files.large_array import LargeArray
+from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
+from mcae_jax.denoiser.estimator import MCAE
+from mcae_jax.denoiser.in_time import UNORDERED, in_order, is_recording
+from mcae_jax.denoiser.temporal.clips import Clip, find_clips
+
+
+class Timing(NamedTuple):
+    """Without `clips`, the rows are taken one by one."""
+
+    note: str
+    clips: list[Clip]
+    timeline: Timeline = Timeline()
+
+
+def choose_timing(
+    document: Document, options: ReadOptions, temporal: bool | None, model: MCAE | None
+) -> tuple[Document, Timing]:
+    """Also the document to clean, which in a recording has the frames that hold no value."""
+
+    def row_by_row(reason: str) -> tuple[Document, Timing]:
+        return document, Timing(f"Each row is taken on its own{reason}.", [])
+
+    if temporal is False:
+        return row_by_row("")
+    if isinstance(document, LargeArray):
+        if temporal:
+            raise InputError(f"a recording has at most {MOST_DOCUMENT_VALUES:,} values; split it")
+        return row_by_row(", since the file is too large to be taken as a recording")
+    if temporal and model and not model._fitted.motion:
+        raise InputError("the saved model was not fitted in time; fit one with --temporal")
+    frames = document.with_lost_frames()
+    timeline = find_timeline(frames, options.time, options.groups)
+    rows = frames.values.reshape(len(frames.values), -1)
+    clips = find_clips(len(rows), timeline.groups, timeline.times)
+    if temporal or (model and model._fitted.motion):
+        if not in_order(rows, clips):
+            return row_by_row(f": {UNORDERED}")
+    elif not is_recording(frames.values, frames.names, clips, timeline.has_clock):
+        return row_by_row(
+            ": the rows are not seen to be in time order. If they are, add --temporal"
+        )
+    if model and not model._fitted.motion:
+        return row_by_row(
+            ", as the saved model does. These are in time order: a new fit would use it"
+        )
+    by_clock = f"the column {timeline.clock}" if timeline.clock else "their place in the file"
+    note = f"The rows are in time order, by {by_clock}: {len(clips):,} clip(s)"
+    note += f", told apart by {' and '.join(timeline.tracks)}" * bool(timeline.tracks)
+    if skipped := sum(clip.length - len(clip.rows) for clip in clips):
+        note += f", with {skipped:,} skipped frame(s)"
+    return frames, Timing(f"{note}. --no-temporal takes each row on its own.", clips, timeline)
