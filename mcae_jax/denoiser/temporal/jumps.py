@@ -18,8 +18,9 @@ MOST_PASSES, REVIEWS = 6, 2
 NEARBY = 13
 # A jump disturbs the scores of other points, but by less than this share of its own.
 DISTURBANCE = 0.4
-# A jump goes this many times further than its point moves in a frame. The tip of a punch does not.
-OUTRUNS = 1.5
+# A jump goes this many times further than its point moves in a frame, or than its speed changes.
+# The tip of a punch does not.
+OUTRUNS, OUTTURNS = 1.5, 4
 # The square of its sharpest kink is at least this share of its own.
 ABRUPT = 0.5
 
@@ -109,16 +110,19 @@ def _look_like_jumps(
 ) -> np.ndarray:
     """Whatever the model says, a jump outruns its point, is abrupt and, unlike a step, ends."""
     given, far = path + off, size(off)
-    speeds = uniform_filter1d(size(np.diff(path, axis=0, prepend=path[:1])), NEARBY, axis=0)
+
+    def nearby(order: int) -> np.ndarray:
+        changes = np.pad(size(np.diff(path, order, axis=0)), [(1, order - 1), (0, 0)])
+        return uniform_filter1d(changes, NEARBY, axis=0)
+
     kinks = np.pad(size(np.diff(np.where(hidden, np.nan, given), 2, axis=0)), [(1, 1), (0, 0)])
+    (frames, columns), lags = np.nonzero(far), np.arange(-LONGEST_JUMP, LONGEST_JUMP + 1)
+    around = given[(frames[:, None] + lags).clip(0, len(path) - 1), columns[:, None]]
+    level = around - lags * np.median(np.diff(around), axis=1, keepdims=True)
     from_median = np.zeros(path.shape)
-    frames, columns = np.nonzero(far)
-    around = (frames[:, None] + np.arange(-LONGEST_JUMP, LONGEST_JUMP + 1)).clip(0, len(path) - 1)
-    from_median[frames, columns] = given[frames, columns] - np.median(
-        given[around, columns[:, None]], axis=1
-    )
+    from_median[frames, columns] = given[frames, columns] - np.median(level, axis=1)
     return (
-        (far > OUTRUNS**2 * speeds)
+        (far > np.minimum(OUTRUNS**2 * nearby(1), OUTTURNS**2 * nearby(2)))
         & (maximum_filter1d(kinks, LONGEST_JUMP + 2, axis=0) > ABRUPT * far)
         & (size(from_median) > np.maximum(COMPARABLE**2 * far, JUMP_DEVIATIONS**2 / 3))
     )
