@@ -117,9 +117,7 @@ def examine(
     rows, color_by = document.values.reshape(len(document.values), -1), request.color_by
     colours = named_column(document, color_by, "--color-by") if color_by else None
     if timing.clips:
-        denoised, jumps, guesses = fitted.recording.clean(
-            rows, timing.clips, request.keep_jumps, True
-        )
+        denoised, jumps, guesses = fitted.clean_clips(rows, timing.clips, request.keep_jumps, True)
         done = actions(rows, denoised := denoised.round() if document.rounds else denoised, jumps)
         done[guesses] = GUESSED
         if request.max_gap is not None:

@@ -8,7 +8,7 @@ from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
 from mcae_jax.denoiser.estimator import MCAE
-from mcae_jax.denoiser.in_time import UNORDERED, in_order, is_recording
+from mcae_jax.denoiser.in_time import SHUFFLED, UNORDERED, followed, in_order, is_recording
 from mcae_jax.denoiser.temporal.clips import Clip, find_clips
 
 
@@ -40,7 +40,10 @@ def choose_timing(
     timeline = find_timeline(frames, options.time, options.groups)
     rows = frames.values.reshape(len(frames.values), -1)
     clips = find_clips(len(rows), timeline.groups, timeline.times)
-    if temporal or (model and model._fitted.motion):
+    if model and model._fitted.motion:
+        if not (clips := followed(model._fitted, rows, clips)):
+            return row_by_row(f": the {SHUFFLED}")
+    elif temporal:
         if not in_order(rows, clips):
             return row_by_row(f": {UNORDERED}")
     elif not is_recording(frames.values, frames.names, clips, timeline.has_clock):
@@ -51,9 +54,11 @@ def choose_timing(
         return row_by_row(
             ", as the saved model does. These are in time order: a new fit would use it"
         )
-    by_clock = f"the column {timeline.clock}" if timeline.clock else "their place in the file"
+    by_clock = f"the values of {timeline.clock}" if timeline.clock else "their place in the file"
     note = f"The rows are in time order, by {by_clock}: {len(clips):,} clip(s)"
     note += f", told apart by {' and '.join(timeline.tracks)}" * bool(timeline.tracks)
     if skipped := sum(clip.length - len(clip.rows) for clip in clips):
         note += f", with {skipped:,} skipped frame(s)"
+    if lost := len(frames.values) - len(document.values):
+        note += f". {lost:,} of the rows without values are lost frames, and are filled"
     return frames, Timing(f"{note}. --no-temporal takes each row on its own.", clips, timeline)

@@ -21,6 +21,11 @@ class Axes(NamedTuple):
         """How many axes stand out from the noise."""
         return int(np.count_nonzero(self.gains))
 
+    @property
+    def responses(self) -> np.ndarray:
+        """How much each column's estimate follows its own cell."""
+        return self.vectors**2 @ self.gains
+
     def coefficients(self, rows: Any) -> Any:
         return (rows - self.mean) @ self.vectors
 

@@ -36,6 +36,13 @@ class Columns(NamedTuple):
         centre, unsigned = np.nanmedian(rows, axis=0), (lowest[varying] >= 0) & noisy
         return cls(centre, varying, mostly | coded, coded, np.ravel(codes), unsigned)
 
+    def as_measured(self, chosen: np.ndarray) -> Self:
+        """With these columns not taken for discrete."""
+        codes = self.codes.reshape(-1, MOST_CATEGORIES)[~chosen[self.coded]].ravel()
+        return self._replace(
+            discrete=self.discrete & ~chosen, coded=self.coded & ~chosen, codes=codes
+        )
+
     def possible(self, estimates: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The estimates of `rows`, with the nearest code for a code and no sign that is new."""
         coded, unsigned = self.varying[self.coded], self.varying[self.unsigned]

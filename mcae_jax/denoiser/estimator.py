@@ -24,7 +24,15 @@ from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
-from mcae_jax.denoiser.in_time import UNORDERED, at_jitter, far_steadier, fit_in_time, in_order
+from mcae_jax.denoiser.in_time import (
+    SHUFFLED,
+    UNORDERED,
+    at_jitter,
+    far_steadier,
+    fit_in_time,
+    followed,
+    in_order,
+)
 from mcae_jax.denoiser.inputs import (
     by_name,
     check_columns,
@@ -107,8 +115,10 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         check_columns(rows, names)
         checked_noise(settings.noise, rows.shape[1])
-        if clips := _clips_in_order(settings.temporal, rows, groups, times):
-            return self._adopt(fit_in_time(rows, shape, names, clips, settings, self.verbose))
+        if clips := _given_clips(settings.temporal, len(rows), groups, times):
+            if in_order(rows, clips):
+                return self._adopt(fit_in_time(rows, shape, names, clips, settings, self.verbose))
+            warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=2)
         ids, groups = distinct_sample(rows), numbered_groups(groups, len(rows))
         rows, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
         return self._adopt(fit_denoiser(rows, shape, groups, settings, self.verbose))
@@ -151,7 +161,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 at_jitter(fitted, rows, clips, level) if clips else at_noise(fitted, rows, level)
             )
         if clips:
-            values = fitted.recording.clean(rows, clips, keep_jumps, judge_gaps=False).values
+            values = fitted.clean_clips(rows, clips, keep_jumps).values
         else:
             values = fitted.denoise(rows, keep_jumps=keep_jumps)
         if max_gap is not None:
@@ -162,7 +172,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """True for each cell that is replaced, since its row or its path in time contradicts it."""
         rows, shape = self._rows(X)
         if clips := self._clips(rows, groups, times):
-            found = self._fitted.recording.clean(rows, clips, False, judge_gaps=False).jumps
+            found = self._fitted.clean_clips(rows, clips).jumps
         else:
             found = self._fitted.jumps(rows)
         return like(X, found.reshape(-1, *shape))
@@ -170,8 +180,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def guesses(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell of a recording whose gap is too long to fill with confidence."""
         rows, shape = self._rows(X)
-        recording, clips = self._fitted.recording, clips_of(len(rows), groups, times)
-        found = recording.clean(rows, clips, False, judge_gaps=True).guesses
+        clips = self._clips(rows, groups, times)
+        found = self._fitted.clean_clips(rows, clips, judge_gaps=True).guesses
         return like(X, found.reshape(-1, *shape))
 
     def transform(self, X: Any) -> Any:
@@ -247,9 +257,13 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return model._adopt(fitted)
 
     def _clips(self, rows: np.ndarray, groups: Any, times: Any) -> list[Clip]:
-        if self._fitted.settings.temporal and not self._fitted.motion:
-            return []  # The fit has said why.
-        return _clips_in_order(self._fitted.settings.temporal, rows, groups, times, 4)
+        """Those that are cleaned in time."""
+        clips = _given_clips(self._fitted.settings.temporal, len(rows), groups, times)
+        if not self._fitted.motion:
+            return []
+        if len(ordered := followed(self._fitted, rows, clips)) < len(clips):
+            warnings.warn(f"{SHUFFLED}, so each is taken on its own", stacklevel=3)
+        return ordered
 
     def _warn_of_other_rows(self, rows: np.ndarray, clips: list[Clip], keep_jumps: bool) -> None:
         if far_steadier(self._fitted, rows, clips) if clips else far_cleaner(self._fitted, rows):
@@ -324,16 +338,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def _clips_in_order(
-    temporal: bool, rows: np.ndarray, groups: Any, times: Any, stacklevel: int = 3
-) -> list[Clip]:
-    """No clips, if the rows are to be taken one by one."""
-    if not temporal:
-        if times is not None:
-            raise InputError("times is for recordings; fit with temporal=True")
-        return []
-    clips = clips_of(len(rows), groups, times)
-    if in_order(rows, clips):
-        return clips
-    warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=stacklevel)
-    return []
+def _given_clips(temporal: bool, count: int, groups: Any, times: Any) -> list[Clip]:
+    if times is not None and not temporal:
+        raise InputError("times is for recordings; fit with temporal=True")
+    return clips_of(count, groups, times) if temporal else []

@@ -28,8 +28,9 @@ from mcae_jax.denoiser.stages.manifold.autoencoder import (
     encode_rows,
     shortest_path,
 )
+from mcae_jax.denoiser.temporal.clips import Clip
 from mcae_jax.denoiser.temporal.motion import Motion
-from mcae_jax.denoiser.temporal.recording import Recording
+from mcae_jax.denoiser.temporal.recording import SHORTEST_CLIP, Cleaned, Recording
 
 # Enough that the few rows with gaps fill a block, when they are denoised again.
 CELLS_AT_ONCE, FEWEST_BLOCKS = 2**19, 4
@@ -57,7 +58,28 @@ class Fitted(NamedTuple):
     def recording(self) -> Recording:
         if self.motion is None:
             raise InputError("this model was not fitted in time; fit one with temporal=True")
-        return Recording(self.motion, self.columns, self.noise, self.settings.bounds)
+        exact = self.account.outcome == "left unchanged"
+        return Recording(self.motion, self.columns, self.noise, self.settings.bounds, exact)
+
+    def clean_clips(
+        self,
+        rows: np.ndarray,
+        clips: list[Clip],
+        keep_jumps: bool = False,
+        judge_gaps: bool = False,
+    ) -> Cleaned:
+        """Rows that are in none of the clips, or in a very short one, are taken one by one."""
+        clips = [clip for clip in clips if len(clip.rows) >= SHORTEST_CLIP]
+        cleaned, alone = (
+            self.recording.clean(rows, clips, keep_jumps, judge_gaps),
+            np.ones(len(rows), bool),
+        )
+        for clip in clips:
+            alone[clip.rows] = False
+        if alone.any():
+            cleaned.values[alone] = self.denoise(rows[alone], keep_jumps=keep_jumps)
+            cleaned.jumps[alone] = self.jumps(rows[alone])
+        return cleaned
 
     @property
     def manifold(self) -> Manifold:

@@ -15,7 +15,7 @@ from mcae_jax.denoiser.columns import Columns, kinds_of_columns
 from mcae_jax.denoiser.estimator_settings import Level, Settings
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.new_rows import FAR_CLEANER, SAME_NOISE
+from mcae_jax.denoiser.new_rows import FAR_CLEANER, FEW_ROWS, SAME_NOISE
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows
@@ -32,11 +32,17 @@ FITTED_CELLS, JUDGED_CELLS = 1_500_000, 400_000
 # A chart needs no more, since neighbouring frames are alike.
 EMBEDDED_ROWS = 2000
 UNORDERED = "the rows are too few or too unlike their neighbours to show an order in time"
+SHUFFLED = "rows leap about as if they were in no order in time"
 
 
 def in_order(rows: np.ndarray, clips: Sequence[Clip]) -> bool:
     """For rows that are said to be a recording: whether time tells anything about them."""
     return bool(pieces := _laid_out(rows, clips)) and are_related(pieces)
+
+
+def followed(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> list[Clip]:
+    recording = fitted.recording
+    return [clip for clip in clips if recording.follows(rows, clip)]
 
 
 def is_recording(
@@ -63,6 +69,11 @@ def fit_in_time(
     pieces = sampled(clips, rows, FITTED_CELLS)
     raw = rows[np.concatenate([piece.rows for piece in pieces])].astype(float)
     columns = Columns.of(raw, noisy=True)
+    points = find_points(raw[:, columns.varying], columns.varying, shape, names)
+    if points.shape[1] > 1:  # Coarse pixels are no codes.
+        columns = columns.as_measured(
+            columns.coded & np.isin(np.arange(len(columns.coded)), points)
+        )
     check_rows(raw, columns, settings.model_copy(update={"noise": 1}))
     if not len(moving := np.flatnonzero(~columns.discrete)):
         raise InputError("every column is a flag or a code, so nothing can be cleaned in time")
@@ -85,18 +96,21 @@ def fit_in_time(
     fitted = fitted._replace(
         settings=settings, motion=Motion(moving, points, learnt.bands, risk.responses)
     )
-    jumps = sum(
-        np.sum(hidden & ~np.isnan(k)) for hidden, k in zip(learnt.hidden, known, strict=True)
-    )
-    account = replace(fitted.account, gaps=int(np.isnan(raw).sum()), jumps=int(jumps))
-    return _with_outcome(fitted._replace(account=account), risk, seen, settings.noise)
+    fitted = _with_outcome(fitted, risk, seen, settings.noise)
+    ends = np.cumsum([len(piece.rows) for piece in pieces])
+    own = [
+        p._replace(rows=np.arange(end - len(p.rows), end))
+        for p, end in zip(pieces, ends, strict=True)
+    ]
+    gaps, jumps = int(np.isnan(raw).sum()), int(fitted.clean_clips(raw, own).jumps.sum())
+    return fitted._replace(account=replace(fitted.account, gaps=gaps, jumps=jumps))
 
 
 def at_jitter(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip], noise: Level) -> Fitted:
     """The model with the noise of this recording, as given or measured."""
     varying, pieces = fitted.columns.varying, sampled(clips, rows, JUDGED_CELLS)
     raw = rows[np.concatenate([piece.rows for piece in pieces])][:, varying]
-    usable = ~fitted.columns.discrete & ~kinds_of_columns(raw).any(axis=0)
+    usable = ~fitted.columns.discrete & ~kinds_of_columns(raw)[0]
     if noise != "auto":
         evidence = Evidence.exactly(np.broadcast_to(noise, rows.shape[1])[varying] ** 2.0)
     elif len(moving := np.flatnonzero(usable & ~np.isnan(raw).all(axis=0))):
@@ -112,7 +126,10 @@ def at_jitter(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip], noise: Le
         )
     else:
         evidence = fitted.noise.evidence
-    return fitted._replace(noise=fitted.noise._replace(evidence=evidence.times(usable)))
+    return fitted._replace(
+        noise=fitted.noise._replace(evidence=evidence.times(usable)),
+        account=replace(fitted.account, outcome="left unchanged" if noise == 0 else "cannot tell"),
+    )
 
 
 def with_account_in_time(
@@ -131,7 +148,10 @@ def far_steadier(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> boo
     recording, pieces = fitted.recording, sampled(clips, rows, JUDGED_CELLS)
     frames = [piece.laid_out(recording.in_units(rows[piece.rows])) for piece in pieces]
     found, level = rough_jitter(frames, 4) ** 2, recording.level
-    return bool(level.any() and np.median(found[level > 0] / level[level > 0]) < FAR_CLEANER)
+    told = (level > 0) & (
+        sum(np.sum(~np.isnan(np.diff(f, 4, axis=0)), axis=0) for f in frames) >= FEW_ROWS
+    )
+    return bool(told.any() and np.median(found[told] / level[told]) < FAR_CLEANER)
 
 
 def _laid_out(rows: np.ndarray, clips: Sequence[Clip]) -> list[np.ndarray]:

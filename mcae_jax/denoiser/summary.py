@@ -46,7 +46,8 @@ class Summary:
             return "Left unchanged: no value has noise to remove."
         if noise.smoothed.any():
             return "Cannot tell whether denoising helps. Values move no further than noise would."
-        return "Cannot tell noise from the data's own variation, so values are left as they are."
+        left = "only jumps are replaced" if account.jumps else "values are left as they are"
+        return f"Cannot tell noise from the data's own variation, so {left}."
 
     @property
     def reasons(self) -> list[str]:

@@ -92,6 +92,23 @@ def test_an_uneven_clock_is_believed_only_if_the_frames_are_uneven(case, truly):
     assert rms(case[0].denoise(jittered(true), times=times) - true) < 2
 
 
+@pytest.mark.parametrize("rate", [70, 80, 120, 3000])
+def test_rounded_stamps_skip_and_cut_nothing(rate):
+    (clip,) = find_clips(600, None, (np.arange(600) / rate).round(2))
+    np.testing.assert_array_equal(clip.frames, np.arange(600))
+
+
+def test_a_short_clip_is_cleaned_as_it_is_beside_others(case):
+    model, given, _ = case
+    beside = model.denoise(given, groups=np.arange(600) < 12)[:12]
+    np.testing.assert_array_equal(model.denoise(given[:12]), beside)
+
+
+def test_with_no_noise_only_gaps_change(case):
+    seen = ~np.isnan(given := case[1][:300])
+    np.testing.assert_array_equal(case[0].denoise(given, noise=0)[seen], given[seen])
+
+
 def test_a_long_clip_has_no_seams(case, monkeypatch):
     given = jittered(moving(np.arange(900)))
     whole = case[0].denoise(given)
@@ -105,6 +122,7 @@ def test_a_long_gap_is_a_guess_and_can_stay_empty(case):
     guesses = model.guesses(given)
     assert guesses[165:175].all()
     assert not guesses[:150].any()
+    assert model.guesses(np.where(np.arange(4)[:, None] == 2, np.nan, given))[:, 2].all()
     left = np.isnan(model.denoise(given, max_gap=30)).all(axis=(1, 2))
     np.testing.assert_array_equal(np.flatnonzero(left), np.arange(150, 190))
     assert np.isnan(model.denoise(given, max_gap=30)).sum() == 40 * 12
@@ -135,6 +153,10 @@ def test_a_saved_model_gives_the_same(case, tmp_path):
 
 def test_shuffled_rows_give_the_row_by_row_result(case):
     rows = np.random.default_rng(0).permutation(jittered(case[2]))
+    with pytest.warns(UserWarning, match="order in time"):
+        np.testing.assert_array_equal(
+            case[0].denoise(rows).reshape(600, -1), case[0]._fitted.denoise(rows.reshape(600, -1))
+        )
     with pytest.warns(UserWarning, match="order in time"):
         model = MCAE(temporal=True, **QUICK).fit(rows)
     np.testing.assert_array_equal(model.denoise(rows), MCAE(**QUICK).fit(rows).denoise(rows))
@@ -218,7 +240,7 @@ def test_the_command_finds_tracks_and_the_clock(case, tmp_path):
     out, marks, model = (tmp_path / name for name in ("out.csv", "marks.csv", "model"))
     quick = "--dim", 1, "--alpha", 0, "--max-steps", 1, "--save-model", model
     result = mcae("denoise", source, "-o", out, "--changes", marks, *quick)
-    assert "by the column Frame: 2 clip(s), told apart by who, with 2 skipped" in result.stdout
+    assert "by the values of Frame: 2 clip(s), told apart by who, with 2 skipped" in result.stdout
     assert "too long to fill" in result.stdout
     cleaned, done = (pd.read_csv(path).set_index(table.index) for path in (out, marks))
     assert rms((cleaned[NAMES] - true.reshape(600, -1)[table.index]).drop(range(500, 545))) < 2
@@ -237,4 +259,4 @@ def test_the_command_finds_tracks_and_the_clock(case, tmp_path):
     assert limited.loc[range(500, 545)].isna().all(axis=None)
     np.testing.assert_allclose(limited.dropna(), cleaned[NAMES].drop(range(500, 545)), atol=0.11)
     assert "on its own" in mcae(*again, "--no-temporal").stdout
-    assert_refused(mcae(*again, "--time", "who"), "must hold a number or a time")
+    assert_refused(mcae(*again, "--time", "who"), "must hold numbers")

@@ -21,6 +21,7 @@ FRAME_WORDS = re.compile("frames?|timestamp|datetime|clock")
 SHORTEST_TRACK = 10
 # The share of its steps that go forward in a clock, and that are regular in one without a name.
 MOSTLY = 0.8
+MOST_BLANKS = 0.05
 
 
 class Timeline(NamedTuple):
@@ -45,6 +46,7 @@ def find_timeline(document: Document, time: str | None, groups: str | None) -> T
         labels[name], choices = _numbered(cells), [(name,)]
     else:
         named = tuple(n for n in few if any(map(TRACK_WORDS.fullmatch, roles.words(n))))
+        named = tuple(name for name in named if not _comes_and_goes(labels[name]))
         choices = [named, *((*named, other) for other in few if other not in named)]
 
     def grouped(tracks: tuple[str, ...]) -> np.ndarray:
@@ -54,7 +56,9 @@ def find_timeline(document: Document, time: str | None, groups: str | None) -> T
     if time:
         name, cells = named_column(document, time, "--time")
         if (times := _times(cells, document.dialect.decimal)) is None:
-            raise InputError(f"--time: {name!r} must hold a number or a time in every row")
+            raise InputError(
+                f"--time: {name!r} must hold numbers, or times as in 2020-01-31 08:30:00.25"
+            )
         tracks = next((c for c in choices if _advances(times, grouped(c), True)), choices[0])
         return Timeline(name, times, tracks, grouped(tracks))
     for name, cells in sorted(document.kept, key=lambda column: _rank(column[0])):
@@ -83,26 +87,36 @@ def _rank(name: str) -> int:
     return 1 if any(map(FRAME_WORDS.fullmatch, words)) else 2
 
 
+def _comes_and_goes(labels: np.ndarray) -> bool:
+    """As a state does. Tracks follow one another, or take turns row by row."""
+    return bool(2 * (labels.max() + 1) < np.count_nonzero(np.diff(labels)) < len(labels) / 3)
+
+
 def _numbered(cells: list[str] | pd.Index) -> np.ndarray:
     return pd.factorize(pd.Index(cells))[0]
 
 
 def _times(cells: list[str], decimal: str) -> np.ndarray | None:
     for mark in decimal, ".":
-        if np.isfinite(numbers := parse_column(cells, mark, ())[0]).all():
-            return numbers - numbers.min()
+        if (times := _bridged(parse_column(cells, mark, ())[0])) is not None:
+            return times
     for parse in pd.to_timedelta, lambda cells: pd.to_datetime(cells, format="ISO8601", utc=True):
         with suppress(ValueError, OverflowError):
             stamps = parse([cell.strip().replace(",", ".") for cell in cells])
-            if not stamps.hasnans:
-                return np.asarray((stamps - stamps.min()).total_seconds())
+            return _bridged(np.asarray((stamps - stamps.min()).total_seconds()))
     return None
+
+
+def _bridged(times: np.ndarray) -> np.ndarray | None:
+    known = np.flatnonzero(np.isfinite(times))
+    if len(known) <= (1 - MOST_BLANKS) * len(times):
+        return None
+    return np.interp(np.arange(len(times)), known, times[known] - times[known].min())
 
 
 def _advances(times: np.ndarray, groups: np.ndarray, named: bool) -> bool:
     steps = pd.Series(times).groupby(groups).diff().dropna().to_numpy()
-    if not len(steps) or (usual := np.median(steps)) <= 0:
+    if np.mean(steps >= 0 if len(steps) else 0) < MOSTLY or not (steps > 0).any():
         return False
-    # A clock that is written with too few digits stands still now and then.
-    regular = named or np.mean(np.abs(steps / usual - 1) < 0.5) > MOSTLY
-    return bool(np.mean(steps > 0) > MOSTLY and np.mean(steps == 0) < 0.01 and regular)
+    regular = np.mean(np.abs(steps / np.median(steps[steps > 0]) - 1) < 0.5) > MOSTLY
+    return bool(np.mean(steps == 0) < 0.01 and (named or regular))

@@ -12,6 +12,8 @@ from scipy.signal import savgol_filter
 LONGEST_SKIP = 8
 # In frames. A clock that strays less is even.
 STEADY = 0.02
+# A clock with this share of odd steps that stays within these many frames has skipped none.
+OFTEN, MOST_SCATTER = 0.02, 2.5
 # The frames over which an uneven clock is straightened, and over which speed is measured for that.
 CLOCK_WINDOW, SPEED_WINDOW = 31, 7
 LONGEST_PIECE, FEWEST_FRAMES = 1024, 512
@@ -56,7 +58,7 @@ class Clip(NamedTuple):
 
 
 def find_clips(count: int, groups: np.ndarray | None, times: np.ndarray | None) -> list[Clip]:
-    """A clip ends where its label does, and where the clock pauses, stands or goes back."""
+    """A clip ends where its label does, and where the clock pauses or goes back."""
     groups = np.zeros(count, int) if groups is None else groups
     changes = np.flatnonzero(np.diff(groups))
     interleaved = len(changes) > count / 3 or times is not None
@@ -69,14 +71,26 @@ def find_clips(count: int, groups: np.ndarray | None, times: np.ndarray | None) 
 def _by_clock(rows: np.ndarray, times: np.ndarray) -> Iterator[Clip]:
     steps = np.diff(times)
     usual = np.median(steps[steps > 0]) if (steps > 0).any() else 1
-    ends = 1 + np.flatnonzero(~((steps > 0) & (steps <= (LONGEST_SKIP + 0.5) * usual)))
+    ends = 1 + np.flatnonzero((steps < -usual) | (steps > (LONGEST_SKIP + 0.5) * usual))
     for chosen, clock in zip(np.split(rows, ends), np.split(times / usual, ends), strict=True):
-        frames = np.append(0, np.diff(clock).round().clip(1).cumsum()).astype(int)
+        frames, clock = _frames(clock - clock[0])
         late = np.zeros(len(chosen))
         if len(chosen) > SPEED_WINDOW:
-            ahead = np.interp(np.arange(frames[-1] + 1), frames, clock - clock[0] - frames)
+            ahead = np.interp(np.arange(frames[-1] + 1), frames, clock - frames)
             late = (ahead - savgol_filter(ahead, min(CLOCK_WINDOW, len(ahead) - 1) | 1, 1))[frames]
         yield Clip(chosen, frames, late)
+
+
+def _frames(clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's frame, and the clock in frames. Stamps may be rounded, or scatter."""
+    places, steps = np.arange(len(clock)), np.diff(clock)
+    if np.sum(steps == 0) > OFTEN * len(steps):
+        return places, places
+    if np.sum(np.abs(steps - 1) > 0.5) > max(OFTEN * len(steps), 2):
+        even = clock / np.polyfit(places, clock, 1)[0]
+        if np.ptp(even - places) < MOST_SCATTER:
+            return places, even
+    return np.append(0, steps.round().clip(1).cumsum()).astype(int), clock
 
 
 def interpolated(

@@ -10,7 +10,9 @@ from mcae_jax.denoiser.temporal.bands import Bands, Filter
 
 # What is left of the solve, per cell and in units of the cell's own uncertainty.
 TOLERANCE = 0.02
-MOST_ITERATIONS = 300
+# The preconditioner underrates what is left in longer gaps than this, the more the longer.
+USUAL_GAP, LONG_GAP = 60, 600
+MOST_ITERATIONS = 600
 # The order of the autoregression that stands in for a column's spectrum in the preconditioner.
 ORDER = 4
 
@@ -54,6 +56,7 @@ class Filler:
         residual = (push - self.precision(start)).ravel()[cells]
         direction, change = guess(residual), np.zeros(len(cells))
         size = residual @ direction
+        tolerance *= (USUAL_GAP / np.clip(_longest_gap(hidden, cells), USUAL_GAP, LONG_GAP)) ** 2.5
         for _ in range(MOST_ITERATIONS):
             if size < tolerance**2 * len(cells):
                 break
@@ -93,6 +96,11 @@ class Filler:
         taps = np.linalg.inv(covariances[:, lags])[:, 0]
         taps /= np.sqrt(np.abs(taps[:, :1]))
         return np.array([np.sum(taps[:, : ORDER + 1 - k] * taps[:, k:], 1) for k in lags[0]])
+
+
+def _longest_gap(hidden: np.ndarray, cells: np.ndarray) -> float:
+    ends = np.flatnonzero(np.diff(cells, prepend=-np.inf, append=np.inf) != hidden.shape[1])
+    return np.inf if hidden.all(axis=0).any() else np.diff(ends).max()
 
 
 def _banded_solver(

@@ -88,7 +88,7 @@ def _confirmed(
     runs, _ = label(suspects, [[0, 1, 0]] * 3)
 
     def size(offsets: np.ndarray) -> np.ndarray:
-        return pooled(np.nan_to_num(offsets) ** 2 / noise.clip(1), points)
+        return pooled(offsets**2 / noise.clip(1), points)
 
     # With the suspects gone, a jump's surroundings are calm, and a fast movement's are not.
     seen, far = ~hidden & ~suspects, size(off)
@@ -98,7 +98,7 @@ def _confirmed(
     by_run = np.bincount(runs.ravel(), pooled(off * precision(off) / noise.clip(1), points).ravel())
     jumps = suspects & (np.minimum(strengths, by_run[runs]) > threshold * scale)
     jumps &= far > np.maximum(threshold / 2, maximum_filter1d(far, NEARBY, axis=0) * COMPARABLE**2)
-    return jumps & _look_like_jumps(frames, off, hidden, size)
+    return jumps & _look_like_jumps(frames, off, size)
 
 
 def _thresholds(points: np.ndarray, columns: int) -> np.ndarray:
@@ -106,7 +106,7 @@ def _thresholds(points: np.ndarray, columns: int) -> np.ndarray:
 
 
 def _look_like_jumps(
-    path: np.ndarray, off: np.ndarray, hidden: np.ndarray, size: Callable[[np.ndarray], np.ndarray]
+    path: np.ndarray, off: np.ndarray, size: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Whatever the model says, a jump outruns its point, is abrupt and, unlike a step, ends."""
     given, far = path + off, size(off)
@@ -115,7 +115,7 @@ def _look_like_jumps(
         changes = np.pad(size(np.diff(path, order, axis=0)), [(1, order - 1), (0, 0)])
         return uniform_filter1d(changes, NEARBY, axis=0)
 
-    kinks = np.pad(size(np.diff(np.where(hidden, np.nan, given), 2, axis=0)), [(1, 1), (0, 0)])
+    kinks = np.pad(size(np.diff(given, 2, axis=0)), [(1, 1), (0, 0)])
     (frames, columns), lags = np.nonzero(far), np.arange(-LONGEST_JUMP, LONGEST_JUMP + 1)
     around = given[(frames[:, None] + lags).clip(0, len(path) - 1), columns[:, None]]
     level = around - lags * np.median(np.diff(around), axis=1, keepdims=True)

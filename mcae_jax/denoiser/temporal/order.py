@@ -64,4 +64,5 @@ def _standardised(pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def _steps(pieces: Sequence[np.ndarray]) -> np.ma.MaskedArray:
-    return np.ma.masked_invalid(np.concatenate([np.diff(piece, axis=0) ** 2 for piece in pieces]))
+    seen = (piece[~np.isnan(piece).all(axis=1)] for piece in pieces)
+    return np.ma.masked_invalid(np.concatenate([np.diff(piece, axis=0) ** 2 for piece in seen]))

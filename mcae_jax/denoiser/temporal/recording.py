@@ -1,11 +1,12 @@
 """A fitted model on whole clips, in the data's own units."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import label, uniform_filter1d
+from scipy.stats import chi2
 
 from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.parallel.workers import in_threads
@@ -20,6 +21,12 @@ from mcae_jax.denoiser.temporal.points import pooled
 STRETCH, CONTEXT = 2048, 248
 # A filled cell is a guess if its error is over this share of its point's spread, and the noise's.
 GUESS, OVER_NOISE = 0.2, 2
+# Slower change than this share of the highest frequency does not count as spread.
+TRAVEL = 1 / 200
+# Squared steps this many times the usual ones are no movement that the model knows.
+SHUFFLED = 9
+# Fewer frames are better taken one by one.
+SHORTEST_CLIP = 8
 
 
 class Cleaned(NamedTuple):
@@ -37,7 +44,10 @@ class Recording:
         columns: Columns,
         noise: NoiseModel,
         bounds: tuple[float, float] | None,
+        exact: bool,
     ) -> None:
+        """With `exact`, the user has said that there is no noise."""
+        self.exact = exact
         self.motion, self.columns, self.noise, self.bounds = motion, columns, noise, bounds
         self.level = noise.whitened.level[motion.columns]
         self.places = columns.varying[motion.columns]
@@ -60,6 +70,24 @@ class Recording:
         in_threads(clean_stretch, [stretch for clip in clips for stretch in _stretches(clip)])
         return result
 
+    def follows(self, rows: np.ndarray, clip: Clip) -> bool:
+        """Not if it is shuffled: its steps are then far too long, and as long as it is wide."""
+        frames = np.ma.masked_invalid(self.in_units(rows[clip.rows[:STRETCH]]))
+        if len(frames) < SHORTEST_CLIP:
+            return True
+        steps = np.ma.median(np.diff(frames, axis=0) ** 2, axis=0) / chi2.median(1)
+        too_long = steps > SHUFFLED * self._variances(lambda f: 4 * np.sin(np.pi / 2 * f) ** 2)
+        return bool((too_long & (steps > frames.var(axis=0))).filled(False).mean() < 1 / 4)
+
+    def _variances(self, weigh: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Of each column, with a weight for each frequency."""
+        edges = self.motion.bands.edges
+        return (np.diff(edges) * weigh((edges[1:] + edges[:-1]) / 2)) @ self._spectra
+
+    @cached_property
+    def _spectra(self) -> np.ndarray:
+        return self.motion.bands.filter(lambda variances: 1 + variances).diagonals()
+
     def in_units(self, rows: np.ndarray) -> np.ndarray:
         return self.noise.whiten(self.columns.centred(rows))[:, self.motion.columns]
 
@@ -81,6 +109,7 @@ class Recording:
         replaced, guesses = np.zeros((2, *rows.shape), bool)
         # Without noise to go by, only a point is known not to leap.
         believed = (self.level == 0) & (pooled(np.ones(len(self.level)), points) == 1)
+        believed |= self.exact
         replaced[:, self.places] = (
             jumps[at] & ~believed & ~self.columns.discrete[self.motion.columns]
         )
@@ -92,11 +121,10 @@ class Recording:
         return Cleaned(values, replaced, guesses & np.isnan(rows))
 
     def _guesses(self, frames: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-        bands, points = self.motion.bands, self.motion.points
-        signal = np.diff(bands.edges) @ bands.filter(lambda variances: variances).diagonals()
-        most = np.maximum(GUESS**2 * signal, OVER_NOISE**2) + 1
+        points, spread = self.motion.points, self._variances(lambda f: f > TRAVEL)
+        most = np.maximum(GUESS**2 * spread, OVER_NOISE**2) + 1
         errors = uniform_filter1d(self.smoother.scatter(frames, hidden), 9, axis=0)
-        return hidden & (pooled(errors, points) > pooled(most, points))
+        return hidden & (pooled(errors, points) > pooled(most, points)) | hidden.all(axis=0)
 
 
 def long_gaps(rows: np.ndarray, clips: Sequence[Clip], most: int) -> np.ndarray:
