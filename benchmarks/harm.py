@@ -1,6 +1,6 @@
 """Whether `MCAE()` ever makes data worse, and whether its verdict is true.
 
-python -m benchmarks.harm design aside --mnist F --fashion F --salsa F --martial F --cifar F
+python -m benchmarks.harm design aside kinds --mnist F --fashion F --salsa F --martial F --cifar F
 python -m benchmarks.harm kicks --recordings F
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.denoising_cases import add_file_options
-from benchmarks.harm_cases import ASIDE, DESIGN, IMAGES, Case, source_rows, spoilt
+from benchmarks.harm_cases import ASIDE, DESIGN, IMAGES, KINDS, Case, source_rows, spoilt
 from mcae_jax import MCAE
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.denoiser.new_rows import with_own_account
@@ -28,7 +28,7 @@ def measure(cases: list[Case], files: argparse.Namespace) -> Iterator[list[str]]
         random, rows = np.random.default_rng(files.seed), source_rows(case.source, files)
         true, given = spoilt(rows[: case.rows], case.source, case.noise, case.change, random)
         if before != (before := case._replace(applied=None)):
-            bounds = (0, 1) if case.source in IMAGES else None
+            bounds = (0, 1) if case.source in IMAGES and case not in KINDS else None
             model = MCAE(bounds=bounds, max_steps=files.max_steps, random_state=0, verbose=False)
             model.fit(given)
         fitted = model._fitted
@@ -73,7 +73,7 @@ def kicks(files: argparse.Namespace) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["design", "aside", "kicks"])
+    parser.add_argument("parts", nargs="+", choices=["design", "aside", "kinds", "kicks"])
     parser.add_argument("--only", default="", help="a pattern that the cases' names must hold")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--max-steps", type=int)
@@ -87,7 +87,7 @@ def main() -> None:
         else:
             cases = [
                 c
-                for c in (DESIGN if part == "design" else ASIDE)
+                for c in {"design": DESIGN, "aside": ASIDE, "kinds": KINDS}[part]
                 if re.search(options.only, str(c))
             ]
             header = ["Case", "Error left", "Verdict", "Stated", "Largest move"]

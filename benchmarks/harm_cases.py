@@ -9,6 +9,7 @@ from scipy.stats import zscore
 from sklearn import datasets
 
 from benchmarks.denoising_cases import clean_rows
+from benchmarks.noise_cases import BACKGROUND, NOISES, PEAK
 from mcae_jax.core.arrays.rows import as_float
 from mcae_jax.core.files.readers import read_arrays
 
@@ -93,6 +94,18 @@ ASIDE = [
     Case("fashion", 500, 0.2, ("fashion", 0.05)),
     Case("meats", 60, 0.05, change="half missing"),
 ]
+# With the kinds of noise of `noise_cases`, on a detector's scale. `noise` multiplies their size.
+KINDS = [
+    Case(source, rows, noise, change=kind)
+    for source, rows, noise in (
+        ("martial", 500, 1),
+        ("meats", 150, 0.25),
+        ("fashion", 300, 1),
+        ("cancer", 400, 1),
+    )
+    for kind in NOISES
+    if kind != "gaussian"
+]
 
 
 def source_rows(source: str, files: argparse.Namespace) -> np.ndarray:
@@ -120,6 +133,9 @@ def spoilt(
     rows: np.ndarray, source: str, noise: float, change: str, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The true rows, and the rows as they are given."""
+    if change in NOISES:
+        rows = BACKGROUND + PEAK * (rows - rows.min(axis=0)) / np.ptp(rows, axis=0).clip(1e-9)
+        return rows, rows + noise * (NOISES[change].add(rows, random) - rows)
     is_table = source in TABLES or "/" in source
     errors = noise * random.normal(size=rows.shape) * (rows.std(axis=0) if is_table else 1)
     return CHANGES[change](rows, errors, random)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_sample_image
 
+from benchmarks.noise_kinds import covered
 from benchmarks.recording_peers import GATES, RELATIVE_GATES, butterworth, gated, kalman
 from mcae_jax import MCAE
 from mcae_jax.core.report.tables import markdown_table
@@ -72,6 +73,9 @@ def compare(
             np.split(result, np.cumsum(np.bincount(groups))[:-1]), given, true, rate
         )
         notes[method] = _faults(result, rows, np.concatenate(true), jitter)
+        if method == "In time":
+            wrong, spread = result - np.concatenate(true), model.standard_error(rows, groups=groups)
+            print(name, "coverage", *covered(wrong, spread, np.isnan(rows)))
     for method, values in scores.items():
         figures = [f"{value:.3g}" for value in values] + [""] * (4 - len(values))
         print(*(line := [name, method, *figures, *notes.get(method, ["", ""])]), flush=True)

@@ -30,7 +30,10 @@ def clean(
     ] = None,
     changes: Annotated[
         Path | None,
-        typer.Option(help="Mark each cell in this file as kept, smoothed, filled or replaced."),
+        typer.Option(help="Mark each cell in this file as kept, smoothed, filled and so on."),
+    ] = None,
+    errors: Annotated[
+        Path | None, typer.Option(help="Write each cell's standard error to this file.")
     ] = None,
     keep_jumps: Annotated[
         bool, typer.Option("--keep-jumps", help="Leave cells that look like jumps.")
@@ -57,6 +60,10 @@ def clean(
         float | None,
         flags.fitting("Its standard deviation. With 0, a fit moves rows onto the manifold."),
     ] = None,
+    noise_kind: Annotated[
+        str | None,
+        flags.fitting("gaussian, counts, proportional, heavy_tailed, shared or uneven_rows."),
+    ] = None,
     alpha: Annotated[float | None, flags.fitting("The weight of curvature.")] = None,
     bounds: Annotated[
         tuple[float, float] | None, flags.fitting("The lowest and highest clean value.")
@@ -68,10 +75,10 @@ def clean(
     from mcae_jax.cleaning.command import run
     from mcae_jax.cleaning.findings import Request
 
-    names = "dim", "noise", "alpha", "bounds", "max_steps", "seed"
+    names = "dim", "noise", "noise_kind", "alpha", "bounds", "max_steps", "seed"
     fitting = {name: given[name] for name in names}
     request = Request(
-        context.info_name == "embed", color_by, keep_jumps, changes, temporal, max_gap
+        context.info_name == "embed", color_by, keep_jumps, changes, temporal, max_gap, errors
     )
     with one_line_errors():
         run(flags.make_job(given), request, fitting)

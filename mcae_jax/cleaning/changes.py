@@ -1,4 +1,4 @@
-"""What was done to each cell, and the file that says so."""
+"""What was done to each cell, and files with an entry for each cell."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,21 +22,25 @@ def actions(before: np.ndarray, after: np.ndarray, jumps: np.ndarray) -> np.ndar
     return done
 
 
-def check_changes_output(path: Path, document: Document) -> None:
+def check_cells_output(path: Path, document: Document) -> None:
     if isinstance(document, Table):
         document.check_output(path)
     elif path.suffix.lower() != ".npy":
-        raise InputError(f"the changes to arrays or images are an array, so {path} must be .npy")
+        raise InputError(f"for arrays or images that is an array, so {path} must be .npy")
 
 
-def write_changes(
-    path: Path, document: Document, done: np.ndarray, of_block: Callable[[np.ndarray], np.ndarray]
+def write_cells(
+    path: Path,
+    document: Document,
+    cells: np.ndarray,
+    of_block: Callable[[np.ndarray], np.ndarray],
+    as_words: Callable[[np.ndarray], np.ndarray],
 ) -> None:
-    """Words in a table and numbers in an array. `done` covers the rows that the document holds."""
+    """An entry for each cell, in the document's shape. `cells` covers the rows that it holds."""
     if isinstance(document, Table):
-        document.write_words(path, ACTIONS[done])
+        document.write_words(path, as_words(cells))
     elif isinstance(document, LargeArray):
-        blocks = (of_block(block).reshape(block.shape) for block in document.blocks())
-        save_blocks(path, blocks, document.rows)
+        flat = ((block.reshape(len(block), -1), block.shape) for block in document.blocks())
+        save_blocks(path, (of_block(rows).reshape(shape) for rows, shape in flat), document.rows)
     else:
-        save_blocks(path, [done.reshape(document.values.shape)], len(done))
+        save_blocks(path, [cells.reshape(document.values.shape)], len(cells))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcae_jax.cleaning.changes import LEFT_EMPTY, actions, check_changes_output, write_changes
+from mcae_jax.cleaning.changes import ACTIONS, LEFT_EMPTY, actions, check_cells_output, write_cells
 from mcae_jax.cleaning.findings import Findings, Request, as_written, examine
 from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.cleaning.timing import Timing, choose_timing
@@ -20,6 +20,7 @@ from mcae_jax.denoiser.estimator import MCAE
 from mcae_jax.denoiser.estimator_settings import checked_noise
 from mcae_jax.denoiser.in_time import with_account_in_time
 from mcae_jax.denoiser.new_rows import with_own_account
+from mcae_jax.denoiser.uncertainty import standard_errors
 
 # Rounding to this share of the noise adds no error that could be measured.
 RESOLUTION = 0.01
@@ -28,28 +29,32 @@ CLEAN_RESOLUTION = 1e-4
 
 def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
     """`fitting` holds the estimator's options under their flags' names, None where not given."""
-    report, extras = report_path(job.out), [request.changes] if request.changes else []
+    report, extras = report_path(job.out), list(filter(None, (request.changes, request.errors)))
     if request.embed:
-        if request.changes or request.keep_jumps or request.max_gap is not None:
+        if extras or request.keep_jumps or request.max_gap is not None:
             raise InputError(
-                "--changes, --keep-jumps and --max-gap are for denoise; embed changes no cell"
+                "--changes, --errors, --keep-jumps and --max-gap are for denoise, not embed"
             )
         check_codes_output(job.out, job.source)
     if request.temporal is False and (job.options.time or request.max_gap is not None):
         raise InputError("--time and --max-gap are for recordings, not for --no-temporal")
-    if request.changes:
-        check_apart(request.changes, job.source)
+    for path in extras:
+        check_apart(path, job.source)
     if report.is_file() and report != job.out and not is_report(report):
         raise InputError(f"the report would replace {report}, which is not one; choose another -o")
     # A saved model can be told the file's noise.
     with job.claimed(fitting | {"noise": None}, report, *extras):
         model, findings = _examine(job, request, fitting)
-        with job.writing(model, job.out, report, *extras) as (out, page, *changes):
+        with job.writing(model, job.out, report, *extras) as (out, page, *drafts):
             if request.embed:
                 encode = applied(model, "transform", findings.document)
                 write_codes(out, findings.document, encode, model.get_feature_names_out().tolist())
             else:
-                _write_denoised(findings, request.keep_jumps, out, *changes)
+                _write_denoised(findings, request.keep_jumps, out)
+                if request.changes:
+                    _write_changes(findings, request.keep_jumps, drafts[0])
+                if request.errors:
+                    _write_errors(findings, drafts[-1])
             page.write_text(render(findings), encoding="utf-8", errors="backslashreplace")
             print(findings.summary, *findings.warnings, sep="\n")
     return findings
@@ -60,8 +65,8 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     document = job.read(model)
     if not request.embed:
         document.check_output(job.out)
-    if request.changes:
-        check_changes_output(request.changes, document)
+    for path in filter(None, (request.changes, request.errors)):
+        check_cells_output(path, document)
     if request.color_by:  # A wrong name should not cost a fit.
         named_column(document, request.color_by, "--color-by")
     temporal = (
@@ -85,18 +90,10 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     return model, examine(fitted, document, timing, request, job.source.name, bool(job.model))
 
 
-def _write_denoised(
-    findings: Findings, keep_jumps: bool, out: Path, changes: Path | None = None
-) -> None:
+def _write_denoised(findings: Findings, keep_jumps: bool, out: Path) -> None:
     document, fitted, noise = findings.document, findings.fitted, findings.noise
-    clean = partial(as_written, fitted, document, keep_jumps)
-
-    def done_to(block: np.ndarray) -> np.ndarray:
-        rows = block.reshape(len(block), -1)
-        return actions(rows, clean(rows), fitted.jumps(rows))
-
     if isinstance(document, LargeArray):
-        document.write_cleaned(out, clean)
+        document.write_cleaned(out, partial(as_written, fitted, document, keep_jumps))
     else:
         spread = findings.denoised.std(axis=0)
         resolution = np.where(noise > 0, RESOLUTION * noise, CLEAN_RESOLUTION * spread)
@@ -105,8 +102,26 @@ def _write_denoised(
         values, empty = findings.denoised, findings.actions == LEFT_EMPTY
         values = np.where(empty, np.nan, values) if empty.any() else values
         document.write(out, values.reshape(document.values.shape), resolution)
-    if changes:
-        write_changes(changes, document, findings.actions, done_to)
+
+
+def _write_changes(findings: Findings, keep_jumps: bool, path: Path) -> None:
+    document, fitted = findings.document, findings.fitted
+
+    def done_to(rows: np.ndarray) -> np.ndarray:
+        return actions(rows, as_written(fitted, document, keep_jumps, rows), fitted.jumps(rows))
+
+    write_cells(path, document, findings.actions, done_to, ACTIONS.take)
+
+
+def _write_errors(findings: Findings, path: Path) -> None:
+    def as_words(errors: np.ndarray) -> np.ndarray:
+        words = np.char.replace(np.char.mod("%.3g", errors), ".", findings.document.dialect.decimal)
+        return np.where(np.isnan(errors), "", words)
+
+    errors = np.where(findings.actions == LEFT_EMPTY, np.nan, findings.errors(slice(None)))
+    write_cells(
+        path, findings.document, errors, partial(standard_errors, findings.fitted), as_words
+    )
 
 
 def report_path(out: Path) -> Path:

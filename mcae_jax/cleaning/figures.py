@@ -15,7 +15,8 @@ from mcae_jax.core.files.numbers import parse_column
 from mcae_jax.core.report.pictures import IMAGES_SHOWN, draw_images, is_image, new_figure
 from mcae_jax.denoiser.limit import LARGEST_MOVE
 
-BEFORE, AFTER, MENDED = "#9aa0a6", "#1a5fb4", "#e66100"
+BEFORE, AFTER, BAND, MENDED = "#9aa0a6", "#1a5fb4", "#b5d1f3", "#e66100"
+INTERVAL = 1.96
 TRACES_SHOWN = 3
 FEWEST_TRACED_COLUMNS = 10
 TRACE_LENGTH = 200
@@ -30,7 +31,12 @@ class Picture(NamedTuple):
     legend: tuple[tuple[str, str], ...] = ()
 
 
-LEGEND = (BEFORE, "before"), (AFTER, "after"), (MENDED, "filled or replaced")
+LEGEND = (
+    (BEFORE, "before"),
+    (AFTER, "after"),
+    (BAND, "95% interval"),
+    (MENDED, "filled or replaced"),
+)
 
 
 def before_and_after(findings: Findings) -> list[Picture]:
@@ -150,12 +156,16 @@ def _trace(
 ) -> Picture:
     """The values, and below them the moves, which are too small to see beside the values."""
     before, after, moves = findings.given[part], findings.denoised[part], findings.moves[part]
+    rows, columns = part if isinstance(part, tuple) else (slice(part, part + 1), slice(None))
+    reach = INTERVAL * findings.errors(rows)[:, columns].ravel()
     if standardised:
         mean, spread = findings.denoised.mean(axis=0), findings.spread
         before, after = ((x - mean) / np.where(spread > 0, spread, 1) for x in (before, after))
+        reach = reach / np.where(spread > 0, spread, 1)
     mended, places = findings.actions[part] >= FILLED, 1 + np.arange(len(before))
     figure = new_figure(9, 2.8 if moves.any() else 1.9)
     panels = figure.subplots(1 + moves.any(), sharex=True, squeeze=False)[:, 0]
+    panels[0].fill_between(places, after - reach, after + reach, color=BAND, linewidth=0)
     panels[0].plot(places, before, ".-", color=BEFORE, linewidth=0.7, markersize=4)
     panels[0].plot(places, after, color=AFTER, linewidth=1.3)
     panels[0].plot(places[mended], after[mended], "o", color=MENDED, markersize=4)
@@ -166,7 +176,7 @@ def _trace(
     if moves.any() and findings.noise.any():
         panels[1].set_ylim(-1.2 * LARGEST_MOVE, 1.2 * LARGEST_MOVE)
     panels[-1].set_xlabel(axis)
-    return as_picture(figure, caption, LEGEND[: 2 + mended.any()])
+    return as_picture(figure, caption, LEGEND[: 3 + mended.any()])
 
 
 def as_picture(figure: Figure, caption: str, legend: tuple[tuple[str, str], ...] = ()) -> Picture:

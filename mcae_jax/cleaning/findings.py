@@ -15,8 +15,10 @@ from mcae_jax.core.files.document import Document
 from mcae_jax.denoiser.assessment.outcome import after_rounding
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inputs import MOST_ROWS
+from mcae_jax.denoiser.noise.kinds import Growing
 from mcae_jax.denoiser.summary import Summary
 from mcae_jax.denoiser.temporal.recording import long_gaps
+from mcae_jax.denoiser.uncertainty import standard_errors, with_lone_rows
 
 PLOTTED_ROWS = 1000
 # Curvature costs the square of the dimension, so large manifolds get fewer points.
@@ -25,7 +27,7 @@ CURVATURE_BUDGET = 200_000
 
 @dataclass(frozen=True)
 class Request:
-    """What is wanted of a file. `changes` names the file that marks each cell."""
+    """What is wanted of a file. `changes` and `errors` name files with an entry for each cell."""
 
     embed: bool = False
     color_by: str | None = None
@@ -33,6 +35,7 @@ class Request:
     changes: Path | None = None
     temporal: bool | None = None
     max_gap: int | None = None
+    errors: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Findings:
     timing: Timing
     denoised: np.ndarray
     actions: np.ndarray
+    errors_in_time: np.ndarray | None
     distances: np.ndarray
     plotted: np.ndarray
     codes: np.ndarray
@@ -84,8 +88,17 @@ class Findings:
         unit = self.noise if self.fitted.noise.noisy else self.spread
         moves = self.denoised - self.given
         moves /= np.where(unit > 0, unit, 1)
+        if isinstance(kind := self.fitted.noise.kind, Growing):
+            centred = self.fitted.columns.centred(self.denoised)
+            moves[:, self.fitted.columns.varying] *= kind.deviations / kind.slopes(centred)
         moves[np.isnan(moves)] = 0
         return moves
+
+    def errors(self, rows: np.ndarray | slice) -> np.ndarray:
+        """The standard errors of these rows."""
+        if self.errors_in_time is None:
+            return standard_errors(self.fitted, self.given[rows])
+        return self.errors_in_time[rows]
 
     @property
     def move_unit(self) -> str:
@@ -117,17 +130,19 @@ def examine(
     rows, color_by = document.values.reshape(len(document.values), -1), request.color_by
     colours = named_column(document, color_by, "--color-by") if color_by else None
     if timing.clips:
-        denoised, jumps, guesses = fitted.clean_clips(rows, timing.clips, request.keep_jumps, True)
+        denoised, jumps, guesses, errors = fitted.clean_clips(
+            rows, timing.clips, request.keep_jumps, True
+        )
         done = actions(rows, denoised := denoised.round() if document.rounds else denoised, jumps)
-        done[guesses] = GUESSED
+        done[guesses], errors = GUESSED, with_lone_rows(fitted, rows, timing.clips, errors)
         if request.max_gap is not None:
             done[long_gaps(rows, timing.clips, request.max_gap)] = LEFT_EMPTY
     else:
         denoised, jumps = as_written(fitted, document, request.keep_jumps, rows), fitted.jumps(rows)
-        done = actions(rows, denoised, jumps)
+        done, errors = actions(rows, denoised, jumps), None
     counts = replace(fitted.account, gaps=int(np.isnan(rows).sum()), jumps=int(jumps.sum()))
     if document.rounds and counts.share_left:
-        outcome, left = after_rounding(counts.share_left, fitted.noise.evidence.level)
+        outcome, left = after_rounding(counts.share_left, fitted.noise.deviations**2)
         counts = replace(counts, outcome=outcome, share_left=left, gain=left and counts.gain)
     # The frames of a recording are embedded as time has cleaned them.
     embedded = denoised if timing.clips else rows
@@ -147,6 +162,7 @@ def examine(
         timing,
         denoised,
         done,
+        errors,
         in_parts(distances, np.arange(len(rows)), MOST_ROWS),
         plotted,
         codes[plotted],

@@ -7,7 +7,16 @@ import numpy as np
 from scipy.ndimage import label
 
 from mcae_jax.cleaning.changes import FILLED, LEFT_EMPTY, REPLACED
-from mcae_jax.cleaning.figures import AFTER, BEFORE, LEGEND, MENDED, Picture, as_picture
+from mcae_jax.cleaning.figures import (
+    AFTER,
+    BAND,
+    BEFORE,
+    INTERVAL,
+    LEGEND,
+    MENDED,
+    Picture,
+    as_picture,
+)
 from mcae_jax.cleaning.findings import Findings
 from mcae_jax.core.report.pictures import new_figure
 from mcae_jax.denoiser.temporal.clips import Clip
@@ -65,6 +74,8 @@ def _draw(findings: Findings, title: str, moment: Moment) -> Picture:
     figure, mended = new_figure(9, 3.4), done >= FILLED
     position, velocity = figure.subplots(2, sharex=True)
     speeds = [np.diff(values) / np.diff(frames) for values in (before, after)]
+    reach = INTERVAL * findings.errors(rows)[:, column]
+    position.fill_between(frames, after - reach, after + reach, color=BAND, linewidth=0)
     position.plot(frames, before, ".-", color=BEFORE, linewidth=0.7, markersize=4)
     position.plot(frames, after, color=AFTER, linewidth=1.3)
     position.plot(frames[mended], after[mended], "o", color=MENDED, markersize=3)

@@ -4,7 +4,7 @@ import numpy as np
 
 from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.assessment.cross_validation import CrossValidation
-from mcae_jax.denoiser.assessment.outcome import judge_outcome
+from mcae_jax.denoiser.assessment.outcome import in_data_units, judge_outcome
 from mcae_jax.denoiser.assessment.risk import Risk
 from mcae_jax.denoiser.blend import Blend
 from mcae_jax.denoiser.pipeline import Pipeline
@@ -14,6 +14,8 @@ from mcae_jax.denoiser.prepare.rows import Prepared
 NOISE_ERROR = 0.02
 # With this share of a correction, a row has 96% of its gain.
 IN_FULL = 0.8
+# Chosen for the coverage of standard errors. The second is in rows' worth of noise.
+HIDDEN_SHARE, LEAST_UNLEARNT = 0.6, 4.5
 
 
 def give_account(
@@ -25,6 +27,7 @@ def give_account(
     outcome, left = judge_outcome(
         blend.risk, data.scorer.measured, noise, columns, pipeline.responses
     )
+    outcome, left = in_data_units(outcome, left, noise, pipeline.clean, data.scorer.rows)
     # The gains are those of the whole correction, which the rows must then have been given.
     in_full = (
         np.mean(noise.whitened.level, where=~columns.discrete | columns.discrete.all()) > IN_FULL
@@ -45,6 +48,14 @@ def give_account(
         jumps=int(jumps.sum()),
         clipped=prepared.clipped,
     )
+
+
+def unlearnt_error(data: CrossValidation, risk: Risk) -> float:
+    """Per cell. Part of the hidden signal is already in the risk."""
+    cells = max(data.scorer.measured.sum(axis=1).mean(), 1e-9)
+    beyond = (data.scorer.error(risk) - risk.divergences.mean()) / cells
+    hidden = HIDDEN_SHARE * _hidden_signal(data) / data.rows.shape[1]
+    return float(max(beyond + hidden, LEAST_UNLEARNT / len(data.rows)))
 
 
 def _pca(data: CrossValidation, dimension: int) -> tuple[int, Risk]:

@@ -20,7 +20,7 @@ from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.storage.checkpoints import Folder
 from mcae_jax.denoiser.assessment.folds import FOLDS
-from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
+from mcae_jax.denoiser.estimator_settings import Kind, Settings, checked_noise
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
@@ -47,6 +47,7 @@ from mcae_jax.denoiser.new_rows import at_noise, contradicted, far_cleaner
 from mcae_jax.denoiser.summary import Summary
 from mcae_jax.denoiser.temporal.clips import Clip
 from mcae_jax.denoiser.temporal.recording import long_gaps
+from mcae_jax.denoiser.uncertainty import standard_errors, with_lone_rows
 
 FLOATS = [np.float64, np.float32]
 
@@ -62,6 +63,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         alpha: the weight of curvature, in units of (noise × the data's radius)².
         noise: the noise's standard deviation, as one number or one per column. 0 means that the
             rows are clean samples of the manifold.
+        noise_kind: "gaussian", "counts", "proportional", "heavy_tailed", "shared" or "uneven_rows".
+            See docs/noise.md. With `noise` given, "auto" means Gaussian.
         bounds: the lowest and highest clean value, where known. One may be infinite.
         temporal: whether the rows are the frames of a recording. See docs/recordings.md.
         max_steps: a cap on every run of training. By default validation decides.
@@ -71,7 +74,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     Attributes:
         latent_dim_, alpha_, n_steps_: the manifold's, as given or chosen.
         noise_: each column's standard deviation, in the shape of a sample. It is 0 where none
-            could be shown.
+            could be shown. If it grows with the signal, it is that at the column's median.
+        noise_kind_: the kind, as given or found.
 
     >>> t = np.linspace(-1, 1, 60)
     >>> rows = np.stack([t, t**2], axis=1) + np.random.default_rng(0).normal(0, 0.05, (60, 2))
@@ -86,6 +90,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         *,
         alpha: float | Literal["auto"] = "auto",
         noise: ArrayLike | Literal["auto"] = "auto",
+        noise_kind: Kind = "auto",
         bounds: tuple[float, float] | None = None,
         temporal: bool = False,
         max_steps: int | None = None,
@@ -95,6 +100,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.latent_dim = latent_dim
         self.alpha = alpha
         self.noise = noise
+        self.noise_kind = noise_kind
         self.bounds = bounds
         self.temporal = temporal
         self.max_steps = max_steps
@@ -155,11 +161,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise InputError("max_gap is for recordings; fit with temporal=True")
         if noise is None:
             self._warn_of_other_rows(rows, clips, keep_jumps)
-        else:
-            level = checked_noise(by_name(noise, X), rows.shape[1])
-            fitted = (
-                at_jitter(fitted, rows, clips, level) if clips else at_noise(fitted, rows, level)
-            )
+        fitted = self._at_noise(noise, X, rows, clips)
         if clips:
             values = fitted.clean_clips(rows, clips, keep_jumps).values
         else:
@@ -167,6 +169,29 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if max_gap is not None:
             values[long_gaps(rows, clips_of(len(rows), groups, times), max_gap)] = np.nan
         return like(X, values.reshape(-1, *shape))
+
+    def standard_error(
+        self,
+        X: Any,
+        *,
+        noise: ArrayLike | Literal["auto"] | None = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Any:
+        """Of each cell of `denoise(X)`, seen or filled. The arguments are as there.
+
+        About 95% of the true values lie within 1.96 of it. A value that is kept because no noise
+        could be shown gets the most that it may hold, and a flag or a code gets 0.
+        """
+        rows, shape = self._rows(X)
+        clips = self._clips(rows, groups, times)
+        fitted = self._at_noise(noise, X, rows, clips)
+        if clips:
+            errors = fitted.clean_clips(rows, clips, with_errors=True).errors
+            errors = with_lone_rows(fitted, rows, clips, errors)
+        else:
+            errors = standard_errors(fitted, rows)
+        return like(X, errors.astype(float_type(rows)).reshape(-1, *shape))
 
     def jumps(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell that is replaced, since its row or its path in time contradicts it."""
@@ -181,7 +206,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """True for each cell of a recording whose gap is too long to fill with confidence."""
         rows, shape = self._rows(X)
         clips = self._clips(rows, groups, times)
-        found = self._fitted.clean_clips(rows, clips, judge_gaps=True).guesses
+        found = self._fitted.clean_clips(rows, clips, with_errors=True).guesses
         return like(X, found.reshape(-1, *shape))
 
     def transform(self, X: Any) -> Any:
@@ -256,6 +281,12 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             model.feature_names_in_ = np.array(names, object)
         return model._adopt(fitted)
 
+    def _at_noise(self, noise: Any, X: Any, rows: np.ndarray, clips: list[Clip]) -> Fitted:
+        if noise is None:
+            return self._fitted
+        fitted, level = self._fitted, checked_noise(by_name(noise, X), rows.shape[1])
+        return at_jitter(fitted, rows, clips, level) if clips else at_noise(fitted, rows, level)
+
     def _clips(self, rows: np.ndarray, groups: Any, times: Any) -> list[Clip]:
         """Those that are cleaned in time."""
         clips = _given_clips(self._fitted.settings.temporal, len(rows), groups, times)
@@ -302,7 +333,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             account.alpha,
             account.steps,
         )
-        self.noise_ = fitted.deviations
+        self.noise_, self.noise_kind_ = fitted.deviations, fitted.noise.kind.key
         return self
 
     def _rows(self, X: Any, reset: bool = False) -> tuple[np.ndarray, tuple[int, ...]]:

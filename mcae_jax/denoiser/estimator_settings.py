@@ -15,6 +15,9 @@ Limit = Annotated[float, Field(allow_inf_nan=True)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Deviation = Annotated[Amount, Field(le=1e100)]  # Its square must be a float.
 Level = Deviation | list[Deviation] | Literal["auto"]
+Kind = Literal[
+    "auto", "gaussian", "counts", "proportional", "heavy_tailed", "shared", "uneven_rows"
+]
 
 
 class Settings(Section):
@@ -23,6 +26,7 @@ class Settings(Section):
     latent_dim: Dimension | Literal["auto"] = "auto"
     alpha: Amount | Literal["auto"] = "auto"
     noise: Level = "auto"
+    noise_kind: Kind = "auto"
     bounds: tuple[Limit, Limit] | None = None
     max_steps: PositiveInt | None = None
     temporal: bool = False

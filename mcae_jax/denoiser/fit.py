@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.parallel.workers import usual_workers, worker_pool
 from mcae_jax.core.training.progress import progress_bar
-from mcae_jax.denoiser.accounting import give_account
+from mcae_jax.denoiser.accounting import give_account, unlearnt_error
 from mcae_jax.denoiser.assessment.cross_validation import CrossValidation
 from mcae_jax.denoiser.assessment.folds import FOLDS
 from mcae_jax.denoiser.assessment.verdict import is_linear
@@ -16,12 +17,16 @@ from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.pipeline import Pipeline, needed_keys
 from mcae_jax.denoiser.prepare.jumps import tail_thresholds
-from mcae_jax.denoiser.prepare.rows import Prepared, prepare
+from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.prepare.rows import Prepared
 from mcae_jax.denoiser.stages.linear import Linear
 from mcae_jax.denoiser.stages.manifold.stage import OnManifold
 from mcae_jax.denoiser.stages.order import STAGES
 from mcae_jax.denoiser.stages.stage import Stage, StageFit
 from mcae_jax.denoiser.stages.training import Trainer
+
+# They fix a total to well under 1%.
+TOTALLED_ROWS = 10_000
 
 
 def fit_denoiser(
@@ -54,7 +59,9 @@ def fit_denoiser(
         pipeline = _finish(data, prepared, fits, blend)
         account = give_account(raw, data, prepared, blend, pipeline)
         show(len(STAGES) + 1, "fitted")
-    return Fitted(settings, shape, prepared.columns, prepared.noise, pipeline, account)
+    fitted = Fitted(settings, shape, prepared.columns, prepared.noise, pipeline, account)
+    sample = raw[sample_ids(len(raw), TOTALLED_ROWS)]
+    return fitted.keeping_totals(sample, lambda: (fitted.denoise(sample), fitted.jumps(sample)))
 
 
 def _finish(
@@ -68,7 +75,14 @@ def _finish(
     if not any(isinstance(stage, OnManifold) for stage in stages):
         stages.append(OnManifold.flat(data))
     judged = ~prepared.columns.discrete & data.settings.noisy
-    thresholds = np.where(judged, tail_thresholds(data.axes, data.rows), np.inf)
+    thresholds = np.maximum(tail_thresholds(data.axes, data.rows), prepared.noise.least_jumps)
+    thresholds[~judged] = np.inf
     return Pipeline(
-        stages, weights, prepared.limits, prepared.clipped, thresholds, blend.risk.responses
+        stages,
+        weights,
+        prepared.limits,
+        prepared.clipped,
+        thresholds,
+        blend.risk.responses,
+        unlearnt=unlearnt_error(data, blend.risk),
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from mcae_jax.core.arrays.blocks import BLOCK_ROWS, in_blocks, in_parts
 from mcae_jax.core.arrays.rows import float_type
@@ -17,6 +18,7 @@ from mcae_jax.denoiser.account import Account
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.limit import limited
+from mcae_jax.denoiser.noise.kinds import Gaussian, Growing, at_levels
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.pipeline import Pipeline
 from mcae_jax.denoiser.stages.manifold.autoencoder import (
@@ -30,7 +32,7 @@ from mcae_jax.denoiser.stages.manifold.autoencoder import (
 )
 from mcae_jax.denoiser.temporal.clips import Clip
 from mcae_jax.denoiser.temporal.motion import Motion
-from mcae_jax.denoiser.temporal.recording import SHORTEST_CLIP, Cleaned, Recording
+from mcae_jax.denoiser.temporal.recording import Cleaned, Recording, lone_rows
 
 # Enough that the few rows with gaps fill a block, when they are denoised again.
 CELLS_AT_ONCE, FEWEST_BLOCKS = 2**19, 4
@@ -43,6 +45,16 @@ def _by_parts(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
         return in_parts(partial(method, self, **options), rows, blocks * BLOCK_ROWS, in_threads)
 
     return by_parts
+
+
+class Corrected(NamedTuple):
+    """The complete `rows` got `shares` of the `whole` corrections for their `levels`."""
+
+    rows: np.ndarray
+    whole: np.ndarray
+    clean: np.ndarray
+    shares: np.ndarray
+    levels: np.ndarray
 
 
 class Fitted(NamedTuple):
@@ -66,17 +78,10 @@ class Fitted(NamedTuple):
         rows: np.ndarray,
         clips: list[Clip],
         keep_jumps: bool = False,
-        judge_gaps: bool = False,
+        with_errors: bool = False,
     ) -> Cleaned:
-        """Rows that are in none of the clips, or in a very short one, are taken one by one."""
-        clips = [clip for clip in clips if len(clip.rows) >= SHORTEST_CLIP]
-        cleaned, alone = (
-            self.recording.clean(rows, clips, keep_jumps, judge_gaps),
-            np.ones(len(rows), bool),
-        )
-        for clip in clips:
-            alone[clip.rows] = False
-        if alone.any():
+        cleaned = self.recording.clean(rows, clips, keep_jumps, with_errors)
+        if (alone := lone_rows(len(rows), clips)).any():
             cleaned.values[alone] = self.denoise(rows[alone], keep_jumps=keep_jumps)
             cleaned.jumps[alone] = self.jumps(rows[alone])
         return cleaned
@@ -96,19 +101,39 @@ class Fitted(NamedTuple):
         values[self.columns.varying] = of_varying
         return values
 
+    def keeping_totals(
+        self, rows: np.ndarray, clean: Callable[[], tuple[np.ndarray, ...]]
+    ) -> "Fitted":
+        """`clean` gives the rows as this model denoises them, and their jumps."""
+        if not isinstance(kind := self.noise.kind, Growing):
+            return self
+        cleaned, jumps, *_ = clean()
+        parts = (np.where(jumps | np.isnan(rows), np.nan, part) for part in (rows, cleaned))
+        kind = kind.keeping_totals(*map(self.columns.centred, parts))
+        return self._replace(noise=self.noise._replace(kind=kind))
+
+    def corrected(self, known: np.ndarray) -> Corrected:
+        """Of rows in the model's units, without their jumps."""
+        kind, axes, seen = self.noise.kind, self.pipeline.axes, ~np.isnan(known)
+        rows = kind.evened(axes, self.pipeline.complete(known))
+        levels, clean = kind.row_levels(axes, rows, seen), self.pipeline.clean(rows)
+        if not self.noise.noisy:
+            return Corrected(rows, clean - rows, clean, np.ones(rows.shape), levels)
+        whole, sizes = at_levels(axes, clean - rows, levels), np.sqrt(levels)
+        moves, shares = limited(
+            whole / sizes, seen, self.noise.whitened.level, self.pipeline.responses
+        )
+        return Corrected(rows, whole, rows + np.where(seen, moves * sizes, whole), shares, levels)
+
     @_by_parts
     def denoise(self, rows: np.ndarray, keep_jumps: bool = False) -> np.ndarray:
-        known = self.pipeline.without_jumps(self.to_model(rows))
-        complete, seen = self.pipeline.complete(known), ~np.isnan(known)
-        clean = self.pipeline.clean(complete)
-        if self.noise.noisy:
-            level, responses = self.noise.whitened.level, self.pipeline.responses
-            moves, _ = limited(clean - complete, seen, level, responses)
-            clean = np.where(seen, complete + moves, clean)
+        given = self.to_model(rows)
+        jumps = self.pipeline.jumps(given)
+        clean = self.corrected(np.where(jumps, np.nan, given)).clean
         # A column that was constant has no model, so whatever it holds now is kept too.
         kept = ~np.isnan(rows)
         left_alone = self.columns.discrete | ~self.noise.smoothed
-        kept[:, self.columns.varying] &= left_alone | (~seen & keep_jumps)
+        kept[:, self.columns.varying] &= left_alone | (jumps & keep_jumps)
         cleaned = self.columns.possible(self._to_data(clean), rows)
         return np.where(kept, rows, cleaned).astype(float_type(rows))
 
@@ -121,6 +146,7 @@ class Fitted(NamedTuple):
     @_by_parts
     def encode(self, rows: np.ndarray) -> np.ndarray:
         complete = self.pipeline.complete(self.pipeline.without_jumps(self.to_model(rows)))
+        complete = self.noise.kind.evened(self.pipeline.axes, complete)
         return encode_rows(self.manifold, complete, self.pipeline.embedding.projector)
 
     @_by_parts
@@ -139,20 +165,17 @@ class Fitted(NamedTuple):
         return jnp.asarray(centre, values.dtype).at[varying].set(values).reshape(self.shape)
 
     def curvature(self, rows: np.ndarray) -> np.ndarray:
-        if self.manifold.is_flat:
+        if self.manifold.is_flat and not isinstance(self.noise.kind, Growing):
             return np.zeros(len(rows))
-        # In very large or small units the derivatives would not fit float32.
-        scale = self.noise.unit.max()
-        measure = partial(curvatures, self.manifold, self.noise.unit / scale)
+        stretch, scale = self._stretch()
+        measure = partial(curvatures, self.manifold, stretch)
         return in_blocks(measure, self.encode(rows), 8).astype(np.float64) / scale**2
 
     def interpolate(self, ends: np.ndarray, steps: int, shortest: bool) -> np.ndarray:
         first, last = self.encode(ends)
         fine = np.linspace(first, last, PATH_POINTS)
         if shortest:
-            path = shortest_path(
-                self.manifold, self.noise.unit / self.noise.unit.max(), first, last
-            )
+            path = shortest_path(self.manifold, self._stretch()[0], first, last)
             if not path.converged:
                 warnings.warn("a shorter path than this one may exist", RuntimeWarning, 3)
             fine = _resampled(np.asarray(path.zs), np.arange(len(path.zs)), PATH_POINTS)
@@ -162,11 +185,23 @@ class Fitted(NamedTuple):
     def to_model(self, rows: np.ndarray) -> np.ndarray:
         return self.noise.whiten(self.columns.centred(self.settings.widened(rows)))
 
+    def _stretch(self) -> tuple[Partial, float]:
+        """To the data's units over a scale, without which derivatives might not fit float32."""
+        kind, unit = self.noise.kind, self.noise.unit
+        scale = float(np.max(unit * kind.deviations))
+        if isinstance(kind, Growing):
+            return Partial(_restored, kind, unit, scale), scale
+        return Partial(_restored, kind, unit / scale, 1.0), scale
+
     def _to_data(self, rows: np.ndarray) -> np.ndarray:
         result, varying = self.columns.restored(self.noise.unwhiten(rows)), self.columns.varying
         if self.settings.bounds:
             result[:, varying] = result[:, varying].clip(*self.settings.bounds)
         return result
+
+
+def _restored(kind: Gaussian, unit: Array, scale: Array, row: Array) -> Array:
+    return kind.restore(row * unit) / scale
 
 
 def _resampled(zs: np.ndarray, along: np.ndarray, count: int) -> np.ndarray:

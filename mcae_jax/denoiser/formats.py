@@ -27,6 +27,7 @@ from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.noise.kinds import KINDS, Gaussian
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.pipeline import Pipeline
 from mcae_jax.denoiser.stages.order import STAGES
@@ -76,7 +77,10 @@ def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
     """The arrays, the rest as JSON, where float64 keeps its digits, and a checksum of both."""
     stages = {stage.key: vars(stage) for stage in fitted.pipeline.stages}
     pipeline = vars(fitted.pipeline) | {"stages": stages}
-    parts = {"columns": fitted.columns, "noise": fitted.noise, "pipeline": pipeline}
+    noise = fitted.noise._asdict() | {
+        "kind": vars(fitted.noise.kind) | {"key": fitted.noise.kind.key}
+    }
+    parts = {"columns": fitted.columns, "noise": noise, "pipeline": pipeline}
     tree = to_state_dict(parts | ({"motion": fitted.motion} if fitted.motion else {}))
     leaves = {path: np.asarray(leaf) for path, leaf in sorted(flatten_dict(tree, sep=".").items())}
     arrays = {path: leaf for path, leaf in leaves.items() if leaf.dtype in (np.float32, np.int32)}
@@ -88,12 +92,13 @@ def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
 def _decoded(kind: Any, tree: Any) -> Any:
     if kind == list[Stage]:
         return [_decoded(stage, tree[stage.key]) for stage in STAGES if stage.key in tree]
+    kind = KINDS[tree["key"]] if kind is Gaussian else kind
     if (container := get_origin(kind)) in (list, tuple):
         return container(_decoded(get_args(kind)[0], tree[str(i)]) for i in range(len(tree)))
     names = getattr(kind, "_fields", None)
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
-    if names:
+    if names is not None:
         hints = get_type_hints(kind)
         return kind(**{name: _decoded(hints[name], tree[name]) for name in names})
     return np.asarray(tree) if kind is np.ndarray else tree
@@ -133,13 +138,19 @@ def _from_format_1(tree: Tree, settings: Settings, facts: Tree) -> Tree:
         "jump_deviations": np.full(len(unit), 5.0 if settings.noisy else math.inf),
         "responses": responses,
         "refills": 5,
+        "unlearnt": 0.3 * responses.mean(),
     }
     level, given = unit**2 * settings.noisy, settings.noise != "auto"
     if not given:  # Columns that no other predicts, at a level of their own, were flattened.
         signal = axes.vectors**2 @ (axes.variances * axes.gains**2)
         level *= (signal > 0.02) | np.isclose(unit, np.median(unit))
     evidence = {"low": level * given, "level": level, "high": level}
-    noise = {"unit": unit, "noisy": settings.noisy, "evidence": evidence}
+    noise = {
+        "unit": unit,
+        "noisy": settings.noisy,
+        "evidence": evidence,
+        "kind": {"key": "gaussian"},
+    }
     none = np.zeros(len(unit), bool)
     roles = {"discrete": none, "coded": none, "codes": np.zeros(0), "unsigned": none}
     return {"columns": tree["columns"] | roles, "noise": noise, "pipeline": pipeline}

@@ -17,7 +17,10 @@ from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.new_rows import FAR_CLEANER, FEW_ROWS, SAME_NOISE
 from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.kinds import KINDS, Counts, Gaussian, Growing
+from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
+from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows
 from mcae_jax.denoiser.temporal.clips import Clip, interpolated, sampled
 from mcae_jax.denoiser.temporal.jitter import rough_jitter
@@ -70,6 +73,7 @@ def fit_in_time(
     raw = rows[np.concatenate([piece.rows for piece in pieces])].astype(float)
     columns = Columns.of(raw, noisy=True)
     points = find_points(raw[:, columns.varying], columns.varying, shape, names)
+    columns, kind = _kind_of_noise(raw, columns, settings, points.shape[1] > 1)
     if points.shape[1] > 1:  # Coarse pixels are no codes.
         columns = columns.as_measured(
             columns.coded & np.isin(np.arange(len(columns.coded)), points)
@@ -79,17 +83,24 @@ def fit_in_time(
         raise InputError("every column is a flag or a code, so nothing can be cleaned in time")
     places = columns.varying[moving]
     points = find_points(raw[:, places], places, shape, names)
-    given = None if settings.noise == "auto" else np.broadcast_to(settings.noise, rows.shape[1])
+    given = None
+    if settings.noise != "auto":
+        given = (np.broadcast_to(settings.noise, rows.shape[1])[columns.varying] / kind.deviations)[
+            moving
+        ]
     with progress_bar(0, 1, progress) as show:
         show(0, "following the movement")
-        known = [_frames(piece, columns.centred(rows[piece.rows])[:, moving]) for piece in pieces]
-        learnt = learn(known, points, given if given is None else given[places], settings.seed)
+        known = [
+            _frames(piece, kind.stabilise(columns.centred(rows[piece.rows]))[:, moving])
+            for piece in pieces
+        ]
+        learnt = learn(known, points, given, settings.seed)
         risk, seen = held_out_risk(learnt, points)
         show(1, "followed the movement")
 
     unit = np.nanstd(raw[:, columns.varying], axis=0)
     unit[moving] = learnt.unit
-    noise = NoiseModel(unit, True, learnt.evidence.spread_over(moving, len(unit)))
+    noise = NoiseModel(unit, True, learnt.evidence.spread_over(moving, len(unit)), kind)
     prepared, groups = _as_rows(raw, pieces, learnt, columns, noise, settings)
     as_noisy = settings if settings.noisy else settings.model_copy(update={"noise": "auto"})
     fitted = fit_denoiser(raw[:EMBEDDED_ROWS], shape, groups, as_noisy, progress, prepared)
@@ -102,7 +113,10 @@ def fit_in_time(
         p._replace(rows=np.arange(end - len(p.rows), end))
         for p, end in zip(pieces, ends, strict=True)
     ]
-    gaps, jumps = int(np.isnan(raw).sum()), int(fitted.clean_clips(raw, own).jumps.sum())
+    fitted = fitted._replace(noise=noise)
+    cleaned = fitted.clean_clips(raw, own)
+    fitted = fitted.keeping_totals(raw, lambda: cleaned)
+    gaps, jumps = int(np.isnan(raw).sum()), int(cleaned.jumps.sum())
     return fitted._replace(account=replace(fitted.account, gaps=gaps, jumps=jumps))
 
 
@@ -110,11 +124,14 @@ def at_jitter(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip], noise: Le
     """The model with the noise of this recording, as given or measured."""
     varying, pieces = fitted.columns.varying, sampled(clips, rows, JUDGED_CELLS)
     raw = rows[np.concatenate([piece.rows for piece in pieces])][:, varying]
-    usable = ~fitted.columns.discrete & ~kinds_of_columns(raw)[0]
+    usable = ~fitted.columns.discrete & (
+        ~kinds_of_columns(raw)[0] | isinstance(fitted.noise.kind, Counts)
+    )
     if noise != "auto":
-        evidence = Evidence.exactly(np.broadcast_to(noise, rows.shape[1])[varying] ** 2.0)
+        evidence = fitted.noise.exactly(np.broadcast_to(noise, rows.shape[1])[varying])
     elif len(moving := np.flatnonzero(usable & ~np.isnan(raw).all(axis=0))):
-        known = [_frames(p, fitted.columns.centred(rows[p.rows])[:, moving]) for p in pieces]
+        stable = (fitted.noise.kind.stabilise(fitted.columns.centred(rows[p.rows])) for p in pieces)
+        known = [_frames(p, part[:, moving]) for p, part in zip(pieces, stable, strict=True)]
         points = find_points(raw[:, moving], varying[moving], fitted.shape, None)
         learnt, (low, level, high) = learn(known, points, None, 0), fitted.noise.evidence
         ratios = np.full(len(varying), np.inf)
@@ -152,6 +169,28 @@ def far_steadier(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> boo
         sum(np.sum(~np.isnan(np.diff(f, 4, axis=0)), axis=0) for f in frames) >= FEW_ROWS
     )
     return bool(told.any() and np.median(found[told] / level[told]) < FAR_CLEANER)
+
+
+def _kind_of_noise(
+    raw: np.ndarray, columns: Columns, settings: Settings, has_points: bool
+) -> tuple[Columns, Gaussian]:
+    """As single rows show it. Positions have no zero for noise to grow from."""
+    key = settings.noise_kind
+    if key != "auto" and not KINDS[key].by_cell:
+        raise InputError(f"noise_kind={key!r} is for rows that are taken one by one, not in time")
+    if key == Gaussian.key or (
+        key == "auto" and (has_points or len(columns.varying) <= FEW_COLUMNS)
+    ):
+        return columns, Gaussian()
+    # With its extremes, every column that varies does so in the sample.
+    ends = np.r_[np.nanargmin(raw, axis=0), np.nanargmax(raw, axis=0)]
+    sample = raw[np.union1d(sample_ids(len(raw), EMBEDDED_ROWS), ends)]
+    found = prepare(sample, settings, np.random.default_rng(settings.seed))
+    return (
+        (found.columns, found.noise.kind)
+        if isinstance(found.noise.kind, Growing)
+        else (columns, Gaussian())
+    )
 
 
 def _laid_out(rows: np.ndarray, clips: Sequence[Clip]) -> list[np.ndarray]:

@@ -7,16 +7,17 @@ import numpy as np
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.assessment.folds import FOLDS, Folds
-from mcae_jax.denoiser.assessment.outcome import judge_outcome
+from mcae_jax.denoiser.assessment.outcome import in_data_units, judge_outcome
 from mcae_jax.denoiser.assessment.risk import SteinScorer
 from mcae_jax.denoiser.columns import kinds_of_columns
 from mcae_jax.denoiser.estimator_settings import Level, Settings
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.kinds import Counts, Growing, Shared
 from mcae_jax.denoiser.noise.model import NOISE_ROWS
 from mcae_jax.denoiser.noise.spectral import most_noise
 from mcae_jax.denoiser.prepare.jumps import raised_thresholds
-from mcae_jax.denoiser.prepare.rows import prepare
+from mcae_jax.denoiser.prepare.kind import prepare
 
 # They fix a ratio of variances, or the error left, to a few per cent.
 COMPARED_ROWS, JUDGED_ROWS = 256, 1024
@@ -41,11 +42,13 @@ def at_noise(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
             )
         return fitted
     varying, sample = fitted.columns.varying, rows[sample_ids(len(rows), JUDGED_ROWS)]
-    discrete = fitted.columns.discrete | kinds_of_columns(sample[:, varying]).any(axis=0)
+    discrete = fitted.columns.discrete
+    if not isinstance(fitted.noise.kind, Counts):  # Sparse counts look like flags.
+        discrete = discrete | kinds_of_columns(sample[:, varying]).any(axis=0)
     if noise == "auto":
         evidence = _measured(fitted, rows)
     else:
-        evidence = Evidence.exactly(np.broadcast_to(noise, rows.shape[1])[varying] ** 2.0)
+        evidence = fitted.noise.exactly(np.broadcast_to(noise, rows.shape[1])[varying])
     deviations = np.sqrt(evidence.level) / fitted.noise.unit
     thresholds = raised_thresholds(fitted.pipeline.jump_deviations, deviations)
     fitted = fitted._replace(
@@ -68,6 +71,7 @@ def with_own_account(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
     outcome, left = judge_outcome(
         risk, seen, fitted.noise, fitted.columns, fitted.pipeline.responses
     )
+    outcome, left = in_data_units(outcome, left, fitted.noise, fitted.pipeline.clean, drawn)
     outcome = "left unchanged" if noise == 0 else outcome
     return fitted._replace(
         account=replace(fitted.account, outcome=outcome, share_left=left, gain=None)
@@ -98,15 +102,22 @@ def _measured(fitted: Fitted, rows: np.ndarray) -> Evidence:
     rows = fitted.settings.widened(rows[sample_ids(len(rows), NOISE_ROWS)])[
         :, fitted.columns.varying
     ]
+    kind, settings = (
+        fitted.noise.kind,
+        Settings(noise_kind="gaussian", bounds=fitted.settings.bounds),
+    )
+    if isinstance(kind, Growing | Shared):
+        rows = kind.stabilise(rows - fitted.columns.centre[fitted.columns.varying])
+        settings = Settings(noise_kind="gaussian")
+    else:
+        settings = settings.model_copy(update={"noise_kind": kind.key})
     rows = rows[~np.isnan(rows).all(axis=1)]
     present = np.flatnonzero(~np.isnan(rows).all(axis=0))
     nothing = Evidence.exactly(np.zeros_like(level))
     if len(rows) < FOLDS:
         return nothing
     try:
-        own = prepare(
-            rows[:, present], Settings(bounds=fitted.settings.bounds), np.random.default_rng(0)
-        )
+        own = prepare(rows[:, present], settings, np.random.default_rng(0))
     except InputError:  # Too little varies, or the rows lie beyond the bounds.
         return nothing
     return own.noise.evidence.spread_over(present[own.columns.varying], len(level))
@@ -142,4 +153,5 @@ def _compared(fitted: Fitted, rows: np.ndarray) -> tuple[float, float, float]:
 def _sample(fitted: Fitted, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Complete rows in the model's units, and which of their cells were seen."""
     known = fitted.pipeline.without_jumps(fitted.to_model(rows[sample_ids(len(rows), most)]))
-    return fitted.pipeline.drawn(known), ~np.isnan(known)
+    drawn, random = fitted.pipeline.drawn(known), np.random.default_rng(0)
+    return fitted.noise.kind.as_usual(fitted.pipeline.axes, drawn, random), ~np.isnan(known)

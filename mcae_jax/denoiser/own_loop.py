@@ -16,7 +16,7 @@ from mcae_jax.denoiser.axes import bulk_edge, fit_axes
 from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.inputs import MOST_ROWS, by_name, check_columns, distinct_sample
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
-from mcae_jax.denoiser.prepare.rows import prepare
+from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.stages.manifold.charts import unroll
 
 # The weakest axis of signal must stand this far above the noise's, or weaker ones may hide there.
@@ -49,7 +49,7 @@ def estimate_noise(rows: ArrayLike) -> np.ndarray:
     """
     flat, shape = _flat(rows, "allow-nan")
     flat = flat[distinct_sample(flat)]
-    columns, noise = prepare(flat, Settings(), np.random.default_rng(0))[:2]
+    columns, noise = prepare(flat, Settings(noise_kind="gaussian"), np.random.default_rng(0))[:2]
     if unshown := np.sum(~noise.smoothed & ~columns.discrete):
         warnings.warn(
             f"noise could not be shown in {unshown} column(s), so their level is an upper bound",

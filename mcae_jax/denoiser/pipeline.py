@@ -24,6 +24,7 @@ class Pipeline:
         jump_deviations: from where each column's cells are jumps; infinite if they never are.
         responses: how much each column's estimate follows its own cell.
         refills: how often a row's gaps are filled again from its denoised self.
+        unlearnt: a cell's squared error beyond what its response accounts for.
     """
 
     stages: list[Stage]
@@ -33,6 +34,7 @@ class Pipeline:
     jump_deviations: np.ndarray
     responses: np.ndarray
     refills: int = 5
+    unlearnt: float = 0.0
 
     @property
     def embedding(self) -> OnManifold:

@@ -73,7 +73,8 @@ class Summary:
             return "none is removed"
         low, typical, high = np.quantile(deviations[deviations > 0], [0, 0.5, 1])
         spread = f", from {low:.3g} to {high:.3g} by column" if high > 1.05 * low else ""
-        return f"a standard deviation of {typical:.3g}{spread}"
+        usual = "standard" if self.fitted.noise.kind.key == "gaussian" else "usual standard"
+        return f"{self.fitted.noise.kind}, with a {usual} deviation of {typical:.3g}{spread}"
 
     @property
     def details(self) -> list[str]:

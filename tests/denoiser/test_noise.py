@@ -8,7 +8,7 @@ from mcae_jax.core.config.schema import validated
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.prepare import gaps
-from mcae_jax.denoiser.prepare.rows import prepare
+from mcae_jax.denoiser.prepare.kind import prepare
 
 
 def low_rank(rows, columns, rank=3, seed=0):

@@ -1,12 +1,14 @@
 """Whether denoising helps these rows, whatever the noise is within the range that they allow."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
-from mcae_jax.denoiser.assessment.risk import Risk
+from mcae_jax.denoiser.assessment.risk import PROBE_LENGTH, Risk
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.limit import limited, redundancy
+from mcae_jax.denoiser.noise.kinds import Gaussian
 from mcae_jax.denoiser.noise.model import NoiseModel
 
 Outcome = Literal["helps", "cannot tell", "left unchanged"]
@@ -17,6 +19,9 @@ MOST_LEFT = 0.97
 FOLDS_FALL_SHORT = 0.8
 # Rows that move this much less than their noise would have moved them do not hold that noise.
 TOO_QUIET = 0.5
+PROBED_ROWS = 256
+# No kind of noise is made quite Gaussian.
+KIND_DOUBT = 1.08
 
 
 def judge_outcome(
@@ -58,6 +63,32 @@ def judge_outcome(
     # The columns that were left alone may hold noise too.
     most = 1 - (1 - most) * smoothed.sum() / np.sum(~columns.discrete)
     return "helps", (float(least**0.5), float(most**0.5))
+
+
+def in_data_units(
+    outcome: Outcome,
+    left: tuple[float, float] | None,
+    noise: NoiseModel,
+    clean: Callable[[np.ndarray], np.ndarray],
+    rows: np.ndarray,
+) -> tuple[Outcome, tuple[float, float] | None]:
+    """Widens the range to hold there too. The noise that is left may be that which weighs most."""
+    if not left or noise.kind.key == Gaussian.key:
+        return outcome, left
+    rows = rows[:PROBED_ROWS]
+    probes = np.random.default_rng(0).normal(0, PROBE_LENGTH, rows.shape) * noise.smoothed
+    base = clean(rows)
+
+    def weight(change: np.ndarray) -> float:
+        moved = noise.unwhiten(base + change) - noise.unwhiten(base)
+        return float(np.linalg.norm(moved) / (np.linalg.norm(change * noise.unit) + 1e-300))
+
+    factor = weight(clean(rows + probes) - base) / weight(probes)
+    least, most = (
+        left[0] * min(factor, 1) * noise.kind.gains_more,
+        left[1] * max(factor, 1) * KIND_DOUBT,
+    )
+    return ("cannot tell", None) if most**2 > MOST_LEFT else ("helps", (least, most))
 
 
 def after_rounding(

@@ -42,7 +42,7 @@ def floor_evidence(rows: np.ndarray, unit: np.ndarray, drawn: float) -> Evidence
     def shown(
         scale: np.ndarray, trusted: np.ndarray, cliff: bool = False
     ) -> tuple[float, Evidence]:
-        level, below, above = _floor(
+        level, below, above = flat_floor(
             centred / scale, len(np.unique(scale)) * (scale is unit), drawn, cliff
         )
         estimate = level * scale**2
@@ -76,7 +76,7 @@ def _one_level(unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(suits, 10 ** (main + apart.round()), unit), suits
 
 
-def _floor(
+def flat_floor(
     whitened: np.ndarray, fitted: int, drawn: float, cliff: bool
 ) -> tuple[float, float, float]:
     """The level of the lowest variances, and by what shares noise may lie below and above it.

@@ -1,5 +1,6 @@
 """What the noise is, and the units in which it has size 1."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, floor_evidence
+from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, Growing, Shared
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS, local_noise
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE, spectral_noise
 
@@ -21,7 +23,7 @@ SAME_VARIANCE = 0.2
 
 
 class NoiseModel(NamedTuple):
-    """Gaussian and independent between cells, with a level for each varying column.
+    """A `kind` of noise, with a level for each varying column once the kind has stabilised it.
 
     The stages learn as if all of `unit` were noise. Rows are corrected only for the `evidence`.
     """
@@ -29,6 +31,7 @@ class NoiseModel(NamedTuple):
     unit: np.ndarray
     noisy: bool
     evidence: Evidence
+    kind: Gaussian = Gaussian()
 
     @classmethod
     def rough(cls, rows: np.ndarray, settings: Settings, columns: Columns) -> Self:
@@ -73,7 +76,18 @@ class NoiseModel(NamedTuple):
 
     @property
     def deviations(self) -> np.ndarray:
-        return np.sqrt(self.evidence.level)
+        """In the data's units, at each column's centre."""
+        return np.sqrt(self.evidence.level) * self.kind.deviations
+
+    @property
+    def least_jumps(self) -> np.ndarray:
+        """In the model's units. A column of sparse counts has little noise, but in large steps."""
+        steps = self.unit.clip(max=1) if isinstance(self.kind, Counts) else np.ones_like(self.unit)
+        return self.kind.jump_deviations / steps
+
+    def exactly(self, deviations: np.ndarray) -> Evidence:
+        """From the user's `deviations`."""
+        return Evidence.exactly((deviations / self.kind.deviations) ** 2.0)
 
     @property
     def whitened(self) -> Evidence:
@@ -89,11 +103,23 @@ class NoiseModel(NamedTuple):
         """A gain in a column that is left alone is none. If all are, the embedding needs them."""
         return self.smoothed | ~self.smoothed.any()
 
+    def stretch(self, clean: np.ndarray, changes: Sequence[np.ndarray]) -> np.ndarray:
+        """From the model's units to the data's, for errors of `clean` that are like `changes`."""
+        if isinstance(self.kind, Growing):
+            return self.unit * self.kind.slopes(self.unwhiten(clean))
+        if not isinstance(self.kind, Shared):
+            return self.unit
+        before, after = (sum(f(c) ** 2 for c in changes) for f in (np.asarray, self.unwhiten))
+        return np.sqrt(
+            np.sum(after, axis=1, keepdims=True)
+            / np.sum(before, axis=1, keepdims=True).clip(1e-300)
+        )
+
     def whiten(self, centred: Any) -> Any:
-        return centred / self.unit
+        return self.kind.stabilise(centred) / self.unit
 
     def unwhiten(self, rows: Any) -> Any:
-        return rows * self.unit
+        return self.kind.restore(rows * self.unit)
 
 
 def _telling(columns: Columns) -> np.ndarray:

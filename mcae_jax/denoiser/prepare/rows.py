@@ -8,13 +8,17 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, HeavyTailed, UnevenRows
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
+from mcae_jax.denoiser.noise.recognition import is_a_walk
+from mcae_jax.denoiser.noise.spectral import most_noise
 from mcae_jax.denoiser.prepare import gaps
-from mcae_jax.denoiser.prepare.jumps import JUMP_DEVIATIONS, find_jumps
+from mcae_jax.denoiser.prepare.jumps import find_jumps
 
 # Drawn gaps settle within a few passes, and clipped cells within about a dozen.
 FEWEST_PASSES, MOST_PASSES = 4, 14
+LEVEL_PASSES = 7
 # Fewer cells than this share on a bound may lie there by chance.
 CLIPPED_SHARE = 0.01
 # Of its noise's variance, a clipped cell still shows the sign's share.
@@ -32,18 +36,34 @@ class Prepared(NamedTuple):
     clipped: bool
 
 
-def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) -> Prepared:
+def prepare_for(
+    kind: Gaussian,
+    raw: np.ndarray,
+    columns: Columns,
+    settings: Settings,
+    random: np.random.Generator,
+    known_noise: NoiseModel | None = None,
+) -> Prepared:
     """Alternates between the noise level and drawing the unknown cells (stochastic EM)."""
-    columns = Columns.of(raw, settings.noisy)
-    check_rows(raw, columns, settings)
-    known, limits = columns.centred(raw), columns.limits(settings.bounds)
+    known, bounds = kind.stabilise(columns.centred(raw)), columns.limits(settings.bounds)
+    limits = kind.limits(bounds)
+    if settings.noise != "auto":
+        levels = np.broadcast_to(settings.noise, columns.centre.shape).astype(float)
+        levels[columns.varying] /= kind.deviations
+        settings = settings.model_copy(update={"noise": levels.tolist()})
+
+    def rough(rows: np.ndarray) -> NoiseModel:
+        """Of the stabilised rows, which is all that this function sees."""
+        return (known_noise or NoiseModel.rough(rows, settings, columns))._replace(kind=Gaussian())
+
     sides = gaps.clipped_sides(known, limits)
     inside = not ((known < limits[0]) | (known > limits[1])).any()
     clipped = bool(settings.noisy and inside and np.mean(sides != 0) > CLIPPED_SHARE)
-    sides *= clipped
+    sides *= (clipped := clipped and not isinstance(kind, Counts))
     judged = ~columns.discrete & settings.noisy
     rows = _first_guess(known, judged)
-    noise = NoiseModel.rough(rows, settings, columns)
+    noise = rough(rows)
+    thresholds = np.where(judged, noise._replace(kind=kind).least_jumps, np.inf)
     for number in range(1, MOST_PASSES + 1):
         spread, rows = rows.std(axis=0), noise.whiten(rows)
         axes = fit_axes(rows, settings.noisy)
@@ -51,31 +71,66 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
         axes = axes.first(max(axes.rank if settings.noisy else min(axes.rank, len(rows) // 3), 1))
         clean = axes.shrink(rows).clip(*noise.whiten(limits))
         rows = gaps.unclip(noise.whiten(known), sides, clean, random)
-        rows[find_jumps(axes, rows, np.where(judged, JUMP_DEVIATIONS, np.inf))] = np.nan
+        rows[find_jumps(axes, rows, thresholds)] = np.nan
         measured = ~np.isnan(rows)
-        if measured.all() and not clipped:
+        if measured.all() and not clipped and not isinstance(kind, HeavyTailed):
             rows = known
             break
         rows = gaps.draw_fill(axes, rows, random) if settings.noisy else gaps.fill(axes, rows)
-        rows = noise.unwhiten(rows)
-        before, noise = noise, NoiseModel.rough(rows, settings, columns)
+        rows = noise.unwhiten(kind.evened(axes, rows))
+        before, noise = noise, rough(rows)
         drifts = (
             _change(before.unit, noise.unit).mean() * 6,
             _change(spread, rows.std(axis=0)).max(),
         )
         if settings.noisy and number >= FEWEST_PASSES and max(drifts) < 3 / np.sqrt(len(rows)):
             break
-    if settings.noise == "auto":
+    levels, usual = np.ones((len(rows), 1)), rows
+    if isinstance(kind, UnevenRows):
+        kind, levels, usual, scale = _evened_out(
+            noise.whiten(rows), random, settings.noise != "auto"
+        )
+        usual = noise.unwhiten(usual)
+        noise = noise._replace(unit=noise.unit * scale)
+    if settings.noise == "auto" and not known_noise:
         wanted = informative_rows(measured)
         drawn = np.mean(
             np.maximum(~measured, LOST_TO_CLIPPING * np.abs(sides))[wanted],
             where=judged | ~judged.any(),
         )
-        noise = noise.measured(rows, wanted, float(drawn), columns)
-    rows = noise.whiten(rows)
+        # The noise that made the rows alike must not count as evidence.
+        even = rows if (levels == 1).all() else (rows - rows.mean(axis=0)) / np.sqrt(levels)
+        noise = noise.measured(even, wanted, float(drawn), columns)
+        if len(rows) > FEW_COLUMNS < rows.shape[1] and is_a_walk(even):
+            noise = noise._replace(evidence=noise.evidence.times(np.zeros(1)))
+    rows = noise.whiten(usual)
     if noise.evidence.level.any():  # The stages count on unit noise in every column.
         rows[:, columns.discrete] += random.normal(size=(len(rows), columns.discrete.sum()))
-    return Prepared(columns, noise, rows, measured, noise.whiten(limits), clipped)
+    return Prepared(
+        columns, noise._replace(kind=kind), rows, measured, noise.whiten(limits), clipped
+    )
+
+
+def _evened_out(
+    rows: np.ndarray, random: np.random.Generator, given: bool
+) -> tuple[UnevenRows, np.ndarray, np.ndarray, float]:
+    """The kind, each row's floor, the rows with the usual noise, and how large that is.
+
+    Where detail hides the floors, dividing by them would only feign an even noise, so they are 1.
+    """
+    kind = plain = UnevenRows.plain(rows.shape[1])
+    usual, seen = rows, np.ones(rows.shape, bool)
+    scale = 1.0 if given else max(most_noise(rows), 1e-6) ** 0.5
+    for number in range(LEVEL_PASSES):
+        axes = fit_axes(usual / scale)
+        if number == LEVEL_PASSES // 2:
+            kind, hidden = plain.with_detail(axes, rows / scale)
+        usual = scale * kind.as_usual(axes, rows / scale, random)
+        floors = plain.row_levels(axes, rows / scale, seen)
+        if number < LEVEL_PASSES - 1 and not given:
+            undoubted = kind.row_levels(axes, rows / scale, seen) >= 0.999 * floors
+            scale *= floors[undoubted].mean().clip(0.7, 1.4) ** 0.5 if undoubted.any() else 0.8
+    return kind, np.ones_like(floors) if hidden else floors, usual, scale
 
 
 def check_rows(raw: np.ndarray, columns: Columns, settings: Settings) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import next_fast_len
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from scipy.special import softmax
 
 from mcae_jax.denoiser.temporal.bands import Bands, Filter
@@ -28,7 +28,8 @@ FAINT = 0.3
 LEAST_VARIANCE = 0.003
 # A jump must be this many times larger in a column whose unit was not shown to be noise.
 WITHOUT_NOISE = 3
-DRAWS = 4
+# Of the gaps, to measure their error, and the frames over which it is averaged.
+DRAWS, STEADIED = 8, 5
 
 
 class Motion(NamedTuple):
@@ -64,27 +65,39 @@ class Smoother:
     def fill(self, known: np.ndarray) -> np.ndarray:
         return self.filler.mean(interpolated(known) / self.unit, np.isnan(known)) * self.unit
 
-    def scatter(self, frames: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-        """The variance of what a hidden cell would have shown."""
-        random, nothing = np.random.default_rng(0), np.zeros(frames.shape)
-        squares = sum(self.filler.draw(nothing, hidden, random) ** 2 for _ in range(DRAWS))
-        return np.asarray(squares) / DRAWS * self.unit**2
+    def variances(self, frames: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Of the error of `smooth`: what its filters pass, and what the gaps hide."""
+        (_, weights), shares = self._weighed(frames, seen), self._shares
+        passed = np.sum(weights * (1 - shares), axis=0) * np.where(self.noise > 0, self.noise, 1)
+        random, nothing, lost = np.random.default_rng(0), np.zeros(frames.shape), 0.0
+        for _ in range(DRAWS):
+            missed = self.filler.draw(nothing, ~seen, random)
+            lost += (missed - self.filler.precision(missed)) ** 2 / DRAWS
+        lost = uniform_filter1d(lost, STEADIED, axis=0)
+        return (passed + lost) * self.unit**2
 
     def smooth(self, frames: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """A blend of Wiener filters, by Stein's risk of each for that point around that time."""
-        removed = np.array([precision(frames / self.unit) for precision, _ in self._choices])
-        shares = np.array([share for _, share in self._choices])[:, None]
+        removed, weights = self._weighed(frames, seen)
+        return frames - self.unit * np.sum(weights * removed, axis=0)
+
+    def _weighed(self, frames: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        removed = np.array([choice(frames / self.unit) for choice in self._choices])
         noise = np.where(self.noise > 0, self.noise, 1)
-        risks = pooled((removed**2 / noise - 2 * shares) * seen, self.points)
+        risks = pooled((removed**2 / noise - 2 * self._shares) * seen, self.points)
         risks = gaussian_filter1d(risks, WINDOW, axis=1) * WINDOW * np.sqrt(2 * np.pi)
         risks += risks.mean(axis=2, keepdims=True)
         risks += DOUBT * np.abs(np.log(LIVELINESS))[:, None, None]
-        return frames - self.unit * np.sum(softmax(-risks / TEMPERATURE, axis=0) * removed, axis=0)
+        return removed, softmax(-risks / TEMPERATURE, axis=0)
 
     @cached_property
-    def _choices(self) -> list[tuple[Filter, np.ndarray]]:
-        filters = [self.filler.bands.filter(partial(_removed, factor)) for factor in LIVELINESS]
-        return [(one, np.diff(one.edges) @ one.diagonals()) for one in filters]
+    def _choices(self) -> list[Filter]:
+        return [self.filler.bands.filter(partial(_removed, factor)) for factor in LIVELINESS]
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """Of its own noise, that each choice removes from each column."""
+        return np.array([np.diff(one.edges) @ one.diagonals() for one in self._choices])[:, None]
 
 
 def _removed(factor: float, variances: np.ndarray) -> np.ndarray:

@@ -42,8 +42,10 @@ def _come_in_runs(rows: np.ndarray, size: int) -> bool:
     if rows.shape[1] % size or len(rows) <= 2 * SPEED_LAG:
         return False
     gaps = np.isnan(rows).reshape(len(rows), -1, size)
-    if (gaps != gaps[:, :1]).any():
-        return bool((gaps == gaps[..., :1]).all())
+    if (gaps != gaps[..., :1]).any():
+        return False
+    if len(gaps[0]) > 1 and np.diff(gaps[..., 0], axis=1).any(axis=0).mean() >= 1 / 3:
+        return True
     speeds = np.sign(np.nan_to_num(rows[SPEED_LAG:] - rows[:-SPEED_LAG]))
     if rows.shape[1] < 3 * size:
         return False

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import label, uniform_filter1d
+from scipy.ndimage import label
 from scipy.stats import chi2
 
 from mcae_jax.core.arrays.rows import float_type
@@ -30,11 +30,15 @@ SHORTEST_CLIP = 8
 
 
 class Cleaned(NamedTuple):
-    """`guesses` marks the cells in gaps that are too long to fill with confidence."""
+    """`guesses` marks the gaps that are too long to fill with confidence.
+
+    It and the standard `errors` take longer, and have no columns unless they were asked for.
+    """
 
     values: np.ndarray
     jumps: np.ndarray
     guesses: np.ndarray
+    errors: np.ndarray
 
 
 class Recording:
@@ -57,17 +61,27 @@ class Recording:
         return Smoother(self.motion.bands, self.motion.points, self.level)
 
     def clean(
-        self, rows: np.ndarray, clips: Sequence[Clip], keep_jumps: bool, judge_gaps: bool
+        self, rows: np.ndarray, clips: Sequence[Clip], keep_jumps: bool, with_errors: bool
     ) -> Cleaned:
-        result = Cleaned(rows.astype(float_type(rows)), *np.zeros((2, *rows.shape), bool))
+        asked = len(rows), rows.shape[1] * with_errors
+        masks = np.zeros(rows.shape, bool), np.zeros(asked, bool)
+        result = Cleaned(rows.astype(float_type(rows)), *masks, np.zeros(asked, np.float32))
 
         def clean_stretch(stretch: tuple[Clip, slice]) -> None:
             clip, own = stretch
-            parts = self._clean(rows[clip.rows].astype(float), clip, keep_jumps, judge_gaps)
+            parts = self._clean(rows[clip.rows].astype(float), clip, keep_jumps, with_errors)
             for whole, part in zip(result, parts, strict=True):
                 whole[clip.rows[own]] = part[own]
 
-        in_threads(clean_stretch, [stretch for clip in clips for stretch in _stretches(clip)])
+        in_threads(
+            clean_stretch,
+            [
+                stretch
+                for clip in clips
+                if len(clip.rows) >= SHORTEST_CLIP
+                for stretch in _stretches(clip)
+            ],
+        )
         return result
 
     def follows(self, rows: np.ndarray, clip: Clip) -> bool:
@@ -91,14 +105,14 @@ class Recording:
     def in_units(self, rows: np.ndarray) -> np.ndarray:
         return self.noise.whiten(self.columns.centred(rows))[:, self.motion.columns]
 
-    def _clean(self, rows: np.ndarray, clip: Clip, keep_jumps: bool, judge_gaps: bool) -> Cleaned:
+    def _clean(self, rows: np.ndarray, clip: Clip, keep_jumps: bool, with_errors: bool) -> Cleaned:
         given, at = self.in_units(rows), MARGIN + clip.frames
         drift, points = clip.drift(given), self.motion.points
         known = padded(clip.laid_out(given - drift))
         jumps, frames = self.smoother.mend(known)
         seen = ~np.isnan(known) & ~jumps
         corrections = (self.smoother.smooth(frames, seen) - frames)[at]
-        moves, _ = limited(corrections, seen[at], self.level, self.motion.responses)
+        moves, shares = limited(corrections, seen[at], self.level, self.motion.responses)
         moves = np.where(seen[at] | (self.level == 0), moves, corrections)
 
         model = interpolated(self.noise.whiten(self.columns.centred(rows)))
@@ -106,7 +120,7 @@ class Recording:
         values = self.columns.restored(self.noise.unwhiten(model))
         values = self.columns.possible(values.clip(*self.bounds) if self.bounds else values, rows)
 
-        replaced, guesses = np.zeros((2, *rows.shape), bool)
+        replaced = np.zeros(rows.shape, bool)
         # Without noise to go by, only a point is known not to leap.
         believed = (self.level == 0) & (pooled(np.ones(len(self.level)), points) == 1)
         believed |= self.exact
@@ -115,16 +129,28 @@ class Recording:
         )
         kept = ~np.isnan(rows)
         kept[:, self.places] &= self.level == 0
-        if judge_gaps:
-            guesses[:, self.places] = self._guesses(frames, ~seen)[at]
         values = np.where(np.where(replaced, keep_jumps, kept), rows, values)
-        return Cleaned(values, replaced, guesses & np.isnan(rows))
+        if not with_errors:
+            return Cleaned(values, replaced, replaced[:, :0], values[:, :0])
 
-    def _guesses(self, frames: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-        points, spread = self.motion.points, self._variances(lambda f: f > TRAVEL)
-        most = np.maximum(GUESS**2 * spread, OVER_NOISE**2) + 1
-        errors = uniform_filter1d(self.smoother.scatter(frames, hidden), 9, axis=0)
-        return hidden & (pooled(errors, points) > pooled(most, points)) | hidden.all(axis=0)
+        variances = self.smoother.variances(frames, seen)[at]
+        variances = np.where(seen[at], self.level - shares * (self.level - variances), variances)
+        variances[:, self.level == 0] = (1 + variances * ~seen[at])[:, self.level == 0]
+        errors, guesses = np.zeros(rows.shape), np.zeros(rows.shape, bool)
+        slopes = np.broadcast_to(self.noise.stretch(model, []), model.shape)
+        errors[:, self.columns.varying] = np.isnan(rows[:, self.columns.varying]) * slopes
+        errors[:, self.places] = np.sqrt(variances) * slopes[:, self.motion.columns]
+        most = np.maximum(GUESS**2 * self._variances(lambda f: f > TRAVEL), OVER_NOISE**2) + 1
+        guesses[:, self.places] = (pooled(variances, points) > pooled(most, points)) | ~seen.any(0)
+        return Cleaned(values, replaced, guesses & np.isnan(rows), errors)
+
+
+def lone_rows(count: int, clips: Sequence[Clip]) -> np.ndarray:
+    """Those that are in no clip, or in one too short to be cleaned in time."""
+    alone = np.ones(count, bool)
+    for clip in clips:
+        alone[clip.rows] = len(clip.rows) < SHORTEST_CLIP
+    return alone
 
 
 def long_gaps(rows: np.ndarray, clips: Sequence[Clip], most: int) -> np.ndarray:

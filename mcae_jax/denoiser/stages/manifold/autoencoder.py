@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from mcae_jax.core.arrays.blocks import in_blocks
 from mcae_jax.denoiser.axes import Axes
@@ -119,12 +120,12 @@ def _decode_block(manifold: Manifold, zs: Array) -> Array:
 
 
 @jax.jit
-def curvatures(manifold: Manifold, unit: Array, zs: Array) -> Array:
-    """Of the manifold with each column stretched by `unit`."""
-    return jax.vmap(partial(extrinsic_curvature, lambda z: decode_point(manifold, z) * unit))(zs)
+def curvatures(manifold: Manifold, stretch: Partial, zs: Array) -> Array:
+    """Of the manifold as `stretch` maps it."""
+    return jax.vmap(partial(extrinsic_curvature, lambda z: stretch(decode_point(manifold, z))))(zs)
 
 
 @jax.jit
-def shortest_path(manifold: Manifold, unit: Array, a: Array, b: Array) -> Geodesic:
-    """On the manifold with each column stretched by `unit`."""
-    return geodesic(lambda z: decode_point(manifold, z) * unit, a, b, steps=129)
+def shortest_path(manifold: Manifold, stretch: Partial, a: Array, b: Array) -> Geodesic:
+    """On the manifold as `stretch` maps it."""
+    return geodesic(lambda z: stretch(decode_point(manifold, z)), a, b, steps=129)
