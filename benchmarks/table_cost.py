@@ -11,7 +11,7 @@ import pandas as pd
 
 from mcae_jax.benchmark.timing import median_seconds
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.table import Table
+from mcae_jax.core.files.formats.text import TextTable
 
 ROWS, COLUMNS = 100_000, 100
 
@@ -26,7 +26,7 @@ def main() -> None:
             pd.read_csv(source).to_csv(out, index=False)
 
         def with_ours() -> None:
-            table = Table(source, ReadOptions())
+            table = TextTable(source, ReadOptions())
             table.write(out, table.values + 1, np.full(COLUMNS, 1e-4))
 
         theirs, ours = median_seconds({0: with_pandas, 1: with_ours}, 3, warm_up=False).values()

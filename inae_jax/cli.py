@@ -25,6 +25,8 @@ def features(
     encoding: flags.Encoding = None,
     header_rows: flags.HeaderRows = None,
     array: flags.ArrayName = None,
+    table: flags.TableName = None,
+    keep_zeros: flags.KeepZeros = False,
     hidden: Annotated[list[int] | None, flags.fitting("A layer's width; repeat to stack.")] = None,
     steps_per_round: Annotated[int | None, flags.fitting("Fewer steps train sooner.")] = None,
     seed: flags.Seed = None,

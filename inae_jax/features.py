@@ -13,7 +13,7 @@ from mcae_jax.core.files.job import Job, applied, as_input
 
 def run(job: Job, fitting: dict[str, Any]) -> None:
     """`fitting` holds the estimator's options under their flags' names, None where not given."""
-    check_codes_output(job.out, job.source)
+    check_codes_output(job.out, job.sources)
     with job.claimed(fitting):
         model = InAE.load(job.model) if job.model else None
         document = job.read(model)

@@ -55,6 +55,8 @@ def clean(
     encoding: flags.Encoding = None,
     header_rows: flags.HeaderRows = None,
     array: flags.ArrayName = None,
+    table: flags.TableName = None,
+    keep_zeros: flags.KeepZeros = False,
     dim: Annotated[int | None, flags.fitting("The manifold's dimension.")] = None,
     noise: Annotated[
         float | None,

@@ -20,7 +20,7 @@ from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.sources import read_source
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.job import open_document
+from mcae_jax.core.files.registry import open_document
 from mcae_jax.runs.run_settings import RunSettings
 
 CASES = int(os.environ.get("FUZZ_CASES", 100))

@@ -1,15 +1,13 @@
 """What was done to each cell, and files with an entry for each cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.arrays import save_blocks
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.files.table import Table
 
 ACTIONS = np.array(["kept", "smoothed", "filled", "replaced", "guessed", "left empty"], object)
 KEPT, SMOOTHED, FILLED, REPLACED, GUESSED, LEFT_EMPTY = range(len(ACTIONS))
@@ -22,25 +20,15 @@ def actions(before: np.ndarray, after: np.ndarray, jumps: np.ndarray) -> np.ndar
     return done
 
 
-def check_cells_output(path: Path, document: Document) -> None:
-    if isinstance(document, Table):
-        document.check_output(path)
-    elif path.suffix.lower() != ".npy":
-        raise InputError(f"for arrays or images that is an array, so {path} must be .npy")
-
-
 def write_cells(
     path: Path,
     document: Document,
     cells: np.ndarray,
     of_block: Callable[[np.ndarray], np.ndarray],
-    as_words: Callable[[np.ndarray], np.ndarray],
+    words: Sequence[str] = (),
 ) -> None:
     """An entry for each cell, in the document's shape. `cells` covers the rows that it holds."""
-    if isinstance(document, Table):
-        document.write_words(path, as_words(cells))
-    elif isinstance(document, LargeArray):
-        flat = ((block.reshape(len(block), -1), block.shape) for block in document.blocks())
-        save_blocks(path, (of_block(rows).reshape(shape) for rows, shape in flat), document.rows)
-    else:
-        save_blocks(path, [cells.reshape(document.values.shape)], len(cells))
+    if not isinstance(document, LargeArray):
+        return document.write_entries(path, cells, words)
+    flat = ((block.reshape(len(block), -1), block.shape) for block in document.blocks())
+    save_blocks(path, (of_block(rows).reshape(shape) for rows, shape in flat), document.rows)

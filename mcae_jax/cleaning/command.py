@@ -1,12 +1,13 @@
 """Reads, fits or loads, and writes the result with its report."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mcae_jax.cleaning.changes import ACTIONS, LEFT_EMPTY, actions, check_cells_output, write_cells
+from mcae_jax.cleaning.changes import ACTIONS, LEFT_EMPTY, actions, write_cells
 from mcae_jax.cleaning.findings import Findings, Request, as_written, examine
 from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.cleaning.timing import Timing, choose_timing
@@ -16,9 +17,10 @@ from mcae_jax.core.files.codes import check_apart, check_codes_output, write_cod
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.job import Job, applied, as_input
 from mcae_jax.core.files.large_array import LargeArray
+from mcae_jax.core.files.views import FILE, Several
 from mcae_jax.denoiser.estimator import MCAE
 from mcae_jax.denoiser.estimator_settings import checked_noise
-from mcae_jax.denoiser.in_time import with_account_in_time
+from mcae_jax.denoiser.in_time import BY_ROWS, with_account_in_time
 from mcae_jax.denoiser.new_rows import with_own_account
 from mcae_jax.denoiser.uncertainty import standard_errors
 
@@ -35,11 +37,11 @@ def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
             raise InputError(
                 "--changes, --errors, --keep-jumps and --max-gap are for denoise, not embed"
             )
-        check_codes_output(job.out, job.source)
+        check_codes_output(job.out, job.sources)
     if request.temporal is False and (job.options.time or request.max_gap is not None):
         raise InputError("--time and --max-gap are for recordings, not for --no-temporal")
     for path in extras:
-        check_apart(path, job.source)
+        check_apart(path, job.sources)
     if report.is_file() and report != job.out and not is_report(report):
         raise InputError(f"the report would replace {report}, which is not one; choose another -o")
     # A saved model can be told the file's noise.
@@ -66,12 +68,13 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     if not request.embed:
         document.check_output(job.out)
     for path in filter(None, (request.changes, request.errors)):
-        check_cells_output(path, document)
+        document.check_entries(path)
     if request.color_by:  # A wrong name should not cost a fit.
         named_column(document, request.color_by, "--color-by")
     temporal = (
         request.temporal or bool(job.options.time) or (False if request.embed else request.temporal)
     )
+    plain = document
     document, timing = choose_timing(document, job.options, temporal, model)
     print(timing.note, flush=True)
     if request.max_gap is not None and not timing.clips:
@@ -87,7 +90,9 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     else:
         model = _fit(document, job.options.groups, timing, fitting)
         fitted = model._fitted
-    return model, examine(fitted, document, timing, request, job.source.name, bool(job.model))
+        if timing.clips and not fitted.motion:
+            document, timing = plain, Timing(f"{BY_ROWS.capitalize()}.", [])
+    return model, examine(fitted, document, timing, request, job.title, bool(job.model))
 
 
 def _write_denoised(findings: Findings, keep_jumps: bool, out: Path) -> None:
@@ -110,18 +115,12 @@ def _write_changes(findings: Findings, keep_jumps: bool, path: Path) -> None:
     def done_to(rows: np.ndarray) -> np.ndarray:
         return actions(rows, as_written(fitted, document, keep_jumps, rows), fitted.jumps(rows))
 
-    write_cells(path, document, findings.actions, done_to, ACTIONS.take)
+    write_cells(path, document, findings.actions, done_to, ACTIONS.tolist())
 
 
 def _write_errors(findings: Findings, path: Path) -> None:
-    def as_words(errors: np.ndarray) -> np.ndarray:
-        words = np.char.replace(np.char.mod("%.3g", errors), ".", findings.document.dialect.decimal)
-        return np.where(np.isnan(errors), "", words)
-
     errors = np.where(findings.actions == LEFT_EMPTY, np.nan, findings.errors(slice(None)))
-    write_cells(
-        path, findings.document, errors, partial(standard_errors, findings.fitted), as_words
-    )
+    write_cells(path, findings.document, errors, partial(standard_errors, findings.fitted))
 
 
 def report_path(out: Path) -> Path:
@@ -131,6 +130,12 @@ def report_path(out: Path) -> Path:
 def _fit(document: Document, label: str | None, timing: Timing, fitting: dict[str, Any]) -> MCAE:
     given = {name: value for name, value in fitting.items() if value is not None}
     groups = named_column(document, label, "--groups")[1] if label else None
+    if (
+        groups is None
+        and isinstance(document, Several)
+        and min(Counter(files := dict(document.kept)[FILE]).values()) > 1
+    ):
+        groups = files
     model = MCAE(
         given.pop("dim", "auto"),
         bounds=document.bounds,

@@ -27,7 +27,7 @@ def demo_table(folder: Path) -> None:
     write_text(
         folder / "cells.csv", table.to_csv(index=False, float_format="%.5g", lineterminator="\n")
     )
-    job = Job(folder / "cells.csv", folder / "cells-clean.csv", ReadOptions(), force=True)
+    job = Job([folder / "cells.csv"], folder / "cells-clean.csv", ReadOptions(), force=True)
     denoised = run(job, Request(color_by="diagnosis"), fitting={}).denoised
     error = np.sqrt(np.mean(((denoised - clean) / clean.std(axis=0)) ** 2))
     print(

@@ -17,6 +17,9 @@ MOST_STEPS = 2_000_000_000  # The step is an int32.
 # A file that is cleaned is held several times over, and a table as text.
 MOST_DOCUMENT_VALUES = 50_000_000
 MOST_TEXT_BYTES = 1_000_000_000
+MOST_LINE_BYTES = 16_000_000
+# A workbook's cell takes some hundred bytes of memory.
+MOST_WORKBOOK_BYTES, MOST_SHEET_CELLS = 200_000_000, 10_000_000
 
 
 def check_limit(what: str, count: int, most: int, advice: str = "") -> None:

@@ -25,6 +25,7 @@ from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
 from mcae_jax.denoiser.in_time import (
+    BY_ROWS,
     SHUFFLED,
     UNORDERED,
     at_jitter,
@@ -122,9 +123,12 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_columns(rows, names)
         checked_noise(settings.noise, rows.shape[1])
         if clips := _given_clips(settings.temporal, len(rows), groups, times):
-            if in_order(rows, clips):
-                return self._adopt(fit_in_time(rows, shape, names, clips, settings, self.verbose))
-            warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=2)
+            if not in_order(rows, clips):
+                warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=2)
+            elif fitted := fit_in_time(rows, shape, names, clips, settings, self.verbose):
+                return self._adopt(fitted)
+            else:
+                warnings.warn(BY_ROWS, stacklevel=2)
         ids, groups = distinct_sample(rows), numbered_groups(groups, len(rows))
         rows, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
         return self._adopt(fit_denoiser(rows, shape, groups, settings, self.verbose))

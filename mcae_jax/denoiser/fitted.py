@@ -21,6 +21,7 @@ from mcae_jax.denoiser.limit import limited
 from mcae_jax.denoiser.noise.kinds import Gaussian, Growing, at_levels
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.pipeline import Pipeline
+from mcae_jax.denoiser.prepare.gaps import whitened_past_gaps
 from mcae_jax.denoiser.stages.manifold.autoencoder import (
     Manifold,
     curvatures,
@@ -183,7 +184,8 @@ class Fitted(NamedTuple):
         return self.decode(_resampled(fine, np.append(0, np.cumsum(lengths)), steps))
 
     def to_model(self, rows: np.ndarray) -> np.ndarray:
-        return self.noise.whiten(self.columns.centred(self.settings.widened(rows)))
+        centred = self.columns.centred(self.settings.widened(rows))
+        return whitened_past_gaps(self.noise, self.pipeline.axes, centred)
 
     def _stretch(self) -> tuple[Partial, float]:
         """To the data's units over a scale, without which derivatives might not fit float32."""

@@ -17,7 +17,7 @@ from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.new_rows import FAR_CLEANER, FEW_ROWS, SAME_NOISE
 from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.kinds import KINDS, Counts, Gaussian, Growing
+from mcae_jax.denoiser.noise.kinds import KINDS, Counts, Gaussian
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.prepare.kind import prepare
@@ -35,6 +35,7 @@ FITTED_CELLS, JUDGED_CELLS = 1_500_000, 400_000
 # A chart needs no more, since neighbouring frames are alike.
 EMBEDDED_ROWS = 2000
 UNORDERED = "the rows are too few or too unlike their neighbours to show an order in time"
+BY_ROWS = "this kind of noise is removed row by row, not in time"
 SHUFFLED = "rows leap about as if they were in no order in time"
 
 
@@ -67,13 +68,19 @@ def fit_in_time(
     clips: Sequence[Clip],
     settings: Settings,
     progress: bool,
-) -> Fitted:
-    """The model for single rows is fitted too, at the noise that time shows, for the embedding."""
+) -> Fitted | None:
+    """None if the noise is of a kind that is only handled row by row.
+
+    The model for single rows is fitted too, at the noise that time shows, for the embedding.
+    """
     pieces = sampled(clips, rows, FITTED_CELLS)
     raw = rows[np.concatenate([piece.rows for piece in pieces])].astype(float)
     columns = Columns.of(raw, noisy=True)
     points = find_points(raw[:, columns.varying], columns.varying, shape, names)
-    columns, kind = _kind_of_noise(raw, columns, settings, points.shape[1] > 1)
+    by_rows = _by_rows(raw, columns, settings, points.shape[1] > 1)
+    if by_rows and not by_rows.noise.kind.by_cell:
+        return None
+    columns, kind = (by_rows.columns, by_rows.noise.kind) if by_rows else (columns, Gaussian())
     if points.shape[1] > 1:  # Coarse pixels are no codes.
         columns = columns.as_measured(
             columns.coded & np.isin(np.arange(len(columns.coded)), points)
@@ -88,6 +95,8 @@ def fit_in_time(
         given = (np.broadcast_to(settings.noise, rows.shape[1])[columns.varying] / kind.deviations)[
             moving
         ]
+    elif by_rows and by_rows.noise.smoothed.any():
+        given = np.sqrt(by_rows.noise.evidence.level[moving])
     with progress_bar(0, 1, progress) as show:
         show(0, "following the movement")
         known = [
@@ -101,6 +110,9 @@ def fit_in_time(
     unit = np.nanstd(raw[:, columns.varying], axis=0)
     unit[moving] = learnt.unit
     noise = NoiseModel(unit, True, learnt.evidence.spread_over(moving, len(unit)), kind)
+    noise = (
+        noise._replace(evidence=by_rows.noise.evidence) if by_rows and given is not None else noise
+    )
     prepared, groups = _as_rows(raw, pieces, learnt, columns, noise, settings)
     as_noisy = settings if settings.noisy else settings.model_copy(update={"noise": "auto"})
     fitted = fit_denoiser(raw[:EMBEDDED_ROWS], shape, groups, as_noisy, progress, prepared)
@@ -171,26 +183,22 @@ def far_steadier(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> boo
     return bool(told.any() and np.median(found[told] / level[told]) < FAR_CLEANER)
 
 
-def _kind_of_noise(
+def _by_rows(
     raw: np.ndarray, columns: Columns, settings: Settings, has_points: bool
-) -> tuple[Columns, Gaussian]:
-    """As single rows show it. Positions have no zero for noise to grow from."""
+) -> Prepared | None:
+    """What single rows show, if that is no Gaussian noise. Positions have no zero to grow from."""
     key = settings.noise_kind
     if key != "auto" and not KINDS[key].by_cell:
         raise InputError(f"noise_kind={key!r} is for rows that are taken one by one, not in time")
     if key == Gaussian.key or (
         key == "auto" and (has_points or len(columns.varying) <= FEW_COLUMNS)
     ):
-        return columns, Gaussian()
+        return None
     # With its extremes, every column that varies does so in the sample.
     ends = np.r_[np.nanargmin(raw, axis=0), np.nanargmax(raw, axis=0)]
     sample = raw[np.union1d(sample_ids(len(raw), EMBEDDED_ROWS), ends)]
     found = prepare(sample, settings, np.random.default_rng(settings.seed))
-    return (
-        (found.columns, found.noise.kind)
-        if isinstance(found.noise.kind, Growing)
-        else (columns, Gaussian())
-    )
+    return None if found.noise.kind.key == Gaussian.key else found
 
 
 def _laid_out(rows: np.ndarray, clips: Sequence[Clip]) -> list[np.ndarray]:

@@ -56,7 +56,8 @@ def at_noise(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:
         pipeline=replace(fitted.pipeline, jump_deviations=thresholds),
     )
     evidence = evidence.times(~discrete & ~contradicted(fitted, rows))
-    return fitted._replace(noise=fitted.noise._replace(evidence=evidence))
+    account = replace(fitted.account, outcome="left unchanged" if noise == 0 else "cannot tell")
+    return fitted._replace(noise=fitted.noise._replace(evidence=evidence), account=account)
 
 
 def with_own_account(fitted: Fitted, rows: np.ndarray, noise: Level) -> Fitted:

@@ -69,6 +69,8 @@ def _standard_errors(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
     variances[:, undecided] = np.where(seen, ~fitted.columns.discrete, 1 + left + lost)[
         :, undecided
     ]
+    if not noise.noisy or fitted.account.outcome == "left unchanged":
+        variances = np.where(seen, (corrected.clean - corrected.rows) ** 2, variances)
     errors = np.zeros(rows.shape)
     errors[:, fitted.columns.varying] = np.sqrt(variances) * noise.stretch(corrected.clean, changes)
     return errors

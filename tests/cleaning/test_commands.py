@@ -11,7 +11,7 @@ from commands import assert_refused, contents, inae, mcae
 from inae_jax import InAE
 from mcae_jax import MCAE
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.folder import SampleFolder
+from mcae_jax.core.files.formats.folder import SampleFolder
 from mcae_jax.core.storage.lock import reserved
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\frac$"

@@ -7,7 +7,7 @@ import pytest
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.codes import write_codes
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.table import Table
+from mcae_jax.core.files.formats.text import TextTable
 
 CLEAN = """\
 id,name,höhe,x,y
@@ -41,7 +41,7 @@ def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "in.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return Table(path, ReadOptions(**options))
+        return TextTable(path, ReadOptions(**options))
 
     return read
 
@@ -160,7 +160,7 @@ def test_deeplabcut(read, individuals):
     ("text", "options", "cause"),
     [
         (CLEAN.replace("0.125", "oops"), {}, "row 4, column 'x': 'oops'"),
-        (CLEAN.replace("0.125", "inf"), {}, "row 4, column 'x': 'inf'"),
+        (CLEAN.replace("0.75", "inf"), {}, "row 4, column 'höhe': 'inf'"),
         (CLEAN.replace("0.125", "0,125"), {}, "row 4 has 6 cells"),
         (CLEAN.replace("Sam", '"Sam'), {}, "line 5 has a misplaced quote"),
         ("a;b\n1,234;5\n987;7\n", {}, "in 1,234, the ',' could mark .* --decimal"),
@@ -241,6 +241,6 @@ def test_the_outputs_suffix_decides_its_separator(read, tmp_path, way):
     table = read(SAVED[way])
     for name, separators in ("out.tsv", "\t"), ("back.CSV", ",;"):
         table.write(tmp_path / name, table.values, np.ones(3))
-        table = Table(tmp_path / name, ReadOptions())
+        table = TextTable(tmp_path / name, ReadOptions())
         assert (table.dialect.separator in separators, table.names) == (True, ["höhe", "x", "y"])
         np.testing.assert_array_equal(table.values, VALUES)

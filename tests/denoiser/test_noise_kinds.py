@@ -71,6 +71,24 @@ def test_sparse_counts_keep_their_totals_and_stay_positive():
     assert not model.standard_error(flagged)[:, -1].any()
 
 
+@pytest.mark.parametrize(("gain", "offset"), [(1, 0), (2.5, 0), (0.1, 100)])
+def test_counts_are_found_on_any_scale_and_beside_other_columns(gain, offset):
+    random, true = np.random.default_rng(0), spectra(400) / 8
+    others = np.c_[random.normal(20, 3, 400), offset + gain * random.integers(18, 90, 400)]
+    rows = np.c_[offset + gain * random.poisson(true), others]
+    result = fitted(rows).denoise(rows)
+    assert rms((result[:, :-2] - offset) / gain - true) < 0.4 * rms(np.sqrt(true))
+    np.testing.assert_array_equal(result[:, -2:], others)
+
+
+def test_shared_noise_is_removed_between_gaps():
+    random, true = np.random.default_rng(0), spectra(100, 1)
+    model = fitted(NOISES["shared"].add(spectra(800), random))
+    new = NOISES["shared"].add(true, random)
+    new[:, 1::2] = np.nan
+    assert rms(model.denoise(new) - true) < 2.4
+
+
 def test_a_camera_shows_its_gain_and_offset():
     random = np.random.default_rng(0)
     model = fitted(3 * random.poisson(spectra(1000)) + random.normal(100, 3, (1000, 48)))

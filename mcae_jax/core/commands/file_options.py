@@ -18,9 +18,10 @@ def fitting(help: str) -> Any:
 
 
 Source = Annotated[
-    Path,
+    list[Path],
     typer.Argument(
-        metavar="FILE", help="CSV, TSV, .npy or .npz, or a folder of images or of .npy files."
+        metavar="FILE...",
+        help="Tables, arrays or recordings in a format of docs/files.md, or a folder of images.",
     ),
 ]
 OutFile = Annotated[Path, typer.Option("--out", "-o", help="Where to write the result.")]
@@ -35,7 +36,16 @@ Separator = Annotated[str | None, _reading("Such as ';' or tab.")]
 Decimal = Annotated[str | None, _reading("The decimal mark: . or ,")]
 Encoding = Annotated[str | None, _reading("Such as cp1251.")]
 HeaderRows = Annotated[int | None, _reading("The lines above the data, title included.")]
-ArrayName = Annotated[str | None, _reading("The array of an .npz file to model.")]
+ArrayName = Annotated[str | None, _reading("The array or variable to model, in a file of several.")]
+TableName = Annotated[
+    str | None, _reading("The sheet or section to model, or its number in the file.")
+]
+KeepZeros = Annotated[
+    bool,
+    typer.Option(
+        "--keep-zeros", help="A point at 0 or -1 is no gap.", rich_help_panel="Reading the file"
+    ),
+]
 Seed = Annotated[int | None, fitting("0 unless given.")]
 
 
@@ -49,5 +59,5 @@ def make_job(given: dict[str, Any]) -> "Job":
     read = {field.name: given.get(field.name) for field in fields(ReadOptions)}
     options: dict = {name: tuple(v) if isinstance(v, list) else v for name, v in read.items()}
     options = {name: value for name, value in options.items() if value is not None}
-    job = {name: given[name] for name in ("source", "out", "force", "model", "save_model")}
-    return Job(options=ReadOptions(**options), **job)
+    job = {name: given[name] for name in ("out", "force", "model", "save_model")}
+    return Job(given["source"], options=ReadOptions(**options), **job)

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.formats.folder import IMAGE_SUFFIXES
 from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 from mcae_jax.core.files.skeletons import read_skeletons
 
 FILE_NAMES = {
@@ -34,10 +36,12 @@ def read_folder(folder: Path, action: int | None) -> dict[str, np.ndarray]:
             raise InputError(f"{folder} holds several data sets; give each its own folder")
         for name in found[0] if found else ():
             arrays[name.replace("train", part)] = np.concatenate([piece[name] for piece in found])
+    if "train" not in arrays and any(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+        return open_arrays(folder)
     if "train" not in arrays:
         raise InputError(
             f"{folder} is a folder without train-images-idx3-ubyte (MNIST and its kin), "
             "data_batch_1.bin (CIFAR-10's binary version), train_32x32.mat (SVHN) "
-            "or .skeleton files (NTU RGB+D)"
+            "or .skeleton files (NTU RGB+D), and without images"
         )
     return arrays

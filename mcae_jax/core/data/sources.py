@@ -13,7 +13,7 @@ from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.folders import read_folder
 from mcae_jax.core.data.tfds import read_tfds
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 from mcae_jax.core.limits import MOST_VALUES_IN_MEMORY, check_limit, check_row_size
 from mcae_jax.core.paths import user_path
 
@@ -79,7 +79,7 @@ def _checked(values: np.ndarray | Stream, name: str) -> np.ndarray | Stream:
 def _labelled(arrays: Arrays, part: str, source: str, path: str | None) -> Source:
     values, labels = _checked(arrays[part], source), arrays.get(f"{part}_labels")
     if path is not None:
-        found = list(read_arrays(user_path(path)).values())
+        found = list(open_arrays(user_path(path)).values())
         if len(found) != 1:
             raise InputError(f"{path} must hold one array of labels, not {len(found)}")
         labels = found[0]
@@ -111,7 +111,7 @@ def _read(source: str, array: str | None, key: str, settings: DataSettings) -> A
     if source.startswith("tfds:"):
         return read_tfds(source.removeprefix("tfds:"), settings.tfds_dir, array)
     path = user_path(source)
-    arrays = read_folder(path, settings.action) if path.is_dir() else read_arrays(path)
+    arrays = read_folder(path, settings.action) if path.is_dir() else open_arrays(path, array)
     if array in arrays:
         return {"train": arrays[array]}
     if array is None and "train" in arrays:

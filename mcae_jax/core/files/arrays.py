@@ -1,7 +1,7 @@
-"""A .npy or .npz file."""
+"""Documents that are one array of samples."""
 
-import zipfile
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -9,17 +9,22 @@ import numpy as np
 
 from mcae_jax.core.arrays.rows import check_layout
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.coordinates import MARKS, marked_as_lost
 from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.numbers import parse_number
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import format_of
 from mcae_jax.core.limits import check_document_size, check_row_size
-from mcae_jax.core.report.tables import as_text
+from mcae_jax.core.report.tables import listed
 
 
-class ArrayDocument:
-    """What documents without named columns have in common."""
+class ArrayFile:
+    """What documents without named columns have in common. Each format adds `write`.
 
+    With `keeps_type`, whole numbers stay whole. Otherwise only bytes do.
+    """
+
+    keeps_type = False
     names: list[str] | None = None
     dialect = Dialect()
 
@@ -29,13 +34,39 @@ class ArrayDocument:
         check_layout(array, source)
         check_row_size(array.shape[1:], source)
         self._array, self._source, self._markers = array, source, options.missing
-        self._dtype, ids = array.dtype, self._held_rows()
+        self._dtype, ids, self._marks = array.dtype, self._held_rows(), 0
+        self._has_points = array.ndim == 3 and array.shape[2] in (2, 3) and array.dtype.kind == "f"
+        self._keep_zeros = options.keep_zeros
         self.values = self._read(ids)
-        self.rounds: bool = array.dtype == np.uint8
-        self.bounds: tuple[float, float] | None = (0, 255) if self.rounds else None
+        is_byte = array.dtype == np.uint8
+        self.rounds: bool = is_byte or (self.keeps_type and array.dtype.kind in "iu")
+        self.bounds: tuple[float, float] | None = (0, 255) if is_byte else None
         self.labels = [f"sample {index}" for index in ids]
         self.kept: list[tuple[str, list[str]]] = []
         self.notes = [f"Read {len(array):,} samples of shape {array.shape[1:]}."]
+        self.notes += [MARKS.format(self._marks)] * bool(self._marks)
+
+    def keep_beside(self, others: Mapping[str, np.ndarray]) -> None:
+        """Arrays with an entry for each sample may label them."""
+        self.kept = [
+            (name, list(map(str, array.tolist())))
+            for name, array in others.items()
+            if array.shape == self.values.shape[:1]
+        ]
+
+    def check_output(self, path: Path) -> None:
+        suffix = self._source.suffix.lower()
+        if format_of(path) != format_of(self._source) or (
+            suffix[:3] == ".np" and path.suffix.lower() != suffix
+        ):
+            raise InputError(f"the output has the input's format, so {path} must end in {suffix}")
+
+    def check_entries(self, path: Path) -> None:
+        if path.suffix.lower() != ".npy":
+            raise InputError(f"for arrays or images that is an array, so {path} must be .npy")
+
+    def write_entries(self, path: Path, entries: np.ndarray, words: Sequence[str] = ()) -> None:
+        save_blocks(path, [entries.reshape(self.values.shape)], len(entries))
 
     def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
         return self.kept, codes
@@ -54,50 +85,39 @@ class ArrayDocument:
             if (number := parse_number(marker, ".")) is None:
                 raise InputError(f"--missing must be a number for an array, not {marker!r}")
             values[rows == number] = np.nan
+        for point in values.swapaxes(0, 1) if self._has_points else ():
+            lost = (
+                np.isinf(point).any(axis=1)
+                if self._keep_zeros
+                else marked_as_lost(point, None, False)
+            )
+            self._marks += np.isfinite(point[lost]).all(axis=1).sum()
+            point[lost] = np.nan
         for row, *cell in np.argwhere(np.isinf(values))[:1].tolist():
             raise InputError(f"{self._source} holds an infinity at index {[int(ids[row]), *cell]}")
         return values
 
     def _typed(self, values: np.ndarray) -> np.ndarray:
-        """Bytes stay bytes. Other whole numbers would lose what denoising gained."""
         if (empty := np.isnan(values)).any():  # A gap that is left keeps its marker.
             values = np.where(empty, self._array, values)
-        if self._dtype == np.uint8:
-            return values.round().clip(0, 255).astype(np.uint8)
+        if self.rounds:
+            most = np.iinfo(self._dtype)
+            return values.round().clip(most.min, most.max).astype(self._dtype)
         return values.astype(self._dtype if self._dtype.kind == "f" else np.float64)
 
 
-class ArrayFile(ArrayDocument):
-    """The other arrays of an .npz file pass through."""
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._suffix, self._arrays = path.suffix.lower(), read_arrays(path, check_document_size)
-        tables = [name for name, array in self._arrays.items() if array.ndim > 1]
-        chosen = [options.array] if options.array else tables or list(self._arrays)
-        if len(chosen) != 1 or chosen[0] not in self._arrays:
-            raise InputError(f"{path} holds {', '.join(self._arrays)}; choose one with --array")
-        self._name = chosen[0]
-        super().__init__(self._arrays[self._name], path, options)
-        self.kept = [
-            (name, [str(as_text(value)) for value in array.tolist()])
-            for name, array in self._arrays.items()
-            if array.shape == self.values.shape[:1]
-        ]
-
-    def check_output(self, path: Path) -> None:
-        if path.suffix.lower() != self._suffix:
-            raise InputError(
-                f"the output has the input's format, so {path} must end in {self._suffix}"
-            )
-
-    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
-        if self._suffix == ".npy":
-            return save_blocks(path, [self._typed(values)], len(values))
-        # np.savez takes names as keywords, and so fails on an array called "file".
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in (self._arrays | {self._name: self._typed(values)}).items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, array, allow_pickle=False)
+def choose_array(
+    path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str | None
+) -> tuple[str, list[str]]:
+    """The largest, unless one is `wanted`, and a note if there was a choice."""
+    tables = [name for name, shape in shapes.items() if sum(size > 1 for size in shape) > 1]
+    if not tables and not wanted:
+        raise InputError(f"{path} holds no array of numbers with rows and columns at its top level")
+    if wanted and (wanted := wanted.lstrip("/")) not in shapes:
+        raise InputError(f"{path} holds {', '.join(tables)}; choose one with --array")
+    name = wanted or max(tables, key=lambda name: math.prod(shapes[name]))
+    others = f", the largest of {listed(tables)}; --array names another" * (len(tables) > 1)
+    return name, [f"The array is {name}{'' if wanted else others}."]
 
 
 def save_blocks(path: Path, blocks: Iterable[np.ndarray], rows: int) -> None:

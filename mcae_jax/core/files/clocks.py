@@ -11,6 +11,7 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files import roles
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.numbers import parse_column
+from mcae_jax.core.files.views import FILE, Several
 
 TRACK_WORDS = re.compile(
     "ids?|tracks?|clip|trial|take|recording|video|file|session|run|sequence|subject|participant"
@@ -41,6 +42,7 @@ def find_timeline(document: Document, time: str | None, groups: str | None) -> T
     labels = {name: _numbered(cells) for name, cells in document.kept}
     few = [n for n, ids in labels.items() if 0 < ids.max() < len(ids) / SHORTEST_TRACK]
     choices: list[tuple[str, ...]]
+    files = (FILE,) * isinstance(document, Several)
     if groups:
         name, cells = named_column(document, groups, "--groups")
         labels[name], choices = _numbered(cells), [(name,)]
@@ -48,6 +50,8 @@ def find_timeline(document: Document, time: str | None, groups: str | None) -> T
         named = tuple(n for n in few if any(map(TRACK_WORDS.fullmatch, roles.words(n))))
         named = tuple(name for name in named if not _comes_and_goes(labels[name]))
         choices = [named, *((*named, other) for other in few if other not in named)]
+
+    choices = [tuple(dict.fromkeys(files + tracks)) for tracks in choices]
 
     def grouped(tracks: tuple[str, ...]) -> np.ndarray:
         return _numbered(pd.MultiIndex.from_arrays([nothing, *map(labels.get, tracks)]))
@@ -64,6 +68,8 @@ def find_timeline(document: Document, time: str | None, groups: str | None) -> T
     for name, cells in sorted(document.kept, key=lambda column: _rank(column[0])):
         if (times := _times(cells, document.dialect.decimal)) is None:
             continue
+        if roles.is_axis_name(name) and np.median(np.diff(times)) < 0:
+            times = times.max() - times
         for tracks in choices[: None if _rank(name) < 2 else 1]:
             if _advances(times, grouped(tracks), _rank(name) < 2):
                 return Timeline(name, times, tracks, grouped(tracks))
@@ -84,7 +90,7 @@ def _rank(name: str) -> int:
     words = roles.words(name)
     if words[0] in roles.TIME_WORDS and roles.is_label_name(name):
         return 0
-    return 1 if any(map(FRAME_WORDS.fullmatch, words)) else 2
+    return 1 if any(map(FRAME_WORDS.fullmatch, words)) or roles.is_axis_name(name) else 2
 
 
 def _comes_and_goes(labels: np.ndarray) -> bool:

@@ -7,29 +7,37 @@ from pathlib import Path
 import numpy as np
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files import registry
 from mcae_jax.core.files.arrays import save_blocks
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.files.numbers import format_column
-from mcae_jax.core.files.table import BINARY_SUFFIXES
+from mcae_jax.core.files.numbers import format_column, is_number, parse_column
+from mcae_jax.core.files.roles import Column
 from mcae_jax.core.report.tables import as_text
 
 RESOLUTION = 1e-5
 ROWS_AT_ONCE = 8192
 
 
-def check_apart(path: Path, source: Path) -> None:
+def check_apart(path: Path, sources: Sequence[Path]) -> None:
     """For an output that cannot stand in for the input."""
-    if path.exists() and source.exists() and source.samefile(path):
-        raise InputError(f"{path} is the input, whose values would be lost; choose another name")
-    if source.is_dir() and path.resolve().parent == source.resolve() and path.suffix == ".npy":
-        raise InputError(f"{path} would be taken for a sample of {source}; choose another folder")
+    for source in filter(Path.exists, sources):
+        if path.exists() and (
+            source.samefile(path) or (path.is_dir() and source.parent.samefile(path))
+        ):
+            raise InputError(
+                f"{path} is the input, whose values would be lost; choose another name"
+            )
+        if source.is_dir() and path.resolve().parent == source.resolve() and path.suffix == ".npy":
+            raise InputError(
+                f"{path} would be taken for a sample of {source}; choose another folder"
+            )
 
 
-def check_codes_output(path: Path, source: Path) -> None:
-    check_apart(path, source)
-    if path.is_dir() or path.suffix.lower() in set(BINARY_SUFFIXES) - {".npy"}:
-        raise InputError(f"{path} must be a .csv, .tsv or .npy file")
+def check_codes_output(path: Path, sources: Sequence[Path]) -> None:
+    check_apart(path, sources)
+    if path.is_dir() or path.suffix.lower() != ".npy":
+        registry.check_export(path)
 
 
 def write_codes(
@@ -45,13 +53,22 @@ def write_codes(
         blocks, rows = _cut_small([codes]), len(codes)
     if path.suffix.lower() == ".npy":
         return save_blocks(path, blocks, rows)
-    dialect = document.dialect
     old, new = [name for name, _ in kept], list(names)
     while set(old) & set(new):
         new = [f"new_{name}" for name in new]
-    header = [str(as_text(name)) for name in old + new]
+    if registry.format_of(path) not in (registry.TEXT, None):
+        labels = [
+            Column(c, *parse_column(c, document.dialect.decimal, ())).typed() for _, c in kept
+        ]
+        return registry.export(path, old + new, [*labels, *np.concatenate(list(blocks)).T])
+    dialect, header = document.dialect, [str(as_text(name)) for name in old + new]
+    if not document.dialect.is_source:
+        kept = [
+            (name, [cell if is_number(cell) else str(as_text(cell)) for cell in cells])
+            for name, cells in kept
+        ]
     lines = zip(*(cells for _, cells in kept), _spelt(blocks, dialect.decimal), strict=True)
-    dialect.write(path, "", itertools.chain([header], ((*own, *code) for *own, code in lines)))
+    dialect.write(path, itertools.chain([header], ((*own, *code) for *own, code in lines)))
 
 
 def _cut_small(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

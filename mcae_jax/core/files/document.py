@@ -1,11 +1,13 @@
 """What every kind of input offers to the commands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.dialect import Dialect
 
 
@@ -29,6 +31,8 @@ class ReadOptions:
     encoding: str | None = None
     header_rows: int | None = None
     array: str | None = None
+    table: str | None = None
+    keep_zeros: bool = False
 
 
 class Document(Protocol):
@@ -54,3 +58,17 @@ class Document(Protocol):
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         """The same document with other values, each exact to its column's `resolution`."""
+
+    def check_entries(self, path: Path) -> None:
+        """Raises unless `write_entries` can make this path."""
+
+    def write_entries(self, path: Path, entries: np.ndarray, words: Sequence[str] = ()) -> None:
+        """A number for each of `values`, in the document's shape. A table has its word instead."""
+
+
+def check_folder(path: Path, names: Sequence[str]) -> None:
+    """For an output that is a folder with these files."""
+    if path.is_file() or path.suffix.lower() in (".csv", ".npy", ".npz", ".xlsx", ".png", ".tif"):
+        raise InputError(f"the input is a folder or several files, so {path} must be a folder")
+    for other in sorted({file.name for file in path.glob("*")} - set(names)):
+        raise InputError(f"{path} holds {other}, which would be lost; choose a new folder")

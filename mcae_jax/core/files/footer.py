@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mcae_jax.core.files.dialect import cell_at, is_blank
-from mcae_jax.core.files.numbers import is_number, parse_column, parse_number
+from mcae_jax.core.files.numbers import is_missing, is_number, parse_column, parse_number
 
 TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?", re.I)
 STATISTIC = re.compile(r"(sum|mean|average|avg|sd|std|stdev|median|min|max|count):?", re.I)
@@ -17,11 +17,20 @@ LEEWAY = 0.3
 PROBED_COLUMNS = 20
 
 
-def data_rows(rows: list[list[str]], markers: Sequence[str]) -> list[int]:
-    places = [i for i, row in enumerate(rows) if not (is_blank(row) or _is_remark(row))]
+def data_rows(rows: list[list[str]], markers: Sequence[str], header: list[str] | None) -> list[int]:
+    places = [
+        i for i, row in enumerate(rows) if not (is_blank(row) or _is_remark(row) or row == header)
+    ]
     if not places:
         return places
     first, end = rows[places[0]], len(places)
+    # Below a column of numbers, notes begin with a word, and have fewer numbers whatever follows.
+    numbers = sum(map(is_number, first))
+    while end > 1 and is_number(first[0]) and not is_number((row := rows[places[end - 1]])[0]):
+        if is_missing(row[0], markers) or 2 * sum(map(is_number, row)) > numbers:
+            break
+        end -= 1
+    noted = end
 
     def is_note(row: list[str]) -> bool:
         # Below a column of ids, a single word is one more id.
@@ -30,7 +39,7 @@ def data_rows(rows: list[list[str]], markers: Sequence[str]) -> list[int]:
 
     while end and (is_note(row := rows[places[end - 1]]) or STATISTIC.fullmatch(_label(row))):
         end -= 1
-    while end < len(places) and _is_a_name(rows[places[end]], rows[: places[end]], first, markers):
+    while end < noted and _is_a_name(rows[places[end]], rows[: places[end]], first, markers):
         end += 1
     return places[:end]
 

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.dialect import SAMPLED_LINES, cell_at, is_blank, split_rows
+from mcae_jax.core.files.dialect import SAMPLED_LINES, cell_at, is_blank
 from mcae_jax.core.files.numbers import is_missing, is_number, parse_number
 
 PROBED_COLUMNS = 40
@@ -19,23 +20,39 @@ UNIT = re.compile(
 LONG_RUN = 8
 
 
-class Header(NamedTuple):
-    """`lines` counts everything above the data."""
+class Layout(NamedTuple):
+    """Where a table's data lies among the rows, and what is known of its columns.
 
-    lines: int
+    Attributes:
+        measured: the columns of measurements, if the `program` that wrote them is known.
+        former_names: those that a model of format 1 has for them.
+        computed: the columns that cannot take a new value, such as formulas.
+    """
+
+    first: int
+    end: int | None
     names: list[str]
+    program: str = ""
+    measured: list[int] | None = None
+    former_names: Sequence[str] = ()
+    zeros_are_gaps: bool = False
+    computed: frozenset[int] = frozenset()
 
 
-def find_header(
-    lines: list[str], separator: str, markers: Sequence[str], header_rows: int | None
-) -> Header:
-    every, starts = split_rows(lines[: (header_rows or 0) + 2 * SAMPLED_LINES], separator)
-    used = [i for i, row in enumerate(every) if not is_blank(row)]
-    rows, starts = [every[i] for i in used], [starts[i] for i in used]
+def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int | None) -> Layout:
+    starts = [place for place, row in enumerate(every) if not is_blank(row)]
+    rows = [every[place] for place in starts]
     if not rows:
         raise InputError("the file is empty")
-    body = rows[len(rows) // 2 :]
-    width = max(Counter(map(len, body)).items(), key=lambda item: item[::-1])[0]
+    # Notes may be many, but the data has most of the numbers.
+    sample = rows[len(rows) // SAMPLED_LINES + 1 :: len(rows) // SAMPLED_LINES + 1] or rows
+    counts = np.array([sum(map(is_number, row[:PROBED_COLUMNS])) for row in sample])
+    body = [
+        row for row, count in zip(sample, counts, strict=True) if count > counts.max() / 3
+    ] or sample
+    body = body[len(body) // 2 :]
+    lengths = Counter(map(len, body))
+    width = max(lengths, key=lambda length: (lengths[length], length in map(len, rows[:1]), length))
     probed = np.unique(np.linspace(0, width - 1, PROBED_COLUMNS).astype(int))
     numeric = [c for c in probed if _holds_numbers([cell_at(row, c) for row in body], markers)]
     if not numeric:
@@ -73,7 +90,7 @@ def find_header(
     while top > 0 and starts[top - 1] == starts[top] - 1 and names_columns(rows[top - 1]):
         top -= 1
     names = _names(rows[max(top, 0) : named], width, body)
-    return Header(starts[first] if header_rows is None else header_rows, names)
+    return Layout(starts[first], None, names)
 
 
 def _is_title(row: list[str], numeric: list[int]) -> bool:
@@ -120,16 +137,24 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
         rows.pop()
     if rows and len(rows[0]) == width - 1 and any(cell_at(row, width - 1).strip() for row in body):
         rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
-    if len(rows) >= 3 and rows[0][0].casefold() == "scorer":
-        # DeepLabCut. The scorer is left out, so that a model suits another network's files.
-        rows = [["", *row[1:]] for row in rows[1:]]
-    elif distinct := [row for row in rows if len(set(row) - {""}) == sum(map(bool, row))]:
-        rows = [max(reversed(distinct), key=lambda row: sum(map(bool, row)))]
-    names, seen = [], Counter[str]()
-    for column in range(max([width, *map(len, rows)])):
-        name = (
-            " ".join(filter(None, (cell_at(row, column) for row in rows))) or f"column {column + 1}"
-        )
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
+    width = max([width, *map(len, rows)])
+    fullest = max(reversed(rows), key=lambda row: len(set(row) - {""}), default=[])
+    if len(set(fullest) - {""}) == max([sum(map(bool, row)) for row in rows], default=0):
+        return numbered(fullest + [""] * (width - len(fullest)))
+    # No row tells all columns apart, so a name above stands for the columns up to the next.
+    *above, last = (row + [""] * (width - len(row)) for row in rows)
+    levels = zip(*map(filled_forward, above), last, strict=True)
+    return numbered([parts[-1] and " ".join(filter(None, parts)) for parts in levels])
+
+
+def filled_forward(cells: list[str]) -> list[str]:
+    return list(accumulate(cells, lambda before, cell: cell or before, initial=""))[1:]
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Each with a name of its own."""
+    result, seen = [], Counter[str]()
+    for column, name in enumerate(names):
+        seen[name := name or f"column {column + 1}"] += 1
+        result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return result

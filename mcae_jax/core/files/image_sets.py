@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -16,6 +18,17 @@ CIFAR_RECORD = 1 + 3 * 32 * 32
 AMAT_SIDE = 28
 
 
+def apart(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """In a process of its own, since some damage makes a compiled reader crash."""
+    try:
+        with ProcessPoolExecutor(1) as pool:
+            return pool.submit(function, *arguments, **options).result()
+    except (BrokenProcessPool, ArithmeticError):
+        raise ValueError("its reader cannot read it") from None
+    except (MatReadError, OSError, IndexError, TypeError, NotImplementedError) as error:
+        raise ValueError(error) from None
+
+
 def read_cifar(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """A batch of CIFAR-10's binary version: a label, then the red, green and blue planes."""
     size = path.stat().st_size
@@ -26,18 +39,17 @@ def read_cifar(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 0]
 
 
+def mat_variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
+    try:
+        return list(whosmat(path, False))
+    except (MatReadError, OSError, IndexError, TypeError, ArithmeticError) as error:
+        raise ValueError(error) from None
+
+
 def read_svhn(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """SVHN's cropped digits, with samples along the last axis and the label 10 for a zero."""
-    try:
-        check_file_size(path, sum(math.prod(shape) for _, shape, _ in whosmat(path, False)))
-        with ProcessPoolExecutor(1) as apart:  # Some damage makes SciPy's reader crash its process.
-            arrays = apart.submit(
-                loadmat, path, appendmat=False, variable_names=("X", "y")
-            ).result()
-    except (BrokenProcessPool, ArithmeticError):
-        raise ValueError("SciPy cannot read it") from None
-    except (MatReadError, OSError, IndexError, TypeError, NotImplementedError) as error:
-        raise ValueError(error) from None
+    check_file_size(path, sum(math.prod(shape) for _, shape, _ in mat_variables(path)))
+    arrays = apart(loadmat, path, appendmat=False, variable_names=("X", "y"))
     if "y" not in arrays or np.ndim(arrays.get("X", 0)) != 4:
         raise InputError(f"{path} does not hold SVHN's images X and labels y")
     return np.moveaxis(arrays["X"], -1, 0), arrays["y"].ravel() % 10

@@ -4,7 +4,7 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +14,8 @@ import numpy as np
 import pandas as pd
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.document import Document, ReadOptions
-from mcae_jax.core.files.folder import SampleFolder
-from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.files.readers import read_arrays
-from mcae_jax.core.files.table import BINARY_SUFFIXES, Table
-from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
+from mcae_jax.core.files.views import open_sources
 from mcae_jax.core.storage.atomic import replacing
 from mcae_jax.core.storage.lock import reserved
 
@@ -29,12 +24,17 @@ FEWEST_ROWS = 4
 
 @dataclass(frozen=True)
 class Job:
-    source: Path
+    sources: Sequence[Path]
     out: Path
     options: ReadOptions
     force: bool = False
     model: Path | None = None
     save_model: Path | None = None
+
+    @property
+    def title(self) -> str:
+        more = len(self.sources) - 1
+        return self.sources[0].name + f" and {more:,} more" * bool(more)
 
     @contextmanager
     def claimed(self, fitting: dict[str, Any], *extras: Path) -> Iterator[None]:
@@ -60,12 +60,15 @@ class Job:
 
     def _check_free(self, targets: list[Path]) -> None:
         for path in targets:
-            if path.is_dir() and not (path == self.out and self.source.is_dir()):
+            many = len(self.sources) > 1 and path != self.save_model
+            if path.is_dir() and not (many or (path == self.out and self.sources[0].is_dir())):
                 if path != self.save_model or any(path.iterdir()):
                     raise InputError(f"{path} is a folder that already exists; choose a new name")
             elif path.exists() and path == self.save_model:
                 raise InputError(f"{path} is a file; --save-model needs a new folder")
-        taken = [str(path) for path in targets if path.exists() and path != self.save_model]
+        taken = [
+            str(path) for path in targets if _holds_something(path) and path != self.save_model
+        ]
         if taken and not self.force:
             verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
             raise InputError(f"{' and '.join(taken)} already {verb}; add --force to replace {them}")
@@ -75,7 +78,7 @@ class Job:
         names = tuple(getattr(model, "feature_names_in_", ()))
         needed = getattr(model, "n_features_in_", None)
         options = replace(self.options, model_columns=names, model_size=needed)
-        document = open_document(self.source, options)
+        document = open_sources(self.sources, options)
         print(*document.notes, sep="\n", flush=True)
         size = int(np.prod(document.values.shape[1:]))
         if model is None and len(document.values) < FEWEST_ROWS:
@@ -103,6 +106,10 @@ class Job:
             raise
         if failure:
             raise OSError(failure)
+
+
+def _holds_something(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
 def _check_writable(path: Path) -> None:
@@ -142,19 +149,3 @@ def as_input(document: Document, values: np.ndarray, model: Any) -> Any:
 def applied(model: Any, method: str, document: Document) -> Callable[[np.ndarray], np.ndarray]:
     """A fitted estimator's method, as a function of rows like the document's."""
     return lambda values: np.asarray(getattr(model, method)(as_input(document, values, model)))
-
-
-def open_document(path: Path, options: ReadOptions) -> Document:
-    if path.is_dir():
-        return SampleFolder(path, options)
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.suffix.lower() == ".npy" and read_arrays(path)["train"].size > MOST_DOCUMENT_VALUES:
-        return LargeArray(path, options)
-    if path.suffix.lower() in (".npy", ".npz"):
-        return ArrayFile(path, options)
-    if path.suffix.lower() in BINARY_SUFFIXES:
-        raise InputError(f"{path.suffix} files are not read; save {path.name} as CSV")
-    if options.decimal not in (None, ".", ","):
-        raise InputError(f"--decimal must be . or , and not {options.decimal!r}")
-    return Table(path, options)

@@ -17,8 +17,8 @@ BLOCK_VALUES = 4_000_000
 class LargeArray(ArrayFile):
     """`values` holds a sample, for the fit and the report. Results are written block by block."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        super().__init__(path, options)
+    def __init__(self, array: np.ndarray, path: Path, options: ReadOptions) -> None:
+        super().__init__(array, path, options)
         self.rows = len(self._array)
         self.notes.append(
             f"Only {len(self.values):,} of them, drawn at random, are fitted to or reported on."
@@ -32,6 +32,9 @@ class LargeArray(ArrayFile):
     def write_cleaned(self, path: Path, clean: Callable[[np.ndarray], np.ndarray]) -> None:
         cleaned = (self._typed(clean(block).reshape(block.shape)) for block in self.blocks())
         save_blocks(path, cleaned, self.rows)
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        raise TypeError("`values` is only a sample; use write_cleaned")
 
     def _held_rows(self) -> np.ndarray:
         most = min(SAMPLED_ROWS, SAMPLED_VALUES // self._array[0].size)

@@ -10,6 +10,7 @@ import numpy as np
 from mcae_jax.core.errors import InputError
 
 MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "?"})
+INFINITE = re.compile(r"\s*[-+]?inf(inity)?\s*", re.I)
 MOST_DECIMALS = 12
 
 _AFFIXES = re.compile(r"([$€£¥]\s?)?(.*?)(\s?[%$€£¥])?", re.S)
@@ -50,7 +51,7 @@ def is_missing(cell: str, markers: Sequence[str] = ()) -> bool:
 def parse_column(
     cells: Sequence[str], decimal: str, markers: Sequence[str]
 ) -> tuple[np.ndarray, list[int]]:
-    """The values, with NaN for gaps and for words, and where the words are."""
+    """The values, with NaN for gaps and for words other than inf, and where the words are."""
     values, words = _parse_plain(cells, decimal), []
     if values is None:
         values = np.full(len(cells), np.nan)
@@ -58,16 +59,24 @@ def parse_column(
         for row, cell in enumerate(cells):
             if (value := meanings[cell]) is not None:
                 values[row] = value
-            elif not is_missing(cell, markers):
+            elif is_missing(cell, markers):
+                continue
+            elif INFINITE.fullmatch(cell):
+                values[row] = np.inf
+            else:
                 words.append(row)
         # Among small numbers, 1.234 with the wrong mark is a slip, not a thousand.
         if np.sum(np.abs(values) < 100) > 0.9 * np.sum(~np.isnan(values)):
             other = "," if decimal == "." else "."
             large = np.flatnonzero(np.abs(values) >= 1000).tolist()
             words += [row for row in large if other in cells[row] and decimal not in cells[row]]
+    return marked_missing(values, markers), words
+
+
+def marked_missing(values: np.ndarray, markers: Sequence[str]) -> np.ndarray:
     numbers = (parse_number(marker.replace(",", "."), ".") for marker in markers)
     values[np.isin(values, [number for number in numbers if number is not None])] = np.nan
-    return values, words
+    return values
 
 
 def _parse_plain(cells: Sequence[str], decimal: str) -> np.ndarray | None:

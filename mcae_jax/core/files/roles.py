@@ -5,11 +5,17 @@ import fnmatch
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import nbinom
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.coordinates import companions
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.header import Layout
+from mcae_jax.core.files.numbers import is_number
+from mcae_jax.core.report.tables import listed
 
 LABEL_WORDS = re.compile(
     "ids?|index|idx|frames?|timestamp|date|datetime|clock|day|year|likelihood|label|class|target"
@@ -19,10 +25,95 @@ QUANTITY_WORDS = re.compile("time|duration|latency|counts?|rate|amount|score|ms|
 RATE = re.compile(r"[^\W_][\W_]+per[\W_]+[^\W_]+\W*$|^[^/]+/\s*(day|year|frame)\W*$")
 TIME_WORDS = frozenset({"t", "time"})
 TIME_UNITS = frozenset({"s", "sec", "seconds", "ms", "us", "min", "h", "stamp", "utc"})
+AXIS_WORDS = re.compile(
+    r"(^| )(wave ?(length|number)?|raman shift)( nm| cm 1| 1 cm| um| µm)?( \d+)?$"
+)
+# A column that is seen less than this share as often as another is a stray, such as a reflection.
+SELDOM = 0.1
 MOST_CATEGORIES = 12
 # Fewer values are as likely to be codes as counts, whatever their shares.
 FEWEST_COUNTS = 5
 FEWEST_STEPS = 8
+
+
+class Column(NamedTuple):
+    """`numbers` has NaN for gaps and for words, whose rows `words` lists."""
+
+    cells: Sequence[str]
+    numbers: np.ndarray
+    words: list[int]
+
+    def typed(self) -> np.ndarray:
+        """Numbers, if that loses nothing, or else text."""
+        given = [cell.strip() for cell in self.cells]
+        exact = np.count_nonzero(~np.isnan(self.numbers)) == sum(map(bool, given))
+        if exact and not any(re.match(r"0\d|\d{16}", cell) for cell in given):
+            return self.numbers
+        return np.array(list(self.cells), object)
+
+
+def choose(
+    layout: Layout, columns: list[Column], options: ReadOptions, told: list[str]
+) -> list[int]:
+    """The columns to model. Guesses that could go either way are added to `told`."""
+    names = layout.names
+    if wanted := options.model_columns:
+        if set(wanted) <= set(layout.former_names) and not set(wanted) <= set(names):
+            told.append("The model has no names for the markers, so they must be in its order.")
+            return match(layout.former_names, wanted)
+        return match(names, wanted)
+    if options.columns:
+        chosen = pick(names, options.columns, "--columns")
+    else:
+        chosen = layout.measured if layout.measured is not None else _measurements(names, columns)
+        shares = {
+            c: np.isfinite(columns[c].numbers).mean() for c in chosen if c not in layout.computed
+        }
+        least = SELDOM * max(shares.values(), default=0)
+        chosen = [column for column, share in shares.items() if share > least]
+        if seldom := [names[c] for c, share in shares.items() if 0 < share <= least]:
+            told.append(f"Seen too seldom to fill: {listed(seldom)}; --columns can name them.")
+    kept = pick(names, options.keep, "--keep")
+    for name, option in (options.groups, "--groups"), (options.time, "--time"):
+        kept += pick(names, [name] if name else [], option)
+    if not (chosen := [column for column in chosen if column not in kept]):
+        raise InputError("no column looks like a measurement; name them with --columns")
+    return chosen
+
+
+def _measurements(names: list[str], columns: list[Column]) -> list[int]:
+    points, _, remarks = companions(names)
+    numeric = [
+        column
+        for column, (_, values, wordy) in enumerate(columns)
+        if np.sum(np.isfinite(values)) > len(wordy)
+        and column not in remarks
+        and not (is_label_name(name := names[column], has_fractions(values)) or is_axis_name(name))
+    ]
+    # Beside channels that are named by their wavelengths, other columns say where or when.
+    channels = [column for column in numeric if is_number(names[column])]
+    numeric = channels if len(channels) >= max(FEWEST_STEPS, 0.7 * len(numeric)) else numeric
+    # A point may move as steadily as a clock. One that stands on a grid is a microscope's stage.
+    moving = {c for point in points for c in point if len(points) > 1}
+    if len(points) == 1 and len(numeric) >= FEWEST_STEPS:
+        if all(
+            len(np.unique(columns[c].numbers)) <= len(columns[c].numbers) / 3 for c in points[0]
+        ):
+            numeric = [column for column in numeric if column not in points[0]]
+    elif len(points) == 1 and len(points[0]) == 3:
+        moving = set(points[0])
+    many = len(numeric) > 3
+    fractions = sum(has_fractions(columns[c].numbers) for c in numeric) > len(numeric) / 2
+    return [
+        c
+        for c in numeric
+        if c in moving or not is_label_column(names[c], *columns[c][:2], fractions, many)
+    ]
+
+
+def is_axis_name(name: str) -> bool:
+    """That of a spectrum's own axis."""
+    return bool(AXIS_WORDS.search(" ".join(words(name))))
 
 
 def is_label_name(name: str, fractional: bool = False) -> bool:
@@ -58,7 +149,7 @@ def is_label_column(
 
     Among few columns, one that only rises is more likely a measurement that the rows are sorted by.
     """
-    values = values[~np.isnan(values)]
+    values = values[np.isfinite(values)]
     if any(re.fullmatch(r"0\d+", cell.strip()) for cell in cells[:1000]):
         return True
     steps, whole = np.diff(values), not has_fractions(values)
@@ -122,7 +213,7 @@ def match(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     }
     found = [places.get(name, places.get(_folded(name), -1)) for name in wanted]
     if absent := [name for name, place in zip(wanted, found, strict=True) if place < 0]:
-        raise InputError(f"the file lacks columns that the model needs: {', '.join(absent)}")
+        raise InputError(f"the file lacks columns that the model needs: {', '.join(absent[:20])}")
     return found
 
 

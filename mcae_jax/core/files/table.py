@@ -1,205 +1,177 @@
-"""A CSV or TSV file."""
+"""Named columns, of which some are measurements. Each format says how they are read and saved."""
 
 import copy
 import itertools
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files import roles
-from mcae_jax.core.files.dialect import SEPARATORS, is_blank, read_lines, split_rows
+from mcae_jax.core.files import registry, roles
+from mcae_jax.core.files.coordinates import MARKS, companions, marked_as_lost
+from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.footer import data_rows
-from mcae_jax.core.files.header import find_header
-from mcae_jax.core.files.numbers import find_decimal, format_column, is_number, parse_column
-from mcae_jax.core.limits import check_document_size, check_row_size
+from mcae_jax.core.files.header import Layout
+from mcae_jax.core.files.numbers import marked_missing
+from mcae_jax.core.files.roles import Column
 from mcae_jax.core.report.tables import listed
 
-BINARY_SUFFIXES = (".npy", ".npz", ".xlsx", ".xls", ".ods", ".h5", ".pkl", ".parquet")
-SAMPLED_CELLS = 5000
+# The new values of each modelled column, with NaN where a cell stays, and how exact they must be.
+Changes = dict[int, tuple[np.ndarray, float]]
+
+
+class Contents(NamedTuple):
+    """`lines` numbers the rows as the user sees them, and `notes` say how they were read."""
+
+    layout: Layout
+    columns: list[Column]
+    lines: Sequence[int]
+    notes: list[str]
 
 
 class Table:
-    """Only the modelled cells are ever written anew. Every other cell stays the text it was."""
+    """Only the modelled cells are ever written anew. Every other cell stays what it was."""
 
     bounds: tuple[float, float] | None = None
     rounds = False
+    dialect = Dialect()
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        lines, dialect = read_lines(path, options.encoding, options.separator)
-        header = find_header(lines, dialect.separator, options.missing, options.header_rows)
-        check_document_size(path, (len(lines) - header.lines) * len(header.names))
-        check_row_size((len(header.names),), path)
-        self._head, self._all_names = "".join(lines[: header.lines]), header.names
-        self._rows, starts = split_rows(
-            lines[header.lines :], dialect.separator, header.lines, True
-        )
-        self._places = data_rows(self._rows, options.missing)
-        self._lines = [starts[place] + 1 for place in self._places]
-        cells = self._columns()
-        decimal = options.decimal or find_decimal(_sampled(cells, header.names), dialect.separator)
-        self.dialect = replace(dialect, decimal=decimal)
-
-        parsed = [parse_column(column, decimal, options.missing) for column in cells]
-        self._modelled = self._choose(cells, parsed, options)
-        for column in self._modelled:
-            for row in parsed[column][1]:
+    def __init__(self, path: Path, contents: Contents, options: ReadOptions) -> None:
+        self._source, (layout, self._columns, self._lines, self._read_as) = path, contents
+        self._all_names, self._told = layout.names, list[str]()
+        self._modelled = roles.choose(layout, self._columns, options, self._told)
+        values = np.stack([self._columns[column].numbers for column in self._modelled], axis=1)
+        self._mark_gaps(values, layout, options)
+        for place, column in enumerate(self._modelled):
+            for row in [*self._columns[column].words, *np.flatnonzero(np.isinf(values[:, place]))]:
                 raise InputError(
                     f"row {self._lines[row]}, column {self._all_names[column]!r}: "
-                    f"{cells[column][row].strip()[:40]!r} is not a number; mend it, name it with "
-                    "--missing, or pass the column through with --keep"
+                    f"{self._columns[column].cells[row].strip()[:40]!r} is not a number; mend it, "
+                    "name it with --missing, or pass the column through with --keep"
                 )
-        values = np.stack([parsed[column][0] for column in self._modelled], axis=1)
-        if options.min_likelihood is not None:
-            values[self._unlikely(parsed, options.min_likelihood)] = np.nan
-
-        self._cells, self._values, self._header_lines = cells, values, header.lines
+        self._values = values
         self.names: list[str] | None = [self._all_names[column] for column in self._modelled]
-        others = [numbers for c, (numbers, _) in enumerate(parsed) if c not in self._modelled]
-        first = np.array([bool(cell.strip()) for cell in cells[self._modelled[0]]])
+        others = [each.numbers for c, each in enumerate(self._columns) if c not in self._modelled]
+        first = np.array([bool(cell.strip()) for cell in self._columns[self._modelled[0]].cells])
         self._is_frame = np.any([first, *(~np.isnan(numbers) for numbers in others)], axis=0)
         # A row with no value at all would be invented, not cleaned.
         self._hold(~np.isnan(values).all(axis=1))
 
-    def with_lost_frames(self) -> "Table":
+    def save(self, path: Path, changes: Changes) -> None:
+        """In the source's own format."""
+        raise NotImplementedError
+
+    def with_lost_frames(self) -> Self:
         table = copy.copy(self)
         if (self._is_frame & ~self._filled).any():
             table._hold(self._filled | self._is_frame)
         return table
 
+    def check_output(self, path: Path) -> None:
+        if not self._is_own(path):
+            registry.check_export(path)
+
+    def check_entries(self, path: Path) -> None:
+        registry.check_export(path)
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        new = self._spread(np.where(values != self.values, values, np.nan), np.nan)
+        if self._is_own(path):
+            return self.save(
+                path, {c: (new[:, i], resolution[i]) for i, c in enumerate(self._modelled)}
+            )
+        self._export(path, np.where(np.isnan(new), self._values, new))
+
+    def write_entries(self, path: Path, entries: np.ndarray, words: Sequence[str] = ()) -> None:
+        spelt = np.array(words, object)[entries] if words else entries
+        self._export(path, self._spread(spelt, "" if words else np.nan))
+
+    def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
+        kept = [(n, list(self._columns[self._all_names.index(n)].cells)) for n, _ in self.kept]
+        return kept, self._spread(codes, np.nan)
+
+    def _is_own(self, path: Path) -> bool:
+        return registry.format_of(path) == registry.format_of(self._source)
+
+    def _spread(self, rows: np.ndarray, empty: float | str) -> np.ndarray:
+        """Over all rows, of which some were left out."""
+        spread = np.full(
+            (len(self._filled), rows.shape[1]), empty, object if empty == "" else float
+        )
+        spread[self._filled] = rows
+        return spread
+
+    def _export(self, path: Path, modelled: np.ndarray) -> None:
+        columns = [column.typed() for column in self._columns]
+        for place, column in enumerate(self._modelled):
+            columns[column] = modelled[:, place]
+        registry.export(path, self._all_names, columns)
+
     def _hold(self, filled: np.ndarray) -> None:
         self._filled, self.values = filled, self._values if filled.all() else self._values[filled]
         self.labels = [f"row {line}" for line in itertools.compress(self._lines, filled)]
         self.kept = [
-            (name, list(itertools.compress(self._cells[column], filled)))
+            (name, list(itertools.compress(self._columns[column].cells, filled)))
             for column, name in enumerate(self._all_names)
             if column not in self._modelled
-            and (any(self._cells[column]) or name != f"column {column + 1}")
+            and (any(self._columns[column].cells) or name != f"column {column + 1}")
         ]
-        self.notes = self._notes(self._header_lines)
-
-    def check_output(self, path: Path) -> None:
-        if path.suffix.lower() in BINARY_SUFFIXES:
-            raise InputError(f"a table is written as text, so {path} should end in .csv or .tsv")
-
-    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
-        columns, changed = list(self._cells), values != self.values
-        for index, column in enumerate(self._modelled):
-            old, own = columns[column], np.full(len(self._filled), np.nan)
-            own[self._filled] = np.where(changed[:, index], values[:, index], np.nan)
-            like = next(filter(is_number, old), "")
-            columns[column] = new = format_column(
-                own, resolution[index], self.dialect.decimal, like
-            )
-            for row in np.flatnonzero(np.isnan(own)).tolist():
-                new[row] = old[row]
-        self._write_columns(path, columns)
-
-    def write_words(self, path: Path, words: np.ndarray) -> None:
-        """The same table with a word in place of each of `values`."""
-        columns, spread = (
-            list(self._cells),
-            np.full((len(self._filled), words.shape[1]), "", object),
-        )
-        spread[self._filled] = words
-        for index, column in enumerate(self._modelled):
-            columns[column] = spread[:, index].tolist()
-        self._write_columns(path, columns)
-
-    def _write_columns(self, path: Path, columns: list[Sequence[str]]) -> None:
-        rows: list[Sequence[str]] = list(self._rows)
-        needed = max(self._modelled) + 1
-        for place, cells in zip(self._places, zip(*columns, strict=True), strict=True):
-            rows[place] = cells[: max(len(rows[place]), needed)] + tuple(rows[place][len(cells) :])
-        self.dialect.write(path, self._head, rows)
-
-    def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
-        spread = np.full((len(self._filled), codes.shape[1]), np.nan)
-        spread[self._filled] = codes
-        return [(n, list(self._cells[self._all_names.index(n)])) for n, _ in self.kept], spread
-
-    def _columns(self) -> list[Sequence[str]]:
-        width, rows = len(self._all_names), []
-        for place, line in zip(self._places, self._lines, strict=True):
-            row = self._rows[place]
-            if len(row) > width and not is_blank(row[width:]):
-                raise InputError(
-                    f"row {line} has {len(row)} cells where the table has {width}; "
-                    "mend it, or set --separator or --header-rows"
-                )
-            rows.append(row if len(row) == width else (row + [""] * width)[:width])
-        if not rows:
-            raise InputError("there are no rows below the header")
-        return list(zip(*rows, strict=True))
-
-    def _choose(
-        self,
-        cells: list[Sequence[str]],
-        parsed: list[tuple[np.ndarray, list[int]]],
-        options: ReadOptions,
-    ) -> list[int]:
-        names = self._all_names
-        if options.model_columns:
-            return roles.match(names, options.model_columns)
-        if options.columns:
-            chosen = roles.pick(names, options.columns, "--columns")
-        else:
-            numeric = [
-                column
-                for column, (values, words) in enumerate(parsed)
-                if np.sum(~np.isnan(values)) > len(words)
-                and not roles.is_label_name(names[column], roles.has_fractions(values))
-            ]
-            many = len(numeric) > 3
-            fractions = sum(roles.has_fractions(parsed[c][0]) for c in numeric) > len(numeric) / 2
-            chosen = [
-                c
-                for c in numeric
-                if not roles.is_label_column(names[c], cells[c], parsed[c][0], fractions, many)
-            ]
-        kept = roles.pick(names, options.keep, "--keep")
-        kept += roles.pick(names, [options.groups] if options.groups else [], "--groups")
-        kept += roles.pick(names, [options.time] if options.time else [], "--time")
-        if not (chosen := [column for column in chosen if column not in kept]):
-            raise InputError("no column looks like a measurement; name them with --columns")
-        return chosen
-
-    def _unlikely(self, parsed: list[tuple[np.ndarray, list[int]]], least: float) -> np.ndarray:
-        """The cells of the points whose own likelihood column is below `least`."""
-        parts = [re.sub(r"[\W_]*[^\W_]+$", "", name.casefold()) for name in self._all_names]
-        likelihoods = {
-            part: values
-            for part, name, (values, _) in zip(parts, self._all_names, parsed, strict=True)
-            if name.casefold().endswith("likelihood")
-        }
-        if not likelihoods.keys() & {parts[column] for column in self._modelled}:
-            raise InputError("--min-likelihood needs likelihood columns, as DeepLabCut writes them")
-        sure = np.full(len(self._lines), np.inf)
-        return np.stack([likelihoods.get(parts[c], sure) < least for c in self._modelled], axis=1)
-
-    def _notes(self, header_lines: int) -> list[str]:
-        separator = {mark: name for name, mark in SEPARATORS.items()}.get(self.dialect.separator)
-        notes = [
-            f"Read {len(self.values):,} rows: separator {separator or self.dialect.separator}, "
-            f"decimal {'point' if self.dialect.decimal == '.' else 'comma'}, "
-            f"{self.dialect.encoding}, {header_lines} line(s) above the data.",
+        self.notes = [
+            f"Read {len(self.values):,} rows: {self._read_as[0]}.",
+            *filter(None, self._read_as[1:]),
             f"Modelled: {listed(self.names or [])}.",
             f"Kept as they are: {listed([name for name, _ in self.kept], None)}.",
+            *self._told,
+            *[f"{np.sum(~filled):,} row(s) hold no value."] * (not filled.all()),
         ]
-        others = sum(not is_blank(row) for row in self._rows) - len(self.values)
-        return notes + [f"Left alone: {others:,} note(s), total(s) or row(s) without values."] * (
-            others > 0
-        )
+
+    def _mark_gaps(self, values: np.ndarray, layout: Layout, options: ReadOptions) -> None:
+        points, confidences, _ = companions(self._all_names)
+        places, marks, rated = {c: place for place, c in enumerate(self._modelled)}, 0, False
+        for point in (p for p in points if set(p) <= places.keys()):
+            own, confidence = [places[column] for column in point], None
+            if point[0] in confidences:
+                confidence, rated = self._columns[confidences[point[0]]].numbers, True
+            lost = np.isinf(values[:, own]).any(axis=1)
+            if not options.keep_zeros:
+                lost = marked_as_lost(values[:, own], confidence, layout.zeros_are_gaps)
+                marks += np.sum(lost & np.isfinite(values[:, own]).all(axis=1))
+            if confidence is not None and options.min_likelihood is not None:
+                lost |= confidence < options.min_likelihood
+            values[np.ix_(lost, own)] = np.nan
+        if options.min_likelihood is not None and not rated:
+            raise InputError("--min-likelihood needs likelihood columns, as DeepLabCut writes them")
+        if marks:
+            self._told.append(MARKS.format(marks))
 
 
-def _sampled(columns: list[Sequence[str]], names: list[str]) -> Iterator[list[str]]:
-    """Not from ids and clocks, which another program may have written."""
-    pairs = zip(columns, names, strict=True)
-    measured = [column for column, name in pairs if not roles.is_label_name(name)]
-    rows = sample_ids(len(columns[0]), max(SAMPLED_CELLS // len(columns), 20))
-    return ([column[row] for row in rows] for column in measured or columns)
+def typed_contents(
+    names: list[str], arrays: Sequence[np.ndarray], how: str, options: ReadOptions
+) -> Contents:
+    """Of a format whose columns know their types."""
+    columns = [Column(Spelt(array), _numbers(array, options), []) for array in arrays]
+    return Contents(Layout(0, None, names), columns, range(1, 1 + len(arrays[0])), [how])
+
+
+def _numbers(array: np.ndarray, options: ReadOptions) -> np.ndarray:
+    if array.dtype.kind not in "iuf":
+        return np.full(len(array), np.nan)
+    return marked_missing(array.astype(float), options.missing)
+
+
+class Spelt(Sequence[str]):
+    """An array's cells as text, which is made only when it is asked for."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Spelt(self.array[index])
+        cell = self.array[index]
+        return "" if cell is None or cell != cell else str(cell)

@@ -142,7 +142,7 @@ class Counts(Growing):
 
     def __str__(self) -> str:
         if not self.floor:
-            return "counts"
+            return "counts" + f" (gain {self.gain:.3g})" * (self.gain != 1)
         if self.floor < 0:
             return f"counts (gain {self.gain:.3g}, offset {-self.floor:.3g})"
         return (
@@ -205,9 +205,14 @@ class Shared(Gaussian):
         return f"shared by neighbouring columns (correlation {self.correlation:.2f})"
 
     def stabilise(self, rows: Any) -> Any:
-        """What is new in each cell. A gap hides that in the next cell too."""
+        """What is new in each cell."""
         new = (rows[..., 1:] - self.correlation * rows[..., :-1]) / (1 - self.correlation**2) ** 0.5
         return _space(rows).concatenate([rows[..., :1], new], axis=-1)
+
+    def transposed(self, stable: np.ndarray) -> np.ndarray:
+        """The transpose of `stabilise`."""
+        rows = stable / np.where(np.arange(stable.shape[1]), np.sqrt(1 - self.correlation**2), 1)
+        return rows - self.correlation * np.pad(rows[:, 1:], [(0, 0), (0, 1)])
 
     def restore(self, stable: Any) -> Any:
         xp, weight, lag = _space(stable), self.correlation, 1
@@ -268,7 +273,8 @@ class UnevenRows(Gaussian):
         highest = signal / floor >= np.quantile(signal / floor, 0.85)
         high, usual = np.median(floor[highest]), np.median(floor[~highest])
         slope = (high - usual) / np.median(signal[highest]) if high > DETAILED * usual else 0
-        everywhere = bool(np.ptp(floor) == 0 or spearmanr(floor, signal)[0] > EVERYWHERE)
+        chance = 3 / np.sqrt(len(rows))
+        everywhere = bool(np.ptp(floor) == 0 or spearmanr(floor, signal)[0] > EVERYWHERE + chance)
         return replace(self, detail=unit.detail * np.sqrt(max(slope, 0))), everywhere
 
     def row_levels(self, axes: Axes, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.stats import rankdata
 
+from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.axes import fit_axes, spectrum
 from mcae_jax.denoiser.noise.kinds import (
     ANSCOMBE,
@@ -22,6 +23,7 @@ from mcae_jax.denoiser.noise.kinds import (
     Shared,
     UnevenRows,
 )
+from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.spectral import floor_level, marchenko_pastur, most_noise
 
 # Neighbouring columns that are examined, of more.
@@ -35,6 +37,7 @@ PREFERENCE = 0.03
 UNEVEN, AGREEMENT = 0.3, 0.5
 # The 95th percentile of Gaussian sizes over their median, and what heavy tails add at least.
 GAUSSIAN_TAIL, HEAVY = 2.93, 0.45
+CLUSTERED = 2.5
 # The correlations that count as shared noise, and the share of the floor's tilt that may be left.
 # Beyond them the noise would be as smooth as signal is.
 CORRELATIONS, TILT_LEFT = (0.2, 0.85), 0.4
@@ -123,7 +126,10 @@ def proposals(sample: Sample) -> Iterator[Gaussian]:
         return
     tail = np.quantile(sizes / levels[:, None], 0.95) - 8 / np.sqrt(scores.size)
     if tail > GAUSSIAN_TAIL + HEAVY * unmixed:
-        yield HeavyTailed()
+        # Far cells that lie side by side are edges, not noise.
+        far = sizes / levels[:, None] > np.quantile(sizes / levels[:, None], 0.97)
+        if np.mean(far[:, 1:] & far[:, :-1]) < CLUSTERED * far.mean() ** 2:
+            yield HeavyTailed()
     elif sample.usable.all():
         kind, rows = shared(sample), sample.given[:, sample.places]
         own, walk = kind.stabilise(rows), np.diff(rows, axis=1)
@@ -138,6 +144,8 @@ def fitted(key: str, sample: Sample) -> Gaussian:
     """The kind that the user has named."""
     fits = {Counts.key: counts, Proportional.key: proportional, Shared.key: shared}
     if key == UnevenRows.key:
+        if sample.usable.sum() <= FEW_COLUMNS:
+            raise InputError(f"a row's own level of noise needs more than {FEW_COLUMNS} columns")
         return UnevenRows.plain(len(sample.centre))
     return fits[key](sample) if key in fits else KINDS[key]()
 
@@ -171,7 +179,8 @@ def counts(sample: Sample) -> Growing:
     assert isinstance(rough, Counts)
     stable = rough.stabilise(sample.given)[:, sample.places]
     level = max(most_noise(stable), 1e-12)
-    gain = rough.gain * level * floor_level(stable / level**0.5) ** 2
+    level *= floor_level(stable / level**0.5) ** 2 if stable.shape[1] > FEW_COLUMNS else 1
+    gain = rough.gain * level
     return make(rough.floor + lowest, max(gain, rough.gain))
 
 

@@ -1,9 +1,14 @@
 """Cells that are missing or were clipped, as the linear model sees them."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy.stats import norm, truncnorm
 
 from mcae_jax.denoiser.axes import Axes
+from mcae_jax.denoiser.noise.kinds import Shared
+from mcae_jax.denoiser.noise.model import NoiseModel
 
 # Enough for rows that have lost half of their cells.
 FILL_ITERATIONS = 60
@@ -16,20 +21,41 @@ def fill(axes: Axes, rows: np.ndarray) -> np.ndarray:
     filled, holed = rows.astype(np.float64), np.isnan(rows).any(axis=1)
     gaps = np.isnan(rows[holed])
     centred = np.where(gaps, 0, rows[holed] - axes.mean)
-    # Conjugate gradients with a step size per row, so that no row depends on another.
-    residual = direction = -precision_times(axes, centred) * gaps
+    centred = _likeliest(partial(precision_times, axes), centred, gaps)
+    filled[holed] = np.where(gaps, centred + axes.mean, rows[holed])
+    return filled
+
+
+def whitened_past_gaps(noise: NoiseModel, axes: Axes, centred: np.ndarray) -> np.ndarray:
+    """With shared noise, what is new in the cell after a gap is measured from the gap's filling."""
+    rows, holed = noise.whiten(centred), np.isnan(centred).any(axis=1)
+    if isinstance(kind := noise.kind, Shared) and holed.any():
+        gaps, mean = np.isnan(centred[holed]), noise.unwhiten(axes.mean)
+
+        def precision(offsets: np.ndarray) -> np.ndarray:
+            return kind.transposed(precision_times(axes, noise.whiten(offsets)) / noise.unit)
+
+        offsets = _likeliest(precision, np.where(gaps, 0, centred[holed] - mean), gaps)
+        rows[holed] = np.where(gaps, np.nan, noise.whiten(mean + offsets))
+    return rows
+
+
+def _likeliest(
+    precision: Callable[[np.ndarray], np.ndarray], centred: np.ndarray, gaps: np.ndarray
+) -> np.ndarray:
+    """Conjugate gradients with a step size per row, so that no row depends on another."""
+    residual = direction = -precision(centred) * gaps
     size = start = _row_dot(residual, residual)
     for _ in range(FILL_ITERATIONS):
         active = size > 1e-12 * start
         if not active.any():
             break
-        image = precision_times(axes, direction) * gaps
+        image = precision(direction) * gaps
         step = active * size / np.where(active, _row_dot(direction, image), 1)
         centred, residual = centred + step * direction, residual - step * image
         before, size = size, _row_dot(residual, residual)
         direction = residual + active * size / np.where(active, before, 1) * direction
-    filled[holed] = np.where(gaps, centred + axes.mean, rows[holed])
-    return filled
+    return centred
 
 
 def draw_fill(axes: Axes, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

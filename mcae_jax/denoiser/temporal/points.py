@@ -1,12 +1,12 @@
 """Which columns are the x, y and z of one point."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 import numpy as np
 
-AXIS = re.compile(r"(?i)(.*)(?<![a-z])([xyz])(?![a-z])(.*)|(?-i:(.*[a-z])([XYZ]))()")
+from mcae_jax.core.files.coordinates import named_points
+
 # Of one axis's speeds at neighbouring points, which move together where two axes do not.
 ALIKE = 0.3
 SPEED_LAG = 4
@@ -16,14 +16,12 @@ def find_points(
     rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...], names: Sequence[str] | None
 ) -> np.ndarray:
     """Shape (points, axes), as places among `columns`, whose values `rows` holds in time order."""
-    stems = defaultdict(list)
-    for place, column in enumerate(columns):
-        if len(shape) > 1 and shape[-1] in (2, 3):
-            stems[str(column // shape[-1])].append(place)
-        elif names is not None and (found := AXIS.fullmatch(str(names[column]))):
-            before, _, after = (part for part in found.groups() if part is not None)
-            stems[f"{before} {after}"].append(place)
-    by_size = ([point for point in stems.values() if len(point) == size] for size in (3, 2))
+    found: Iterable[list[int]] = () if names is None else named_points([names[c] for c in columns])
+    if len(shape) > 1 and shape[-1] in (2, 3):
+        found = [
+            list(run) for _, run in groupby(range(len(columns)), lambda p: columns[p] // shape[-1])
+        ]
+    by_size = ([point for point in found if len(point) == size] for size in (3, 2))
     if points := max(by_size, key=len):
         return np.array(points)
     size = next((size for size in (3, 2) if _come_in_runs(rows, size)), 1)

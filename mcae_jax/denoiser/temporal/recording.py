@@ -135,7 +135,9 @@ class Recording:
 
         variances = self.smoother.variances(frames, seen)[at]
         variances = np.where(seen[at], self.level - shares * (self.level - variances), variances)
-        variances[:, self.level == 0] = (1 + variances * ~seen[at])[:, self.level == 0]
+        variances[:, self.level == 0] = ((not self.exact) + variances * ~seen[at])[
+            :, self.level == 0
+        ]
         errors, guesses = np.zeros(rows.shape), np.zeros(rows.shape, bool)
         slopes = np.broadcast_to(self.noise.stretch(model, []), model.shape)
         errors[:, self.columns.varying] = np.isnan(rows[:, self.columns.varying]) * slopes

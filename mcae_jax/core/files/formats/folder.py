@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.arrays import ArrayDocument, save_blocks
-from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.arrays import ArrayFile, save_blocks
+from mcae_jax.core.files.document import ReadOptions, check_folder
+from mcae_jax.core.files.formats import tiff
 from mcae_jax.core.files.readers import read_arrays
 from mcae_jax.core.limits import check_document_size, check_row_size
-from mcae_jax.core.report.tables import as_text
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "F")
@@ -26,7 +26,7 @@ SAVE_OPTIONS: dict[str, dict] = {
 }
 
 
-class SampleFolder(ArrayDocument):
+class SampleFolder(ArrayFile):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         entries = sorted(path.glob("[!.]*"), key=_natural_order)
         images = [file for file in entries if file.suffix.lower() in IMAGE_SUFFIXES]
@@ -46,21 +46,23 @@ class SampleFolder(ArrayDocument):
                 )
         stacked = np.stack(samples)
         # Copies of a channel would pass its noise off as signal.
-        self._grey = bool(images) and _is_grey(stacked) and options.model_size != samples[0].size
+        self._grey = (
+            bool(images)
+            and _is_grey(stacked)
+            and stacked.shape[-1] <= 4
+            and options.model_size != samples[0].size
+        )
         if self._grey:
             stacked = stacked[..., 0] if stacked.shape[-1] == 3 else stacked[..., ::3]
         super().__init__(stacked, path, options)
         self._images, self.labels = bool(images), [file.name for file in files]
-        self.kept = [("file", [str(as_text(name)) for name in self.labels])]
-        self.rounds |= self._images and self._dtype == np.uint16
+        self.kept = [("file", self.labels)]
+        self.rounds |= self._images and self._dtype.kind in "iu"
         if skipped := len(entries) - len(files):
             self.notes.append(f"Skipped {skipped} other file(s) or folder(s).")
 
     def check_output(self, path: Path) -> None:
-        if path.is_file() or path.suffix.lower() in (".csv", ".npy", ".npz", *IMAGE_SUFFIXES):
-            raise InputError(f"the input is a folder, so {path} must be one too")
-        for other in sorted({file.name for file in path.glob("*")} - set(self.labels)):
-            raise InputError(f"{path} holds {other}, which would be lost; choose a new folder")
+        check_folder(path, self.labels)
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         path.mkdir()
@@ -74,13 +76,33 @@ class SampleFolder(ArrayDocument):
                 self._write_image(path / name, sample)
 
     def _write_image(self, path: Path, pixels: np.ndarray) -> None:
-        if self._dtype == np.uint16:
-            pixels = pixels.round().clip(0, 2**16 - 1).astype(np.uint16)
+        source = self._source / path.name
+        if _is_tiff(source):
+            stored = tiff.read_pixels(source)[0]
+            if self._grey:
+                stored[..., :3], stored[..., 3:] = np.split(
+                    pixels.reshape(*stored.shape[:2], -1), [1], 2
+                )
+            return tiff.write_pixels(source, path, stored if self._grey else pixels)
         image = Image.fromarray(pixels)
-        if self._grey:
-            with Image.open(self._source / path.name) as original:
-                image = image.convert(original.mode) if original.mode in ARRAY_MODES else image
-        image.save(path, **SAVE_OPTIONS.get(path.suffix.lower(), {}))
+        with Image.open(source) as original:
+            image = (
+                image.convert(original.mode)
+                if self._grey and original.mode in ARRAY_MODES
+                else image
+            )
+            kept = {
+                key: original.info[key] for key in ("dpi", "icc_profile") if key in original.info
+            }
+        image.save(path, **kept, **SAVE_OPTIONS.get(path.suffix.lower(), {}))
+
+
+read = SampleFolder
+
+
+def _is_tiff(path: Path) -> bool:
+    """One that Pillow would cut to 8 bits, turn over or take for a single frame."""
+    return path.suffix.lower() in (".tif", ".tiff") and tiff.has_levels(path)
 
 
 def _is_grey(images: np.ndarray) -> bool:
@@ -96,6 +118,9 @@ def _read_array(path: Path) -> np.ndarray:
 
 def _read_image(path: Path) -> np.ndarray:
     try:
+        if _is_tiff(path):
+            check_row_size((pixels := tiff.read_pixels(path)[0]).shape, path)
+            return pixels
         # Pillow warns of sizes that are refused here anyway.
         with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
             check_row_size((*opened.size, len(opened.getbands())), path)

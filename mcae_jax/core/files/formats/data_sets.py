@@ -1,0 +1,27 @@
+"""The papers' data sets in their makers' formats. They are read, and written as .npy."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.arrays import ArrayFile, save_blocks
+from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.readers import read_arrays
+
+
+class DataSet(ArrayFile):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        held = read_arrays(path)
+        super().__init__(held["train"], path, options)
+        self.keep_beside(held)
+
+    def check_output(self, path: Path) -> None:
+        if path.suffix.lower() != ".npy":
+            raise InputError(f"this format is only read, so {path} must end in .npy")
+
+    def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
+        save_blocks(path, [self._typed(values)], len(values))
+
+
+read, arrays = DataSet, read_arrays

@@ -1,0 +1,95 @@
+"""The formats, and the one way into them. A format's library is imported when it is needed."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.document import Document, ReadOptions
+from mcae_jax.core.files.readers import DAMAGE
+
+
+class Format(NamedTuple):
+    """`module`, in `formats/`, has `read(path, options) -> Document`.
+
+    It may also have `arrays(path)`, for training, and `export(path, names, columns)`, which writes
+    a new table. `extra` installs its library, where that is optional.
+    """
+
+    module: str
+    suffixes: tuple[str, ...]
+    extra: str | None = None
+
+
+FOLDER, TEXT = Format("folder", ()), Format("text", (".csv", ".tsv", ".txt", ".trc", ".tab"))
+FORMATS = [
+    TEXT,
+    Format("workbook", (".xlsx", ".xlsm")),
+    Format("parquet", (".parquet", ".pq"), "parquet"),
+    Format("numpy_files", (".npy", ".npz")),
+    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5"),
+    Format("matlab", (".mat",), "hdf5"),
+    Format("tiff", (".tif", ".tiff")),
+    Format("c3d", (".c3d",), "c3d"),
+    Format("data_sets", (".amat", ".bin", ".skeleton", "-ubyte", "-ubyte.gz", ".idx", ".idx.gz")),
+]
+NOT_READ = ".xls", ".ods", ".pkl", ".pickle", ".zip"
+
+
+def format_of(path: Path) -> Format | None:
+    name = path.name.lower()
+    listed = next((each for each in FORMATS if name.endswith(each.suffixes)), None)
+    return TEXT if name.removesuffix(".gz").endswith(TEXT.suffixes) else listed
+
+
+def open_document(path: Path, options: ReadOptions) -> Document:
+    """A file with an unknown suffix is taken for text."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.suffix.lower() in NOT_READ and not path.is_dir():
+        raise InputError(f"{path.suffix} files are not read; save {path.name} as .xlsx or CSV")
+    with _using(FOLDER if path.is_dir() else format_of(path) or TEXT, path) as module:
+        return module.read(path, options)
+
+
+def open_arrays(path: Path, array: str | None = None) -> dict[str, np.ndarray]:
+    """For training: the arrays by name. A file with an unknown suffix is taken for IDX."""
+    if not path.exists():
+        raise InputError(f"the data file {path} is missing")
+    with _using(FOLDER if path.is_dir() else format_of(path) or FORMATS[-1], path) as module:
+        if hasattr(module, "arrays") and (found := module.arrays(path)) is not None:
+            return found
+        document = module.read(path, ReadOptions(array=array))
+    as_bytes = document.bounds == (0, 255) and not np.isnan(document.values).any()
+    return {array or "train": document.values.astype(np.uint8) if as_bytes else document.values}
+
+
+def check_export(path: Path) -> None:
+    with _using(format_of(path) or TEXT, path) as module:
+        if path.is_dir() or path.suffix.lower() in NOT_READ or not hasattr(module, "export"):
+            raise InputError(f"a table goes in a .csv, .tsv, .xlsx or .parquet file, not in {path}")
+
+
+def export(path: Path, names: list[str], columns: list[np.ndarray]) -> None:
+    """A new table. Columns of objects hold text, which stays text."""
+    with _using(format_of(path) or TEXT, path) as module:
+        module.export(path, names, columns)
+
+
+@contextmanager
+def _using(chosen: Format, path: Path) -> Iterator[Any]:
+    try:
+        yield importlib.import_module(f"{__package__}.formats.{chosen.module}")
+    except ModuleNotFoundError as error:
+        if not chosen.extra:
+            raise
+        install = f"pip install 'mcae-jax[{chosen.extra}]'"
+        raise InputError(f"{path.name} needs {error.name}; run {install}") from None
+    except InputError:
+        raise
+    except (*DAMAGE, KeyError, IndexError) as error:
+        raise InputError(f"{path} is cut off or damaged ({error})") from None
