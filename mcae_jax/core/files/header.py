@@ -58,10 +58,10 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
     if not numeric:
         raise InputError("no column holds numbers; if there are rows of them, set --separator")
 
-    def names_columns(row: list[str]) -> bool:
+    def names_columns(row: list[str], share: float = 1 / 2) -> bool:
         cells = [cell_at(row, column) for column in numeric]
         words = sum(not (is_number(cell) or is_missing(cell, markers)) for cell in cells)
-        return words > len(numeric) / 2 and len(row) >= width - 1
+        return words > len(numeric) * share and len(row) >= width - 1 - 3 * (share < 1 / 2)
 
     def holds_data(row: list[str]) -> bool:
         numbers = sum(is_number(cell_at(row, column)) for column in numeric)
@@ -87,10 +87,12 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
     if first >= len(rows):
         raise InputError("there are no rows below the header")
     top = named - 1
-    while top > 0 and starts[top - 1] == starts[top] - 1 and names_columns(rows[top - 1]):
+    while top > 0 and starts[top - 1] == starts[top] - 1 and names_columns(rows[top - 1], 1 / 5):
         top -= 1
     names = _names(rows[max(top, 0) : named], width, body)
-    return Layout(starts[first], None, names)
+    return Layout(
+        starts[first], None, names, former_names=_names(rows[named - 1 : named], width, body)
+    )
 
 
 def _is_title(row: list[str], numeric: list[int]) -> bool:
@@ -139,7 +141,7 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
         rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
     width = max([width, *map(len, rows)])
     fullest = max(reversed(rows), key=lambda row: len(set(row) - {""}), default=[])
-    if len(set(fullest) - {""}) == max([sum(map(bool, row)) for row in rows], default=0):
+    if len(set(fullest) - {""}) >= sum(map(bool, rows[-1] if rows else [])):
         return numbered(fullest + [""] * (width - len(fullest)))
     # No row tells all columns apart, so a name above stands for the columns up to the next.
     *above, last = (row + [""] * (width - len(row)) for row in rows)

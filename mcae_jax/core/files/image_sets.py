@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
 from scipy.io import loadmat, whosmat
 from scipy.io.matlab import MatReadError
 
@@ -19,10 +19,9 @@ AMAT_SIDE = 28
 
 
 def apart(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """In a process of its own, since some damage makes a compiled reader crash."""
+    """In another process, since damage can crash a compiled reader. Paths must be absolute."""
     try:
-        with ProcessPoolExecutor(1) as pool:
-            return pool.submit(function, *arguments, **options).result()
+        return get_reusable_executor(1).submit(function, *arguments, **options).result()
     except (BrokenProcessPool, ArithmeticError):
         raise ValueError("its reader cannot read it") from None
     except (MatReadError, OSError, IndexError, TypeError, NotImplementedError) as error:
@@ -49,7 +48,7 @@ def mat_variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
 def read_svhn(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """SVHN's cropped digits, with samples along the last axis and the label 10 for a zero."""
     check_file_size(path, sum(math.prod(shape) for _, shape, _ in mat_variables(path)))
-    arrays = apart(loadmat, path, appendmat=False, variable_names=("X", "y"))
+    arrays = apart(loadmat, path.resolve(), appendmat=False, variable_names=("X", "y"))
     if "y" not in arrays or np.ndim(arrays.get("X", 0)) != 4:
         raise InputError(f"{path} does not hold SVHN's images X and labels y")
     return np.moveaxis(arrays["X"], -1, 0), arrays["y"].ravel() % 10

@@ -8,6 +8,7 @@ import numpy as np
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.noise.background import background_evidence
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, floor_evidence
 from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, Growing, Shared
@@ -66,6 +67,9 @@ class NoiseModel(NamedTuple):
         exact = clarity > np.clip(30 * np.median(clarity), 100, 0.2 / SMALLEST_SHARE)
         if (usable := ~columns.discrete & ~exact).sum() > FEWEST_DIRECTIONS:
             floor = floor_evidence(rows[:, usable], unit[usable], drawn)
+            if not floor.level.any():
+                means = (columns.centre[columns.varying] + rows.mean(axis=0))[usable]
+                floor = background_evidence(rows[:, usable], means)
             floor = floor.spread_over(usable, len(unit))
             # A level that was shown is a better unit than a column's own bound.
             differs = (floor.low > shown.low) & ~np.isclose(

@@ -16,6 +16,7 @@ from mcae_jax.denoiser.temporal.jumps import find_jumps, rough_jumps
 from mcae_jax.denoiser.temporal.motion import Smoother
 
 PASSES = 8
+BURSTS = 2.5
 # Jumps are sought anew in these passes, as the model sharpens.
 JUMP_PASSES = 1, 4
 
@@ -40,6 +41,7 @@ def learn(
     spread = np.nanstd(np.concatenate(pieces), axis=0)
     least = SMALLEST_SHARE * np.where(spread > 0, spread, 1)
     unit = rough_jitter(known, 2).clip(least)
+    steady = rough_jitter(known, 4)
     streams = np.random.default_rng(seed).spawn(len(pieces))
     drawn = [
         interpolated(piece) + mask * unit * random.standard_normal(piece.shape)
@@ -57,6 +59,8 @@ def learn(
 
     for number in range(PASSES + 1):
         unit, evidence = measure_jitter(drawn, np.concatenate(hidden).mean(axis=0))
+        # Sharp peaks also reach the highest frequencies, but only here and there.
+        evidence = evidence.times((evidence.level < BURSTS * steady**2) | (steady == 0))
         if given is not None:
             unit, evidence = (
                 np.where(given > 0, given.clip(least), unit),

@@ -19,7 +19,7 @@ COMPUTED = "ANGLES", "FORCES", "MOMENTS", "POWERS", "SCALARS", "REACTIONS"
 class Capture(Table):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         check_document_size(path, path.stat().st_size // 4)
-        points, labels, computed = apart(_read, str(path))
+        points, labels, computed = apart(_read, str(path.resolve()))
         if not points.size:
             raise InputError(f"{path} holds no markers")
         names = ["Frame", *(f"{label} {axis}" for label in numbered(labels) for axis in "XYZ")]
@@ -30,7 +30,7 @@ class Capture(Table):
         super().__init__(path, contents._replace(layout=layout), options)
 
     def save(self, path: Path, changes: Changes) -> None:
-        apart(_write, str(self._source), str(path), changes)
+        apart(_write, str(self._source.resolve()), str(path.resolve()), changes)
 
 
 read = Capture

@@ -6,6 +6,7 @@ import pickle
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -76,14 +77,13 @@ class Frame(Table):
     def save(self, path: Path, changes: Changes) -> None:
         shutil.copyfile(self._source, path)
         with h5py.File(path, "r+") as file:
-            held = {name: file[name][()] for name in {self._cells[c][0] for c in changes}}
-            for column, (values, _) in changes.items():
-                name, field, place = self._cells[column]
-                block = held[name][field] if field else held[name]
-                cells = block if block.ndim == 1 else block[:, place]
-                np.copyto(cells, values, "unsafe", ~np.isnan(values))
-            for name, array in held.items():
-                file[name][...] = array
+            for (name, field), columns in groupby(sorted(changes), lambda c: self._cells[c][:2]):
+                # Only its own field is written: h5py would cut the last letter off a label.
+                block = np.ascontiguousarray(file[name][field or ()])
+                for column in columns:
+                    values, cells = changes[column][0], block.reshape(len(block), -1)
+                    np.copyto(cells[:, self._cells[column][2]], values, "unsafe", ~np.isnan(values))
+                file[name][field or ()] = block
 
 
 class _PlainData(pickle.Unpickler):

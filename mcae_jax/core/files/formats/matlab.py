@@ -28,7 +28,7 @@ class Variable(ArrayFile):
         check_document_size(path, math.prod(shapes[self._name]))
         rows = shapes[self._name][0]
         names = [n for n, shape in shapes.items() if n == self._name or math.prod(shape) == rows]
-        held = apart(loadmat, path, appendmat=False, variable_names=names, mat_dtype=True)
+        held = apart(loadmat, path.resolve(), appendmat=False, variable_names=names, mat_dtype=True)
         super().__init__(held[self._name], path, options)
         self.keep_beside({name: held[name].ravel() for name in names})
         self.notes += note

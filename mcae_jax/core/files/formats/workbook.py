@@ -16,7 +16,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.grid import SAMPLED_CELLS, read_grid
-from mcae_jax.core.files.numbers import find_decimal, is_number
+from mcae_jax.core.files.numbers import find_decimal, format_column, is_number
 from mcae_jax.core.files.table import Changes, Table
 from mcae_jax.core.limits import MOST_SHEET_CELLS, MOST_WORKBOOK_BYTES, check_limit
 
@@ -59,10 +59,11 @@ class Workbook(Table):
     def save(self, path: Path, changes: Changes) -> None:
         book = _load(self._source, keep_vba=self._source.suffix.lower() == ".xlsm", rich_text=True)
         sheet = book[self._title]
-        for column, (values, _) in changes.items():
+        for column, (values, resolution) in changes.items():
+            spelt = format_column(values, resolution, ".")
             for row in np.flatnonzero(~np.isnan(values)).tolist():
                 if (cell := sheet.cell(self._places[row] + 1, column + 1)).data_type != "f":
-                    cell.value = float(values[row])
+                    cell.value = float(spelt[row])
         book.save(path)
 
 
