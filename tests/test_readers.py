@@ -117,10 +117,9 @@ def test_16_bit_images_keep_their_values(tmp_path, suffix, dtype):
     np.testing.assert_array_equal(Image.open(tmp_path / f"out/x.{suffix}"), pixels + 1)
 
 
-def test_deeper_images_are_refused(tmp_path):
+def test_a_tiff_of_32_bits_is_read_as_it_is(tmp_path):
     Image.fromarray(np.full((2, 2), 70_000, np.int32)).save(tmp_path / "x.tif")
-    with pytest.raises(InputError, match="beyond 16"):
-        open_document(tmp_path, ReadOptions())
+    assert (open_document(tmp_path, ReadOptions()).values == 70_000).all()
 
 
 def huge_png():
@@ -140,7 +139,7 @@ TOO_LARGE = {
     "x.gz": (gzip.compress(struct.pack(">HBB2I", 0, 8, 2, 10**6, 10**6)), "the limit is"),
     "x.skeleton": (b"999999999\n999999999\n", "ends early"),
     "folder/x.png": (huge_png(), "the limit is 262,144"),
-    "x.csv": ((b"1.5," * 2000 + b"\n") * 6 + b"\n" * 30_000, "the limit"),
+    "x.csv": ((b"1.5," * 2000 + b"\n") * 200 + b"1\n" * 30_000, "the limit"),
     "aliases.yaml": (ALIASES.encode(), "expands to over"),
     "loop.yaml": (b"a: &a [*a]", "expands to over"),
     "deep.yaml": (b"a: " + b"[" * 600, "expands to over"),

@@ -190,13 +190,13 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
         ((source, "-o", out, "--changes", source, "--force"), "is the input"),
         ((source, "-o", out, "--changes", out), "keep them apart"),
         ((source, "-o", out, "--changes", folder / "changes.csv"), "already exists"),
-        ((source, "-o", out, "--changes", tmp_path / "c.npy"), "written as text"),
+        ((source, "-o", out, "--changes", tmp_path / "c.npy"), "a table goes in"),
         ((source, "-o", out, "--model", model, "--noise", -1), "noise: "),
         ((source, "-o", out, "--model", tmp_path), "holds no run.json"),
         ((source, "-o", out, "--save-model", tmp_path), "keep them apart"),
         ((source, "-o", out, "--dim", 99), "only 25"),
         ((source, "-o", tmp_path / "no" / "o.csv"), "does not exist"),
-        ((source, "-o", tmp_path / "o.npy"), "written as text"),
+        ((source, "-o", tmp_path / "o.npy"), "a table goes in"),
         ((tmp_path / "absent.csv", "-o", out), "does not exist"),
         ((tmp_path / "short.csv", "-o", out), "needs 4 rows"),
         ((tmp_path / "pickled.npy", "-o", out), "Python objects"),
@@ -265,7 +265,7 @@ def test_the_page_opens_offline_and_shows_a_users_words_as_text(work):
 def test_a_large_array_goes_through_in_blocks(work, tmp_path, monkeypatch, command, name):
     folder, table, _ = work
     np.save(tmp_path / "x.npy", table[NAMES])
-    monkeypatch.setattr("mcae_jax.core.files.job.MOST_DOCUMENT_VALUES", 100)
+    monkeypatch.setattr("mcae_jax.core.files.formats.numpy_files.MOST_DOCUMENT_VALUES", 100)
     monkeypatch.setattr("mcae_jax.core.files.large_array.SAMPLED_ROWS", 50)
     monkeypatch.setattr("mcae_jax.core.files.large_array.BLOCK_VALUES", 7000)
     result = mcae(command, tmp_path / "x.npy", "-o", tmp_path / name, "--model", folder / "model")

@@ -85,9 +85,26 @@ EXPORTS = {
     ),
     "names over axes": (",hip,,,toe,,\nt,X,Y,Z,X,Y,Z\n" + lines(XYZ, "{1},"), MARKERS, XYZ),
     "remarks": (
-        "a_x,a_y,a_visibility,b_x,b_y,b_error,mass,mass_sd\n" + lines(NOISY[:, :8]),
-        ["a_x", "a_y", "b_x", "b_y", "mass"],
-        NOISY[:, [0, 1, 3, 4, 6]],
+        "a_x,a_y,a_visibility,a_presence,b_x,b_y,b_error,mass,mass_sd,pain_score\n"
+        + lines(np.c_[NOISY[:, :2], NOISY[:, 2:4] / 100, NOISY[:, 4:]]),
+        ["a_x", "a_y", "b_x", "b_y", "mass", "pain_score"],
+        NOISY[:, [0, 1, 4, 5, 7, 9]],
+    ),
+    "a map": (
+        "X,Y,Wavenumber,Intensity\n"
+        + lines([[i // 10, 0.5, CHANNELS[i % 10], v] for i, v in enumerate(NOISY.flat)]),
+        CHANNELS,
+        NOISY,
+    ),
+    "statistics": (
+        "id,a,b\n" + lines(NOISY[:, :2], "{},") + "\nMean,1.5,2.5\nStd Dev,1.5,2.5\nCV %,3,4\n",
+        ["a", "b"],
+        NOISY[:, :2],
+    ),
+    "forces": (
+        "force_x,force_y,force_z\n0,0,0\n" + lines(NOISY[:, :3]),
+        [f"force_{a}" for a in "xyz"],
+        np.r_[[[0, 0, 0]], NOISY[:, :3]],
     ),
     "stage": (
         "#Note=,on\n" * 90 + f",,{','.join(CHANNELS)}\n" + lines(np.c_[NOISY[:, :2], NOISY]),
@@ -155,6 +172,18 @@ def test_a_trackers_mark_is_a_gap_but_a_root_at_the_origin_is_not(mark, tmp_path
     (path := tmp_path / "in.csv").write_text("\n".join(["a_x,a_y,a_c,root_x,root_y", *rows]))
     np.testing.assert_array_equal(np.argwhere(np.isnan(opened(path).values)), [[4, 0], [4, 1]])
     assert np.isnan(opened(path, keep_zeros=True).values).any() == ("inf" in mark)
+
+
+def test_an_arrays_confidences_and_strays_pass_through(tmp_path):
+    points = XYZ.reshape(30, 2, 3) * [1, 1, 0.001]
+    points[2:, 1], points[9, 0] = np.nan, 0
+    np.save(tmp_path / "in.npy", points)
+    expected = points.copy()
+    expected[:, 0, :2] += 1
+    assert np.isnan(opened(tmp_path / "in.npy").values[9, 0, :2]).all()
+    np.testing.assert_allclose(
+        np.load(shifted(tmp_path / "in.npy", tmp_path / "out.npy")), expected
+    )
 
 
 def test_a_models_markers_are_found_by_name_and_a_first_formats_by_place(tmp_path):

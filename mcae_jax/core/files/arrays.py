@@ -14,8 +14,14 @@ from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.numbers import parse_number
 from mcae_jax.core.files.registry import format_of
+from mcae_jax.core.files.roles import SELDOM
 from mcae_jax.core.limits import check_document_size, check_row_size
 from mcae_jax.core.report.tables import listed
+
+# Their dimensions and their last size. With one more dimension, three would be colours.
+POINT_SHAPES = (3, 2), (3, 3), (4, 2)
+# Beside coordinates beyond this, a last one within 0 and 1 is a confidence.
+PIXELS = 50
 
 
 class ArrayFile:
@@ -35,7 +41,7 @@ class ArrayFile:
         check_row_size(array.shape[1:], source)
         self._array, self._source, self._markers = array, source, options.missing
         self._dtype, ids, self._marks = array.dtype, self._held_rows(), 0
-        self._has_points = array.ndim == 3 and array.shape[2] in (2, 3) and array.dtype.kind == "f"
+        self._has_points = (array.ndim, array.shape[-1]) in POINT_SHAPES and array.dtype.kind == "f"
         self._keep_zeros = options.keep_zeros
         self.values = self._read(ids)
         is_byte = array.dtype == np.uint8
@@ -45,6 +51,9 @@ class ArrayFile:
         self.kept: list[tuple[str, list[str]]] = []
         self.notes = [f"Read {len(array):,} samples of shape {array.shape[1:]}."]
         self.notes += [MARKS.format(self._marks)] * bool(self._marks)
+        self._passed = np.zeros(array.shape[1:], bool)
+        if self._has_points and len(ids) == len(array):
+            self._pass_what_is_no_position()
 
     def keep_beside(self, others: Mapping[str, np.ndarray]) -> None:
         """Arrays with an entry for each sample may label them."""
@@ -74,6 +83,19 @@ class ArrayFile:
     def with_lost_frames(self) -> Self:
         return self
 
+    def _pass_what_is_no_position(self) -> None:
+        """Strays, and a confidence after x and y. As constants, they take no part in a model."""
+        seen, last = np.isfinite(self.values).mean(axis=0), self.values[..., -1]
+        self._passed |= seen <= SELDOM * seen.max()
+        is_share = self.values.shape[-1] == 3 and not ((last < 0) | (last > 1)).any()
+        self._passed[..., -1] |= is_share and bool((np.abs(self.values) > PIXELS).any())
+        if self._passed.any():
+            self.values[:, self._passed] = 0
+            self.notes.append(
+                f"Kept as they are: {self._passed.sum():,} value(s) of each sample, which are "
+                "confidences or are seldom seen."
+            )
+
     def _held_rows(self) -> np.ndarray:
         check_document_size(self._source, self._array.size)
         return np.arange(len(self._array))
@@ -85,7 +107,11 @@ class ArrayFile:
             if (number := parse_number(marker, ".")) is None:
                 raise InputError(f"--missing must be a number for an array, not {marker!r}")
             values[rows == number] = np.nan
-        for point in values.swapaxes(0, 1) if self._has_points else ():
+        for point in (
+            values.reshape(len(values), -1, values.shape[-1]).swapaxes(0, 1)
+            if self._has_points
+            else ()
+        ):
             lost = (
                 np.isinf(point).any(axis=1)
                 if self._keep_zeros
@@ -98,7 +124,7 @@ class ArrayFile:
         return values
 
     def _typed(self, values: np.ndarray) -> np.ndarray:
-        if (empty := np.isnan(values)).any():  # A gap that is left keeps its marker.
+        if (empty := np.isnan(values) | self._passed).any():  # A gap that is left keeps its marker.
             values = np.where(empty, self._array, values)
         if self.rounds:
             most = np.iinfo(self._dtype)

@@ -8,11 +8,11 @@ import numpy as np
 
 AXIS = re.compile(r"(?i)(.*)(?<![a-z])([xyz])(?![a-z])(.*)|(?-i:(.*[a-z])([XYZ]))()")
 CONFIDENCE = re.compile(
-    "likelihood|confidence|conf|score|visibility|presence|prob|probability|c|v|p"
+    "likelihood|lik|confidence|conf|score|visibility|vis|presence|prob|probability|acc|c|v|p"
 )
-DOUBT = re.compile(
-    "errors?|err|residuals?|quality|uncertainty|sigma|se|sd|std|stderr|ncams|cameras"
-)
+DOUBT = re.compile("errors?|err|residuals?|uncertainty|sigma|se|sd|std|stderr|ncams|cameras")
+# Vectors that are truly zero at rest.
+NO_PLACE = re.compile("force|moment|torque|vel|acc|gyr|speed|power|grf", re.I)
 # A point that lies on the origin more often than this is the origin.
 MOSTLY = 0.95
 MARKS = "{:,} point(s) at 0 or −1 are taken as gaps; --keep-zeros keeps them."
@@ -22,47 +22,43 @@ def named_points(names: Sequence[str]) -> list[list[int]]:
     stems = defaultdict(list)
     for column, name in enumerate(names):
         if found := AXIS.fullmatch(str(name)):
-            before, _, after = (part for part in found.groups() if part is not None)
-            stems[before, after].append(column)
+            before, axis, after = (part for part in found.groups() if part is not None)
+            stems[before, axis.isupper(), after].append(column)
     return [point for point in stems.values() if len(point) in (2, 3)]
 
 
-def companions(names: Sequence[str]) -> tuple[list[list[int]], dict[int, int], set[int]]:
+def companions(
+    names: Sequence[str], numbers: Sequence[np.ndarray]
+) -> tuple[list[list[int]], dict[int, int], set[int]]:
     """The points, the confidence column of each one's first column, and all such remarks.
 
     A remark is a confidence or an error that is named after a point or after another column.
     """
-    parts = [
-        re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", n).casefold())
-        for n in names
-    ]
+    spaced = (re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold() for name in names)
+    parts = [re.findall(r"[^\W\d_]+|\d+", name) for name in spaced]
 
     def without(column: int, words: re.Pattern[str]) -> tuple[str, ...] | None:
         rest = tuple(part for part in parts[column] if not words.fullmatch(part))
         return rest if len(rest) < len(parts[column]) else None
 
-    points = [p for p in named_points(names) if without(p[0], DOUBT) is None]
+    def is_a_share(column: int) -> bool:
+        """Some trackers' scores run a little over 1, or are per cent, and −1 marks a gap."""
+        values, named = numbers[column], bool({"confidence", "likelihood"} & set(parts[column]))
+        return not ((values < -1) | (values > (100 if named else 1.5))).any()
+
+    points = [point for point in named_points(names) if without(point[0], DOUBT) is None]
     stems = {without(point[0], re.compile("[xyz]")): point[0] for point in points}
-    confidences, remarks, whole = {}, set(), set(map(tuple, parts))
-    coordinates = {column for point in points for column in point}
-    for column in set(range(len(names))) - coordinates:
-        last = parts[column][-1] if parts[column] else ""
-        rated = (
-            tuple(parts[column][:-1]) if CONFIDENCE.fullmatch(last) else without(column, CONFIDENCE)
-        )
-        # A lone v or p beside a lone x and y is another quantity.
-        if rated in stems and rated is not None and (rated or len(last) > 1):
-            confidences[stems[rated]] = column
-        elif (
-            (doubted := without(column, DOUBT)) is not None
-            and (doubted in stems or doubted in whole)
-        ) or (
-            len(points) > 1
-            and len(last) > 2
-            and (CONFIDENCE.fullmatch(last) or DOUBT.fullmatch(last))
-        ):
+    confidences, remarks, whole = dict[int, int](), set(), set(map(tuple, parts))
+    for column in sorted(set(range(len(names))) - {column for point in points for column in point}):
+        rated, doubted = without(column, CONFIDENCE), without(column, DOUBT)
+        if rated is not None and points and is_a_share(column):
+            if rated in stems:
+                confidences.setdefault(stems[rated], column)
+            if rated in stems or len(parts[column][-1]) > 3:
+                remarks.add(column)
+        elif doubted is not None and (doubted in stems or doubted in whole or len(points) > 2):
             remarks.add(column)
-    return points, confidences, remarks | set(confidences.values())
+    return points, confidences, remarks
 
 
 def marked_as_lost(

@@ -11,7 +11,7 @@ from mcae_jax.core.files.header import Layout, filled_forward, numbered
 from mcae_jax.core.files.numbers import is_number
 
 # Not counting empty rows. Only Vicon's sections may begin further down.
-HEADER_ROWS = 40
+HEADER_ROWS = 300
 VICON_SECTIONS = "trajectories", "model outputs", "segments", "joints", "devices"
 
 
@@ -46,9 +46,12 @@ def known_layout(rows: Sequence[list[str]], section: str | None) -> Layout | Non
 def _trc(head: Head) -> Layout | None:
     if head.find("pathfiletype") is None or (at := head.find("frame#")) is None:
         return None
-    axes = head.rows[at + 1]
+    last = next((i for i, row in enumerate(head.rows) if cell_at(row, 2).casefold() == "x1"), None)
+    if last is None:
+        return None
+    axes = head.rows[last]
     names = _joined(head.rows[at], [axis[:1] for axis in axes])
-    layout = head.layout("TRC", at + 1, names, [bool(axis) for axis in axes])
+    layout = head.layout("TRC", last, names, [bool(axis) for axis in axes])
     return layout._replace(former_names=numbered(axes), zeros_are_gaps=True)
 
 
@@ -75,7 +78,7 @@ def _qualisys(head: Head) -> Layout | None:
     if first is None or not markers:
         return None
     width = len(head.rows[first]) - (not head.rows[first][-1])
-    clock = ["Frame", "Time"] if width % len(markers) == 2 or head.find("frame") else []
+    clock = ["Frame", "Time"] if width - 3 * len(markers) == 2 or head.find("frame") else []
     if width - len(clock) > 3 * len(markers):
         return None
     names = [f"{marker} {axis}" for marker in markers for axis in "XYZ"]
@@ -95,6 +98,13 @@ def _deeplabcut(head: Head) -> Layout | None:
 def point_names(levels: Sequence[Sequence[str]]) -> list[str]:
     """DeepLabCut's scorer is left out, so that a model suits another network's files."""
     return [" ".join(filter(None, parts)) for parts in levels]
+
+
+def _opensim(head: Head) -> Layout | None:
+    if (end := head.find("endheader")) is None or cell_at(head.rows[-1], 0) == "endheader":
+        return None
+    names = head.rows[end + 1]
+    return head.layout("OpenSim", end + 1, names, [n.casefold() not in ("", "time") for n in names])
 
 
 def _sleap(head: Head) -> Layout | None:
@@ -127,13 +137,24 @@ def _vicon(rows: Sequence[list[str]], head: Head, wanted: str | None) -> Layout 
     if title not in sections:
         raise InputError(f"--table: this file has the sections {', '.join(sections)}")
     head = Head.of(rows, sections[title])
-    if (at := head.find("sub frame", 1)) is None or at + 1 == len(head.rows):
+    if (at := head.find("sub frame", 1)) is None:
         return None
     axes = head.rows[at]
     measured = [column > 1 and bool(axis) for column, axis in enumerate(axes)]
     others = f", of {len(sections)} sections; --table names another" * (len(sections) > 1)
     program = f"Vicon's {title}{others}"
-    return head.layout(program, at + 1, _joined(head.rows[at - 1], axes), measured)._replace(
+    markers = next((row for row in head.rows[at::-1] if not any(row[:2])), [])
+    last = next(
+        (i for i in range(at + 1, len(head.rows)) if any(map(is_number, head.rows[i]))), None
+    )
+    if last is None:
+        raise InputError("there are no rows below the header")
+    names = _joined(markers, axes)
+    measured = [
+        chosen and not re.search(r"\*\d+ \w+$", n)
+        for chosen, n in zip(measured, names, strict=True)
+    ]
+    return head.layout(program, last - 1, names, measured)._replace(
         end=min((place for place in sections.values() if place > sections[title]), default=None),
         former_names=numbered(axes),
         zeros_are_gaps=title == "trajectories",
@@ -151,6 +172,7 @@ EXPORTS: list[Callable[[Head], Layout | None]] = [
     _motive,
     _qualisys,
     _deeplabcut,
+    _opensim,
     _sleap,
     _renishaw,
 ]

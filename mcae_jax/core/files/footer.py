@@ -24,12 +24,20 @@ def data_rows(rows: list[list[str]], markers: Sequence[str], header: list[str] |
     if not places:
         return places
     first, end = rows[places[0]], len(places)
-    # Below a column of numbers, notes begin with a word, and have fewer numbers whatever follows.
+    # Notes begin with a word where the data has a number, or follow an empty row with few numbers.
     numbers = sum(map(is_number, first))
-    while end > 1 and is_number(first[0]) and not is_number((row := rows[places[end - 1]])[0]):
-        if is_missing(row[0], markers) or 2 * sum(map(is_number, row)) > numbers:
+    for index in range(len(places) - 1, 0, -1):
+        row, apart = rows[places[index]], places[index] > places[index - 1] + 1
+        few = 2 * sum(map(is_number, row)) <= numbers
+        if is_number(row[0]) or is_missing(row[0], markers) or not (few or is_number(first[0])):
             break
-        end -= 1
+        wordy = any(not (is_number(cell) or is_missing(cell, markers)) for cell in row[1:])
+        if (
+            (apart or (few and end == index + 1))
+            if is_number(first[0])
+            else (apart and wordy and not any(map(is_number, row)))
+        ):
+            end = index
     noted = end
 
     def is_note(row: list[str]) -> bool:

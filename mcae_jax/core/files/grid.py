@@ -14,6 +14,7 @@ from mcae_jax.core.files.numbers import parse_column
 from mcae_jax.core.files.roles import Column
 from mcae_jax.core.files.sections import choose_section
 from mcae_jax.core.files.table import Contents
+from mcae_jax.core.limits import MOST_DOCUMENT_VALUES, check_limit
 
 SAMPLED_CELLS = 5000
 
@@ -53,6 +54,7 @@ def _columns(
     rows: list[list[str]], places: list[int], lines: Sequence[int], layout: Layout
 ) -> list[Sequence[str]]:
     width, even = len(layout.names), []
+    check_limit("the table has {} cells", width * len(places), MOST_DOCUMENT_VALUES, "split it")
     for place in places:
         row = rows[place]
         if len(row) > width and not is_blank(row[width:]):

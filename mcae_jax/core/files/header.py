@@ -14,7 +14,7 @@ from mcae_jax.core.files.numbers import is_missing, is_number, parse_number
 
 PROBED_COLUMNS = 40
 UNIT = re.compile(
-    r"|[(\[].*[)\]]|[-%°]C?|deg|rad|px|min|h|a\.?u\.?|[kcmµun]?(?:m|s|g|l|V|A|N|Hz|Pa|W)(?:/.+)?"
+    r"|[(\[].*[)\]]|[-%°]C?|deg|rad|px|min|h|K|bpm|ppm|mmHg|a\.?u\.?|[kcmµun]?(?:m|s|g|l|V|A|N|Hz|Pa|W)(?:/.+)?"
 )
 # So many values are not in order by chance.
 LONG_RUN = 8
@@ -140,13 +140,17 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
     if rows and len(rows[0]) == width - 1 and any(cell_at(row, width - 1).strip() for row in body):
         rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
     width = max([width, *map(len, rows)])
-    fullest = max(reversed(rows), key=lambda row: len(set(row) - {""}), default=[])
-    if len(set(fullest) - {""}) >= sum(map(bool, rows[-1] if rows else [])):
+    named = {column for column, cell in enumerate(rows[-1] if rows else []) if cell}
+    telling = [row for row in rows if len({cell_at(row, c) for c in named} - {""}) == len(named)]
+    if telling or not rows:
+        fullest = max(reversed(telling), key=lambda row: sum(map(bool, row)), default=[])
         return numbered(fullest + [""] * (width - len(fullest)))
     # No row tells all columns apart, so a name above stands for the columns up to the next.
-    *above, last = (row + [""] * (width - len(row)) for row in rows)
-    levels = zip(*map(filled_forward, above), last, strict=True)
-    return numbered([parts[-1] and " ".join(filter(None, parts)) for parts in levels])
+    *above, last = [row + [""] * (width - len(row)) for row in rows]
+    levels = list(zip(*[*map(filled_forward, above), last], strict=True))
+    alone = (" ".join(filter(None, parts)) for parts in zip(*[*above, last], strict=True))
+    pairs = zip(levels, alone, strict=True)
+    return numbered([" ".join(filter(None, parts)) if parts[-1] else own for parts, own in pairs])
 
 
 def filled_forward(cells: list[str]) -> list[str]:

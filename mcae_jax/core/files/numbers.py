@@ -14,7 +14,7 @@ INFINITE = re.compile(r"\s*[-+]?inf(inity)?\s*", re.I)
 MOST_DECIMALS = 12
 
 _AFFIXES = re.compile(r"([$€£¥]\s?)?(.*?)(\s?[%$€£¥])?", re.S)
-_MINUS = str.maketrans("−–", "--")
+_PLAIN = str.maketrans("−–－０１２３４５６７８９．，", "---0123456789.,")
 _GAPS = " '’\u00a0\u202f"
 
 
@@ -27,7 +27,7 @@ def _pattern(decimal: str) -> re.Pattern[str]:
 
 def parse_number(cell: str, decimal: str) -> float | None:
     """None for anything that is not a finite number."""
-    text = cell.strip().translate(_MINUS)
+    text = cell.strip().translate(_PLAIN)
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):

@@ -14,7 +14,6 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.coordinates import companions
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.header import Layout
-from mcae_jax.core.files.numbers import is_number
 from mcae_jax.core.report.tables import listed
 
 LABEL_WORDS = re.compile(
@@ -26,8 +25,10 @@ RATE = re.compile(r"[^\W_][\W_]+per[\W_]+[^\W_]+\W*$|^[^/]+/\s*(day|year|frame)\
 TIME_WORDS = frozenset({"t", "time"})
 TIME_UNITS = frozenset({"s", "sec", "seconds", "ms", "us", "min", "h", "stamp", "utc"})
 AXIS_WORDS = re.compile(
-    r"(^| )(wave ?(length|number)?|raman shift)( nm| cm 1| 1 cm| um| µm)?( \d+)?$"
+    r"(^| )(wave ?(length|number)?|raman ?shift|lambda|energy|2 ?theta|ppm|m z)"
+    r"( nm| cm 1| 1 cm| um| µm| k?e v| k?ev| deg)?( \d+)?$"
 )
+CHANNEL = re.compile(r"[-+]?\d[\d.,eE+-]* ?(nm|cm-1|eV|ppm|Hz)?")
 # A column that is seen less than this share as often as another is a stray, such as a reflection.
 SELDOM = 0.1
 MOST_CATEGORIES = 12
@@ -69,6 +70,10 @@ def choose(
         shares = {
             c: np.isfinite(columns[c].numbers).mean() for c in chosen if c not in layout.computed
         }
+        if chosen and not shares:
+            raise InputError(
+                "the measurements are formulas or whole numbers that cannot be replaced"
+            )
         least = SELDOM * max(shares.values(), default=0)
         chosen = [column for column, share in shares.items() if share > least]
         if seldom := [names[c] for c, share in shares.items() if 0 < share <= least]:
@@ -82,26 +87,28 @@ def choose(
 
 
 def _measurements(names: list[str], columns: list[Column]) -> list[int]:
-    points, _, remarks = companions(names)
+    points, _, remarks = companions(names, [column.numbers for column in columns])
     numeric = [
         column
         for column, (_, values, wordy) in enumerate(columns)
         if np.sum(np.isfinite(values)) > len(wordy)
         and column not in remarks
-        and not (is_label_name(name := names[column], has_fractions(values)) or is_axis_name(name))
+        and not is_label_name(names[column], has_fractions(values))
     ]
+    axes = [c for c in numeric if is_axis_name(names[c]) and _is_an_axis(columns[c].numbers)]
+    numeric = [column for column in numeric if column not in axes]
     # Beside channels that are named by their wavelengths, other columns say where or when.
-    channels = [column for column in numeric if is_number(names[column])]
+    channels = [column for column in numeric if CHANNEL.fullmatch(names[column])]
     numeric = channels if len(channels) >= max(FEWEST_STEPS, 0.7 * len(numeric)) else numeric
-    # A point may move as steadily as a clock. One that stands on a grid is a microscope's stage.
-    moving = {c for point in points for c in point if len(points) > 1}
-    if len(points) == 1 and len(numeric) >= FEWEST_STEPS:
-        if all(
-            len(np.unique(columns[c].numbers)) <= len(columns[c].numbers) / 3 for c in points[0]
-        ):
+    # A point may move as steadily as a clock. A lone one on a grid is a microscope's stage.
+    moving = {
+        c for point in points for c in point if len(points) > 1 or _wanders(columns[c].numbers)
+    }
+    if len(points) == 1 and (axes or len(numeric) >= FEWEST_STEPS):
+        sizes = [len(np.unique(columns[column].numbers)) for column in points[0]]
+        if max(sizes) <= len(columns[0].numbers) / 3:
             numeric = [column for column in numeric if column not in points[0]]
-    elif len(points) == 1 and len(points[0]) == 3:
-        moving = set(points[0])
+    moving -= set(points[0]) if len(points) == 1 and len(points[0]) == 2 else set()
     many = len(numeric) > 3
     fractions = sum(has_fractions(columns[c].numbers) for c in numeric) > len(numeric) / 2
     return [
@@ -111,9 +118,19 @@ def _measurements(names: list[str], columns: list[Column]) -> list[int]:
     ]
 
 
+def _is_an_axis(values: np.ndarray) -> bool:
+    signs = np.sign(np.diff(values[np.isfinite(values)]))
+    return bool(abs(signs.sum()) > 0.7 * len(signs))
+
+
+def _wanders(values: np.ndarray) -> bool:
+    steps = np.diff(values[np.isfinite(values)])
+    return bool(len(steps) and steps.std() > 0.01 * abs(steps.mean()))
+
+
 def is_axis_name(name: str) -> bool:
     """That of a spectrum's own axis."""
-    return bool(AXIS_WORDS.search(" ".join(words(name))))
+    return bool(AXIS_WORDS.search(" ".join(words(re.sub(r"[(\[].*?[)\]]", "", name)))))
 
 
 def is_label_name(name: str, fractional: bool = False) -> bool:

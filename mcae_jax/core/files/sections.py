@@ -47,4 +47,4 @@ def choose_section(rows: Sequence[list[str]], wanted: str | None) -> tuple[slice
 
 def _names(header: list[str], below: list[str]) -> bool:
     above = [name for name, cell in zip(header, below, strict=False) if NUMERIC.fullmatch(cell)]
-    return len(above) > 1 and sum(not is_missing(name) for name in above) > 0.75 * len(above)
+    return len(set(above)) > 1 and sum(not is_missing(name) for name in above) > 0.75 * len(above)

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files import registry, roles
-from mcae_jax.core.files.coordinates import MARKS, companions, marked_as_lost
+from mcae_jax.core.files.coordinates import MARKS, NO_PLACE, companions, marked_as_lost
 from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.header import Layout
@@ -128,14 +129,14 @@ class Table:
         ]
 
     def _mark_gaps(self, values: np.ndarray, layout: Layout, options: ReadOptions) -> None:
-        points, confidences, _ = companions(self._all_names)
+        points, confidences, _ = companions(self._all_names, [c.numbers for c in self._columns])
         places, marks, rated = {c: place for place, c in enumerate(self._modelled)}, 0, False
         for point in (p for p in points if set(p) <= places.keys()):
             own, confidence = [places[column] for column in point], None
             if point[0] in confidences:
                 confidence, rated = self._columns[confidences[point[0]]].numbers, True
             lost = np.isinf(values[:, own]).any(axis=1)
-            if not options.keep_zeros:
+            if not (options.keep_zeros or NO_PLACE.search(self._all_names[point[0]])):
                 lost = marked_as_lost(values[:, own], confidence, layout.zeros_are_gaps)
                 marks += np.sum(lost & np.isfinite(values[:, own]).all(axis=1))
             if confidence is not None and options.min_likelihood is not None:
@@ -156,6 +157,8 @@ def typed_contents(
 
 
 def _numbers(array: np.ndarray, options: ReadOptions) -> np.ndarray:
+    if array.dtype == object:  # Decimals, or whole numbers with gaps.
+        array = np.array([float(c) if type(c) in (Decimal, int) else np.nan for c in array])
     if array.dtype.kind not in "iuf":
         return np.full(len(array), np.nan)
     return marked_missing(array.astype(float), options.missing)

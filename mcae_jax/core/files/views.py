@@ -36,7 +36,10 @@ def open_sources(paths: Sequence[Path], options: ReadOptions) -> Document:
     if parts[0].names and not options.model_columns:
         # A marker that one file hardly shows is still a measurement.
         names = tuple(dict.fromkeys(name for part in parts for name in part.names or ()))
-        usual = [n for n in names if 2 * sum(n in (p.names or ()) for p in parts) >= len(parts)]
+        held = [{*(part.names or ()), *dict(part.kept)} for part in parts]
+        usual = [name for name in names if all(name in its for its in held)]
+        if 2 * len(usual) < len(parts[0].names):  # So the odd file is named below.
+            usual = parts[0].names
         options = replace(options, model_columns=tuple(usual))
         pairs = zip(paths, parts, strict=True)
         parts = [

@@ -33,7 +33,7 @@ class Gaussian:
         by_cell: whether `stabilise` is all that it needs, and takes each cell by itself.
         jump_deviations: the least distance of a jump, over the usual noise after `stabilise`.
         gains_more: the share of the stated error that may be left, thanks to what it does itself.
-        bias: the squared error that `evened` adds, over that of the noise that passes.
+        bias: the squared error that comes with it, over that of the noise that passes.
     """
 
     key: ClassVar[str] = "gaussian"
@@ -197,7 +197,7 @@ class Proportional(Growing):
 class Shared(Gaussian):
     """Each column's noise carries on a share of the noise of the column before it."""
 
-    key, by_cell = "shared", False
+    key, by_cell, bias = "shared", False, 0.3
 
     correlation: float
 
@@ -230,7 +230,7 @@ class Shared(Gaussian):
 @dataclass(frozen=True)
 class HeavyTailed(Gaussian):
     key, by_cell, jump_deviations, gains_more = "heavy_tailed", False, 15, 0.5
-    bias = 0.7
+    bias = 0.45
 
     def __str__(self) -> str:
         return "heavy-tailed"
@@ -273,8 +273,7 @@ class UnevenRows(Gaussian):
         highest = signal / floor >= np.quantile(signal / floor, 0.85)
         high, usual = np.median(floor[highest]), np.median(floor[~highest])
         slope = (high - usual) / np.median(signal[highest]) if high > DETAILED * usual else 0
-        chance = 3 / np.sqrt(len(rows))
-        everywhere = bool(np.ptp(floor) == 0 or spearmanr(floor, signal)[0] > EVERYWHERE + chance)
+        everywhere = bool(np.ptp(floor) == 0 or spearmanr(floor, signal)[0] > EVERYWHERE)
         return replace(self, detail=unit.detail * np.sqrt(max(slope, 0))), everywhere
 
     def row_levels(self, axes: Axes, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -31,6 +31,8 @@ EXAMINED_COLUMNS = 192
 LEVELS = 8
 # The least rise of the variance with the signal, and the share of it that a law may leave.
 GROWTH, GROWTH_LEFT = 0.04, 0.35
+# Signal that needs more axes than there is room for looks like growth, but less than this.
+STRONG_GROWTH = 0.3
 # Where both laws fit about as well, counts are the commoner.
 PREFERENCE = 0.03
 # The log of a usual row's level over a quiet one's, and the agreement of two halves of a row on it.
@@ -102,12 +104,16 @@ class Sample:
         return Residuals.of(stable, self.rank), offsets
 
 
-def proposals(sample: Sample) -> Iterator[Gaussian]:
-    """The kinds whose signs the rows bear, the likeliest first."""
+def proposals(sample: Sample, is_even: bool) -> Iterator[Gaussian]:
+    """The kinds whose signs the rows bear, the likeliest first.
+
+    `is_even` says that one Gaussian level was shown in most columns.
+    """
     scores, growth = sample.residuals.scores, sample.residuals.growth()
     # The axes mix the cells of a row, which makes their tails lighter.
     unmixed = (1 - sample.rank / scores.shape[1]) ** 2
-    if growth > max(GROWTH, 8 / np.sqrt(scores.size)):
+    crowded = is_even and sample.rank == min(scores.shape) // 2
+    if growth > max(STRONG_GROWTH if crowded else GROWTH, 8 / np.sqrt(scores.size)):
         laws = [(law, *sample.under(law)) for law in (counts(sample), proportional(sample))]
         laws.sort(
             key=lambda law: (
@@ -203,7 +209,8 @@ def shared(sample: Sample) -> Shared:
 def is_a_walk(rows: np.ndarray) -> bool:
     """Whether each column adds an independent step to the last, which also leaves a floor."""
     rows = rows[:, :EXAMINED_COLUMNS]
-    return _tilt(np.diff(rows, axis=1), FLOOR_SHARES[-1]) < A_WALK * _tilt(rows, FLOOR_SHARES[-1])
+    steps, own = (_tilt(part, FLOOR_SHARES[-1]) for part in (np.diff(rows, axis=1), rows))
+    return steps < A_WALK * min(own, 1)
 
 
 def _tilt(rows: np.ndarray, share: float = 0.5) -> float:

@@ -10,7 +10,7 @@ from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.noise import recognition
 from mcae_jax.denoiser.noise.counting import poisson_noise
-from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, Growing
+from mcae_jax.denoiser.noise.kinds import Counts, Gaussian
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows, prepare_for
 
@@ -18,7 +18,8 @@ from mcae_jax.denoiser.prepare.rows import Prepared, check_rows, prepare_for
 FEWEST_ROWS, EXAMINED_ROWS = 40, 1000
 # A kind is the rows' own if it shows noise in this share of the columns.
 SHOWN = 0.8
-SURER = 0.02
+# Gaussian noise is even if this share of them has one level.
+EVEN = 0.95
 
 
 def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) -> Prepared:
@@ -31,16 +32,8 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
     last = gaussian
     for last in _candidates(raw, gaussian, settings, random):
         if last.noise.smoothed[~last.columns.discrete].mean() >= SHOWN:
-            # Strong signal that the axes miss also looks like noise that grows with it.
-            rival = key == "auto" and isinstance(last.noise.kind, Growing)
-            if not (rival and _sureness(gaussian) > _sureness(last) + SURER):
-                return last
+            return last
     return gaussian if key == "auto" else last
-
-
-def _sureness(prepared: Prepared) -> float:
-    low, _, high = prepared.noise.evidence
-    return float(np.mean(low / high.clip(1e-300)))
 
 
 def _candidates(
@@ -63,11 +56,15 @@ def _candidates(
     if key == "auto" and (gaussian.clipped or usable.sum() <= FEW_COLUMNS):
         return
     if usable.sum() > 1:
+        levels = gaussian.noise.evidence.level[usable]
+        is_even = bool(np.mean((levels == np.median(levels)) & (levels > 0)) >= EVEN)
         sample = recognition.Sample(
             given, gaussian.rows[ids], columns.centre[columns.varying], usable
         )
         for kind in (
-            recognition.proposals(sample) if key == "auto" else [recognition.fitted(key, sample)]
+            recognition.proposals(sample, is_even)
+            if key == "auto"
+            else [recognition.fitted(key, sample)]
         ):
             yield prepare_for(kind, raw, columns, settings, random)
     if key == Counts.key and (found := list(plain_counts(True))):

@@ -101,7 +101,7 @@ def prepare_for(
         # The noise that made the rows alike must not count as evidence.
         even = rows if (levels == 1).all() else (rows - rows.mean(axis=0)) / np.sqrt(levels)
         noise = noise.measured(even, wanted, float(drawn), columns)
-        if len(rows) > FEW_COLUMNS < rows.shape[1] and is_a_walk(even):
+        if min(len(rows), judged.sum()) > FEW_COLUMNS and is_a_walk(even[:, judged]):
             noise = noise._replace(evidence=noise.evidence.times(np.zeros(1)))
     rows = noise.whiten(usual)
     if noise.evidence.level.any():  # The stages count on unit noise in every column.
@@ -130,6 +130,10 @@ def _evened_out(
         if number < LEVEL_PASSES - 1 and not given:
             undoubted = kind.row_levels(axes, rows / scale, seen) >= 0.999 * floors
             scale *= floors[undoubted].mean().clip(0.7, 1.4) ** 0.5 if undoubted.any() else 0.8
+    if rows.shape[1] > len(rows) / 2:  # The axes of few rows absorb their detail.
+        count = len(rows) // 3
+        middle = rows[:, (rows.shape[1] - count) // 2 :][:, :count]
+        hidden = count <= FEW_COLUMNS or bool((_evened_out(middle, random, given)[1] == 1).all())
     return kind, np.ones_like(floors) if hidden else floors, usual, scale
 
 

@@ -114,6 +114,10 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         with h5py.File(path, "r") as file:
             yield file
     except (OSError, TypeError, pickle.UnpicklingError) as error:
+        if "plugin" in str(error) or "filter" in str(error):
+            raise InputError(
+                f"{path} is packed in a way that h5py lacks; save it with zlib"
+            ) from None
         raise ValueError(error) from None
 
 

@@ -28,8 +28,13 @@ class Variable(ArrayFile):
         check_document_size(path, math.prod(shapes[self._name]))
         rows = shapes[self._name][0]
         names = [n for n, shape in shapes.items() if n == self._name or math.prod(shape) == rows]
-        held = apart(loadmat, path.resolve(), appendmat=False, variable_names=names, mat_dtype=True)
-        super().__init__(held[self._name], path, options)
+        held = apart(loadmat, path.resolve(), appendmat=False, variable_names=names)
+        # MATLAB may store doubles as whole numbers. Complex ones are refused below.
+        kind = {name: kind for name, _, kind in mat_variables(path)}[self._name]
+        array = (
+            held[self._name] if np.iscomplexobj(held[self._name]) else held[self._name].astype(kind)
+        )
+        super().__init__(array, path, options)
         self.keep_beside({name: held[name].ravel() for name in names})
         self.notes += note
 

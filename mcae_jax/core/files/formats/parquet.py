@@ -1,6 +1,7 @@
 """Parquet files. Other columns keep their types, and the file its metadata."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.exports import point_names
 from mcae_jax.core.files.header import numbered
 from mcae_jax.core.files.table import Changes, Table, typed_contents
 from mcae_jax.core.limits import MOST_TEXT_BYTES, check_document_size, check_limit
@@ -31,7 +33,9 @@ class Parquet(Table):
         codec = groups[0].column(0).compression
         self._codec = "none" if codec == "UNCOMPRESSED" else codec
         arrays = [_array(column) for column in self._table.columns]
-        contents = typed_contents(numbered(self._table.column_names), arrays, "Parquet", options)
+        contents = typed_contents(
+            numbered(list(map(_name, self._table.column_names))), arrays, "Parquet", options
+        )
         index = (self._table.schema.pandas_metadata or {}).get("index_columns", [])
         labels = {c for c, name in enumerate(self._table.column_names) if name in index}
         layout = contents.layout._replace(computed=frozenset(labels))
@@ -64,7 +68,15 @@ def export(path: Path, names: list[str], columns: list[np.ndarray]) -> None:
     pq.write_table(pa.table([pa.array(c, from_pandas=True) for c in columns], names), path)
 
 
+def _name(field: str) -> str:
+    """pandas spells DeepLabCut's levels as a tuple."""
+    levels = re.findall(r"'([^']*)'", field) if field.startswith("('") else []
+    return point_names([levels[1:]])[0] if len(levels) > 2 else field
+
+
 def _array(column: pa.ChunkedArray) -> np.ndarray:
-    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+    if pa.types.is_floating(column.type) or (
+        pa.types.is_integer(column.type) and not column.null_count
+    ):
         return column.to_numpy()
     return np.fromiter(column.to_pylist(), object, len(column))

@@ -33,7 +33,6 @@ class TextTable(Table):
             self._rows, [n + 1 for n in starts], options, decimal_of
         )
         check_row_size((len(contents.columns),), path)
-        check_document_size(path, len(contents.columns) * len(self._places))
         ends = [*starts, len(lines)]
         first, last = ends[self._places[0]], ends[self._places[-1] + 1]
         if any('"' in line for line in lines[first:last]):

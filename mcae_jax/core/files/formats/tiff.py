@@ -12,8 +12,9 @@ from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.limits import check_document_size
 
-# Those that tifffile does not write by itself from the arguments below.
-OTHER_TAGS = {269, 271, 272, 274, 285, 306, 315, 316, 700, 33432, 34675, 50838, 50839}
+# Tags of the layout, those that the arguments below write, and those that point into the file.
+WRITTEN_ANEW = {*range(254, 267), 270, 273, *range(277, 285), 296, 305, 317, 320, *range(322, 326)}
+WRITTEN_ANEW |= {330, *range(338, 342), 347, *range(529, 533), 34665, 34853, 40965}
 
 
 class Stack(ArrayFile):
@@ -45,6 +46,8 @@ def read_pixels(path: Path) -> tuple[np.ndarray, str]:
         check_document_size(path, sum(math.prod(series.shape) for series in file.series))
         if len({(series.shape, series.dtype) for series in file.series}) != 1:
             raise InputError(f"{path} holds images of several sizes, or none; save one stack in it")
+        if len(file.series[0].levels) > 1:
+            raise InputError(f"{path} is a pyramid, whose smaller levels would not match; save one")
         if not has_levels(path) and not file.is_imagej:
             raise InputError(f"{path} has a palette or single bits; save it as grey or RGB")
         if len(file.series) == 1:
@@ -80,5 +83,5 @@ def write_pixels(source: Path, path: Path, pixels: np.ndarray) -> None:
                     description=page.description.encode() or None,
                     software=page.software.encode() or False,
                     metadata=None,
-                    extratags=[tag.astuple() for tag in page.tags if tag.code in OTHER_TAGS],
+                    extratags=[tag.astuple() for tag in page.tags if tag.code not in WRITTEN_ANEW],
                 )

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 import openpyxl
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+import pandas as pd
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, MergedCell, WriteOnlyCell
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import ReadOptions
@@ -39,18 +40,18 @@ class Workbook(Table):
         texts = (cell for row in values for cell in row if isinstance(cell, str))
         decimal = options.decimal or find_decimal([list(islice(texts, SAMPLED_CELLS))], ";")
         rows = [[_spelt(cell, decimal) for cell in row] for row in values]
+        written = _load(path, data_only=False)[self._title]
+        formulas = pd.DataFrame([[cell.data_type == "f" for cell in row] for row in written])
+        numbers = pd.DataFrame([list(map(is_number, row)) for row in rows]) | formulas
+        computed = np.flatnonzero(formulas.sum() > numbers.sum() / 2).tolist()
+        # A row in which the other columns are formulas too holds statistics.
+        others = (part.drop(columns=computed).sum(axis=1) for part in (formulas, numbers))
+        for row in np.flatnonzero(next(others) > np.maximum(next(others) / 2, 1)).tolist():
+            rows[row] = []
         contents, self._places, _ = read_grid(
             rows, range(1, len(rows) + 1), options, lambda _: decimal
         )
 
-        formulas = _load(path, data_only=False)[self._title]
-        places = set(self._places)
-        computed = {
-            c.column - 1
-            for row in formulas
-            for c in row
-            if c.data_type == "f" and c.row - 1 in places
-        }
         layout = contents.layout._replace(computed=frozenset(computed))
         other = f" of {len(sheets)} (--table names another)" * (len(sheets) > 1)
         contents.notes[0] = f"the sheet {self._title}{other}, {contents.notes[0]}"
@@ -62,7 +63,8 @@ class Workbook(Table):
         for column, (values, resolution) in changes.items():
             spelt = format_column(values, resolution, ".")
             for row in np.flatnonzero(~np.isnan(values)).tolist():
-                if (cell := sheet.cell(self._places[row] + 1, column + 1)).data_type != "f":
+                cell = sheet.cell(self._places[row] + 1, column + 1)
+                if cell.data_type != "f" and not isinstance(cell, MergedCell):
                     cell.value = float(spelt[row])
         book.save(path)
 
