@@ -20,7 +20,8 @@ from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.core.files.views import FILE, Several
 from mcae_jax.denoiser.estimator import MCAE
 from mcae_jax.denoiser.estimator_settings import checked_noise
-from mcae_jax.denoiser.in_time import BY_ROWS, with_account_in_time
+from mcae_jax.denoiser.in_time import BY_ROWS
+from mcae_jax.denoiser.new_recordings import with_account_in_time
 from mcae_jax.denoiser.new_rows import with_own_account
 from mcae_jax.denoiser.uncertainty import standard_errors
 

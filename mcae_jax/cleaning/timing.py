@@ -8,8 +8,9 @@ from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
 from mcae_jax.denoiser.estimator import MCAE
-from mcae_jax.denoiser.in_time import SHUFFLED, UNORDERED, followed, in_order, is_recording
+from mcae_jax.denoiser.new_recordings import SHUFFLED, followed
 from mcae_jax.denoiser.temporal.clips import Clip, find_clips
+from mcae_jax.denoiser.temporal.order import UNORDERED, in_order, is_recording
 
 
 class Timing(NamedTuple):

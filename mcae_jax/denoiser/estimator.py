@@ -24,16 +24,7 @@ from mcae_jax.denoiser.estimator_settings import Kind, Settings, checked_noise
 from mcae_jax.denoiser.fit import fit_denoiser
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.formats import load_fitted, save_fitted
-from mcae_jax.denoiser.in_time import (
-    BY_ROWS,
-    SHUFFLED,
-    UNORDERED,
-    at_jitter,
-    far_steadier,
-    fit_in_time,
-    followed,
-    in_order,
-)
+from mcae_jax.denoiser.in_time import BY_ROWS, fit_in_time
 from mcae_jax.denoiser.inputs import (
     by_name,
     check_columns,
@@ -44,9 +35,11 @@ from mcae_jax.denoiser.inputs import (
     like,
     numbered_groups,
 )
+from mcae_jax.denoiser.new_recordings import SHUFFLED, at_jitter, far_steadier, followed
 from mcae_jax.denoiser.new_rows import at_noise, contradicted, far_cleaner
 from mcae_jax.denoiser.summary import Summary
 from mcae_jax.denoiser.temporal.clips import Clip
+from mcae_jax.denoiser.temporal.order import UNORDERED, in_order
 from mcae_jax.denoiser.temporal.recording import long_gaps
 from mcae_jax.denoiser.uncertainty import standard_errors, with_lone_rows
 

@@ -5,13 +5,13 @@ import pytest
 from commands import assert_refused, mcae
 from mcae_jax import MCAE
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.in_time import is_recording
 from mcae_jax.denoiser.temporal import recording
 from mcae_jax.denoiser.temporal.bands import fit_bands
 from mcae_jax.denoiser.temporal.clips import find_clips
 from mcae_jax.denoiser.temporal.filling import Filler
 from mcae_jax.denoiser.temporal.learning import learn
 from mcae_jax.denoiser.temporal.motion import padded
+from mcae_jax.denoiser.temporal.order import is_recording
 from mcae_jax.denoiser.temporal.points import find_points
 
 QUICK = {"latent_dim": 1, "alpha": 0, "max_steps": 1, "random_state": 0, "verbose": False}

@@ -12,9 +12,9 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.coordinates import MARKS, marked_as_lost
 from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.measurements import SELDOM
 from mcae_jax.core.files.numbers import parse_number
 from mcae_jax.core.files.registry import format_of
-from mcae_jax.core.files.roles import SELDOM
 from mcae_jax.core.limits import check_document_size, check_row_size
 from mcae_jax.core.report.tables import listed
 

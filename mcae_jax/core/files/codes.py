@@ -11,8 +11,8 @@ from mcae_jax.core.files import registry
 from mcae_jax.core.files.arrays import save_blocks
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.large_array import LargeArray
+from mcae_jax.core.files.measurements import Column
 from mcae_jax.core.files.numbers import format_column, is_number, parse_column
-from mcae_jax.core.files.roles import Column
 from mcae_jax.core.report.tables import as_text
 
 RESOLUTION = 1e-5

@@ -14,7 +14,7 @@ STATISTIC = re.compile(r"(sum|mean|average|avg|sd|std|stdev|median|min|max|count
 ALSO_NAMES: dict[str, Callable[[np.ndarray], float]] = {"max": np.max, "min": np.min, "sd": np.std}
 # In standard deviations. A statistic may be stale, or made from more digits than the cells show.
 LEEWAY = 0.3
-PROBED_COLUMNS = 20
+PROBED_COLUMNS, MOST_STATISTICS = 20, 12
 
 
 def data_rows(rows: list[list[str]], markers: Sequence[str], header: list[str] | None) -> list[int]:
@@ -23,22 +23,8 @@ def data_rows(rows: list[list[str]], markers: Sequence[str], header: list[str] |
     ]
     if not places:
         return places
-    first, end = rows[places[0]], len(places)
-    # Notes begin with a word where the data has a number, or follow an empty row with few numbers.
-    numbers = sum(map(is_number, first))
-    for index in range(len(places) - 1, 0, -1):
-        row, apart = rows[places[index]], places[index] > places[index - 1] + 1
-        few = 2 * sum(map(is_number, row)) <= numbers
-        if is_number(row[0]) or is_missing(row[0], markers) or not (few or is_number(first[0])):
-            break
-        wordy = any(not (is_number(cell) or is_missing(cell, markers)) for cell in row[1:])
-        if (
-            (apart or (few and end == index + 1))
-            if is_number(first[0])
-            else (apart and wordy and not any(map(is_number, row)))
-        ):
-            end = index
-    noted = end
+    first = rows[places[0]]
+    end = noted = _start_of_notes(rows, places, markers)
 
     def is_note(row: list[str]) -> bool:
         # Below a column of ids, a single word is one more id.
@@ -50,6 +36,22 @@ def data_rows(rows: list[list[str]], markers: Sequence[str], header: list[str] |
     while end < noted and _is_a_name(rows[places[end]], rows[: places[end]], first, markers):
         end += 1
     return places[:end]
+
+
+def _start_of_notes(rows: list[list[str]], places: list[int], markers: Sequence[str]) -> int:
+    """Notes begin with a word where the data has a number, or are words below an empty row."""
+    first, end = rows[places[0]], len(places)
+    numbered, usual = is_number(first[0]), sum(map(is_number, first))
+    for index in range(len(places) - 1, 0, -1):
+        row, apart = rows[places[index]], places[index] > places[index - 1] + 1
+        numbers = sum(map(is_number, row))
+        few, statistic = 2 * numbers <= usual, numbered and len(places) - index <= MOST_STATISTICS
+        if is_number(row[0]) or is_missing(row[0], markers) or not (few or statistic):
+            break
+        wordy = not (numbers or all(is_missing(cell, markers) for cell in row[1:]))
+        if (apart and (numbered or wordy)) or (numbered and few and end == index + 1):
+            end = index
+    return end
 
 
 def _label(row: list[str]) -> str:

@@ -10,8 +10,8 @@ from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.exports import known_layout
 from mcae_jax.core.files.footer import data_rows
 from mcae_jax.core.files.header import Layout, find_header
+from mcae_jax.core.files.measurements import Column
 from mcae_jax.core.files.numbers import parse_column
-from mcae_jax.core.files.roles import Column
 from mcae_jax.core.files.sections import choose_section
 from mcae_jax.core.files.table import Contents
 from mcae_jax.core.limits import MOST_DOCUMENT_VALUES, check_limit

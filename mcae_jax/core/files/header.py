@@ -148,8 +148,8 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
     # No row tells all columns apart, so a name above stands for the columns up to the next.
     *above, last = [row + [""] * (width - len(row)) for row in rows]
     levels = list(zip(*[*map(filled_forward, above), last], strict=True))
-    alone = (" ".join(filter(None, parts)) for parts in zip(*[*above, last], strict=True))
-    pairs = zip(levels, alone, strict=True)
+    unfilled = (" ".join(filter(None, parts)) for parts in zip(*[*above, last], strict=True))
+    pairs = zip(levels, unfilled, strict=True)
     return numbered([" ".join(filter(None, parts)) if parts[-1] else own for parts, own in pairs])
 
 

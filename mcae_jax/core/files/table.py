@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files import registry, roles
+from mcae_jax.core.files import registry
 from mcae_jax.core.files.coordinates import MARKS, NO_PLACE, companions, marked_as_lost
 from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.header import Layout
+from mcae_jax.core.files.measurements import Column, choose
 from mcae_jax.core.files.numbers import marked_missing
-from mcae_jax.core.files.roles import Column
 from mcae_jax.core.report.tables import listed
 
 # The new values of each modelled column, with NaN where a cell stays, and how exact they must be.
@@ -42,7 +42,7 @@ class Table:
     def __init__(self, path: Path, contents: Contents, options: ReadOptions) -> None:
         self._source, (layout, self._columns, self._lines, self._read_as) = path, contents
         self._all_names, self._told = layout.names, list[str]()
-        self._modelled = roles.choose(layout, self._columns, options, self._told)
+        self._modelled = choose(layout, self._columns, options, self._told)
         values = np.stack([self._columns[column].numbers for column in self._modelled], axis=1)
         self._mark_gaps(values, layout, options)
         for place, column in enumerate(self._modelled):

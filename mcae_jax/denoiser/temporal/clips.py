@@ -16,6 +16,8 @@ STEADY = 0.02
 OFTEN, MOST_SCATTER = 0.02, 2.5
 # The frames over which an uneven clock is straightened, and over which speed is measured for that.
 CLOCK_WINDOW, SPEED_WINDOW = 31, 7
+# The samples for a fit, and for telling the order, the noise or the gain.
+FITTED_CELLS, JUDGED_CELLS = 1_500_000, 400_000
 LONGEST_PIECE, FEWEST_FRAMES = 1024, 512
 
 

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from scipy.special import softmax
 
 from mcae_jax.denoiser.temporal.bands import Bands, Filter
-from mcae_jax.denoiser.temporal.clips import interpolated
+from mcae_jax.denoiser.temporal.clips import Clip, interpolated
 from mcae_jax.denoiser.temporal.filling import Filler
 from mcae_jax.denoiser.temporal.jumps import find_jumps
 from mcae_jax.denoiser.temporal.points import pooled
@@ -105,6 +105,10 @@ def _removed(factor: float, variances: np.ndarray) -> np.ndarray:
         return 0 * variances
     power = variances / (variances + FAINT) if factor > 1 else 1
     return 1 / (1 + (variances + LEAST_VARIANCE) * factor**power)
+
+
+def even_frames(clip: Clip, values: np.ndarray) -> np.ndarray:
+    return padded(clip.laid_out(values - clip.drift(values)))
 
 
 def padded(frames: np.ndarray) -> np.ndarray:

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
+from mcae_jax.denoiser.temporal.clips import JUDGED_CELLS, Clip, sampled
+from mcae_jax.denoiser.temporal.points import find_points
+
+UNORDERED = "the rows are too few or too unlike their neighbours to show an order in time"
 FEWEST_STEPS = 20
 # In standard errors of a correlation.
 SURE = 4
@@ -18,7 +22,28 @@ PERSISTENCE_OF_MANY, PERSISTENCE_OF_FEW = 0.03, 0.2
 LONGEST_STEP = 1 / 50
 
 
-def are_related(pieces: Sequence[np.ndarray]) -> bool:
+def in_order(rows: np.ndarray, clips: Sequence[Clip]) -> bool:
+    """For rows that are said to be a recording: whether time tells anything about them."""
+    return bool(pieces := _laid_out(rows, clips)) and _are_related(pieces)
+
+
+def is_recording(
+    values: np.ndarray, names: Sequence[str] | None, clips: Sequence[Clip], has_clock: bool
+) -> bool:
+    """For samples of which nothing was said."""
+    if not (pieces := _laid_out(values.reshape(len(values), -1), clips)):
+        return False
+    frames = np.concatenate(pieces)
+    points = find_points(frames, np.arange(frames.shape[1]), values.shape[1:], names)
+    has_points = points.shape[1] > 1 and points.size > frames.shape[1] / 2
+    return _are_moving(pieces, has_clock or has_points)
+
+
+def _laid_out(rows: np.ndarray, clips: Sequence[Clip]) -> list[np.ndarray]:
+    return [clip.laid_out(rows[clip.rows]) for clip in sampled(clips, rows, JUDGED_CELLS)]
+
+
+def _are_related(pieces: Sequence[np.ndarray]) -> bool:
     """Whether neighbouring frames are more alike than shuffled ones, in some of the columns."""
     steps = _steps(_standardised(pieces))
     if len(steps) < FEWEST_STEPS:
@@ -27,7 +52,7 @@ def are_related(pieces: Sequence[np.ndarray]) -> bool:
     return bool(len(scores) and np.quantile(scores, 1 - MOVING_SHARE) > SURE)
 
 
-def are_moving(pieces: Sequence[np.ndarray], hinted: bool) -> bool:
+def _are_moving(pieces: Sequence[np.ndarray], hinted: bool) -> bool:
     """Stronger evidence, which sorted tables, panels and random walks do not give.
 
     Less is needed if a clock or coordinates have `hinted` at a recording.
@@ -37,7 +62,7 @@ def are_moving(pieces: Sequence[np.ndarray], hinted: bool) -> bool:
         return False
     rises = np.ma.masked_invalid(np.diff(frames, axis=0))
     is_sorted = ((rises.min(axis=0) >= 0) | (rises.max(axis=0) <= 0)) & (np.ma.ptp(rises, 0) > 0)
-    if not are_related(pieces) or 0 < is_sorted.filled(False).sum() <= 1 < frames.shape[1]:
+    if not _are_related(pieces) or 0 < is_sorted.filled(False).sum() <= 1 < frames.shape[1]:
         return False
     moving = _steps(_standardised(pieces)).mean(axis=0).filled(np.inf) < 2 / MOVES
     if moving.mean() < MOVING_SHARE:
