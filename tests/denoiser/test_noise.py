@@ -142,3 +142,10 @@ def test_clipping_in_float32_is_noticed():
 def test_a_wrong_argument_is_named_plainly(given, message):
     with pytest.raises(ValueError, match=message):
         validated(Settings, given)
+
+
+def test_half_of_the_columns_in_another_unit_keep_their_evidence():
+    random, units = np.random.default_rng(0), np.resize([1, 1000], 40)
+    clean = np.pad(random.normal(size=(800, 3)) @ random.normal(size=(3, 20)), [(0, 0), (0, 20)])
+    found = prepared(random.normal(clean, 0.3) * units).noise.deviations
+    np.testing.assert_allclose(found / units, 0.3, rtol=0.05)

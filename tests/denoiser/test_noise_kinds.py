@@ -99,7 +99,12 @@ def test_a_camera_shows_its_gain_and_offset():
 def test_smooth_or_skewed_signal_is_not_taken_for_a_kind_of_noise():
     random = np.random.default_rng(0)
     walks = random.normal(size=(500, 40)).cumsum(axis=1)
-    for rows in walks, np.exp(walks / 4), walks * random.uniform(0.2, 2, (500, 1)):
+    for rows in (
+        walks,
+        np.exp(walks / 4),
+        walks * random.uniform(0.2, 2, (500, 1)),
+        random.poisson(0.3, (500, 30)),
+    ):
         np.testing.assert_array_equal(fitted(rows).denoise(rows), rows)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ import pandas as pd
 import inae_jax.cli
 import mcae_jax.cli
 from mcae_jax.core.storage.version import FORMAT
+from mcae_jax.denoiser.noise.kinds import KINDS
 from mcae_jax.denoiser.stages.order import STAGES
 
 COMMANDS = {
@@ -23,6 +25,8 @@ COMMANDS = {
     "model.graph=knn model.rounds=1 model.steps_per_round=5",
     "mcae-experiment": "experiment table1 methods=[pca] seeds=1 conditions.noise=0.1",
 }
+WAVES = 30 + 20 * np.sin(np.arange(60)[:, None] / 5 + np.arange(18))
+WAVES += 7 * np.sin(np.arange(WAVES.size) ** 2).reshape(WAVES.shape)
 
 
 def run_command(name):
@@ -39,7 +43,11 @@ def results(rows):
     table = pd.DataFrame(rows).add_prefix("x")
     denoiser, run = mcae_jax.MCAE.load("mcae-model"), mcae_jax.load_run("mcae-run")
     state = mcae_jax.restore_state("state", blank_state())
+    kinds = {path.name: mcae_jax.MCAE.load(path) for path in sorted(Path().glob("kind-*"))}
     return {
+        **{
+            name: np.stack([m.denoise(WAVES), m.standard_error(WAVES)]) for name, m in kinds.items()
+        },
         "denoised": denoiser.denoise(table),
         "codes": denoiser.transform(table),
         "noise": denoiser.noise_,
@@ -57,6 +65,12 @@ def save_everything():
     denoiser = mcae_jax.MCAE(1, alpha=0.1, max_steps=200, random_state=0).fit(table)
     assert len(denoiser._fitted.pipeline.stages) == len(STAGES), "the fixture needs every stage"
     denoiser.save("mcae-model")
+    with mock.patch("mcae_jax.denoiser.fit.STAGES", STAGES[:1]):
+        for kind in KINDS:
+            temporal, options = kind == "gaussian", {"noise": 5, "random_state": 0}
+            mcae_jax.MCAE(noise_kind=kind, temporal=temporal, **options).fit(WAVES).save(
+                f"kind-{kind}"
+            )
     inae_jax.InAE((5, 3), rounds=1, steps_per_round=5, random_state=0).fit(table).save("inae-model")
     state = blank_state()._replace(params={"w": jnp.arange(6.0).reshape(2, 3)}, step=jnp.int32(7))
     mcae_jax.save_state("state", state)

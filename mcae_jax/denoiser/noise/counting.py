@@ -4,7 +4,7 @@ import numpy as np
 
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.evidence import OVER_LOW, Evidence
 from mcae_jax.denoiser.noise.floor import flat_floor
 from mcae_jax.denoiser.noise.kinds import Counts, Growing
 from mcae_jax.denoiser.noise.model import NoiseModel
@@ -64,7 +64,9 @@ def _at_origin(
         clean = kind.restore(fit_axes(stable / unit).shrink(stable / unit) * unit)
     whitened = (stable - stable.mean(axis=0))[:, follow] / unit[follow]
     level = flat_floor(whitened, 0, 0, False)[0]
-    if not LEVELS[0] < level < LEVELS[1]:
+    # Without signal above it, the scatter may be all that a tally of unrelated things has.
+    witnessed = np.sum(whitened.var(axis=0) > OVER_LOW * level) >= 2
+    if not (witnessed and LEVELS[0] < level < LEVELS[1]):
         if not vouched_for:
             return None
         level = most_noise(whitened)

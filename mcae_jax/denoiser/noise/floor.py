@@ -49,7 +49,8 @@ def floor_evidence(rows: np.ndarray, unit: np.ndarray, drawn: float) -> Evidence
         on_floor = estimate > unit**2 / 2
         # Without columns that rise above it, the floor may be all that independent columns have.
         witnessed = np.sum(on_floor & (spread**2 > OVER_LOW * estimate)) >= 2
-        shared = scale == np.median(scale)
+        _, family, sizes = np.unique(scale, return_inverse=True, return_counts=True)
+        shared = sizes[family] > len(scale) / 4
         trusted = trusted & (predicted | on_floor & shared & (shared.mean() > 0.5))
         found = Evidence.around(estimate * trusted * witnessed, below, above)
         found = uncontradicted(found, rows)
