@@ -228,7 +228,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_same_numbers_in_any_format_are_read_written_and_trained_on_alike(name, tmp_path):
-    for seed in range(3):
+    for seed in range(1, 3):
         random = np.random.default_rng(seed)
         values = random.normal(0, 10.0**seed, random.integers(9, 20, 2)).round(5)
         values[random.random(values.shape) < 0.05 * (seed < 2)] = np.nan

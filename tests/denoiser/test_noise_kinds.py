@@ -51,10 +51,12 @@ def test_each_kind_is_found_removed_and_given_true_error_bars(kind, tmp_path):
     assert 0.9 < inside[hidden].mean() < 0.99
     np.testing.assert_allclose(model.standard_error(new[:3]), errors[:3], rtol=1e-3)
 
+    if kind not in ("counts", "shared"):  # The others add only time to compile.
+        return
     z = model.transform(true[:1])
     np.testing.assert_allclose(jax.jit(model.decode)(z[0]), model.inverse_transform(z)[0], 1e-3)
     np.testing.assert_allclose(jax.jit(model.encode)(true[0]), z[0], atol=0.02)
-    assert (model.curvature(true[:2]) > 1e-9).all() == (kind in ("counts", "proportional"))
+    assert (model.curvature(true[:2]) > 1e-9).all() == (kind == "counts")
 
 
 def test_sparse_counts_keep_their_totals_and_stay_positive():

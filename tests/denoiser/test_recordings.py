@@ -5,6 +5,8 @@ import pytest
 from commands import assert_refused, mcae
 from mcae_jax import MCAE
 from mcae_jax.core.errors import InputError
+from mcae_jax.denoiser import fit
+from mcae_jax.denoiser.stages.linear import Linear
 from mcae_jax.denoiser.temporal import recording
 from mcae_jax.denoiser.temporal.bands import fit_bands
 from mcae_jax.denoiser.temporal.clips import find_clips
@@ -14,7 +16,7 @@ from mcae_jax.denoiser.temporal.motion import padded
 from mcae_jax.denoiser.temporal.order import is_recording
 from mcae_jax.denoiser.temporal.points import find_points
 
-QUICK = {"latent_dim": 1, "alpha": 0, "max_steps": 1, "random_state": 0, "verbose": False}
+QUICK = {"random_state": 0, "verbose": False}
 NAMES = [f"{joint}_{axis}" for joint in "abcd" for axis in "xyz"]
 CLIPS = np.repeat([0, 1], 300)
 
@@ -33,6 +35,14 @@ def jittered(true, level=5):
 
 def rms(errors):
     return np.sqrt(np.nanmean(errors**2))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def linear_only():
+    """The networks serve only the embedding of a recording."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, "STAGES", [Linear])
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -238,7 +248,7 @@ def test_the_command_finds_tracks_and_the_clock(case, tmp_path):
     table = table.drop([50, 51]).sort_values("Frame", kind="stable")
     table.to_csv(source := tmp_path / "in.csv", index=False)
     out, marks, model = (tmp_path / name for name in ("out.csv", "marks.csv", "model"))
-    quick = "--dim", 1, "--alpha", 0, "--max-steps", 1, "--save-model", model
+    quick = "--save-model", model
     result = mcae("denoise", source, "-o", out, "--changes", marks, *quick)
     assert "by the values of Frame: 2 clip(s), told apart by who, with 2 skipped" in result.stdout
     assert "too long to fill" in result.stdout

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.axes import bulk_edge, fit_axes, spectrum
 from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise.evidence import OVER_LOW, Evidence
+from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.floor import flat_floor
 from mcae_jax.denoiser.noise.kinds import Counts, Growing
 from mcae_jax.denoiser.noise.model import NoiseModel
@@ -12,6 +12,8 @@ from mcae_jax.denoiser.noise.spectral import most_noise
 
 # The floor of the spectrum must lie this near to what Poisson's law gives.
 LEVELS = 0.8, 1.35
+# The strongest axis must stand this far above the noise's.
+SIGNAL = 1.25
 # A sparse count scatters at least this share of its mean, and seldom reaches its largest value.
 DISPERSION, SELDOM = 0.75, 0.05
 DOUBT, LEAST_VARIANCE, OWN_VARIATION = 0.08, 0.05, 4
@@ -65,7 +67,8 @@ def _at_origin(
     whitened = (stable - stable.mean(axis=0))[:, follow] / unit[follow]
     level = flat_floor(whitened, 0, 0, False)[0]
     # Without signal above it, the scatter may be all that a tally of unrelated things has.
-    witnessed = np.sum(whitened.var(axis=0) > OVER_LOW * level) >= 2
+    edge = level * bulk_edge(whitened.shape[1] / len(whitened))
+    witnessed = spectrum(whitened)[0][0] > SIGNAL * edge
     if not (witnessed and LEVELS[0] < level < LEVELS[1]):
         if not vouched_for:
             return None
