@@ -131,12 +131,9 @@ def report_path(out: Path) -> Path:
 def _fit(document: Document, label: str | None, timing: Timing, fitting: dict[str, Any]) -> MCAE:
     given = {name: value for name, value in fitting.items() if value is not None}
     groups = named_column(document, label, "--groups")[1] if label else None
-    if (
-        groups is None
-        and isinstance(document, Several)
-        and min(Counter(files := dict(document.kept)[FILE]).values()) > 1
-    ):
-        groups = files
+    if groups is None and isinstance(document, Several):
+        sizes = Counter(files := dict(document.kept)[FILE]).values()
+        groups = files if len(sizes) > 1 and min(sizes) > 1 else None
     model = MCAE(
         given.pop("dim", "auto"),
         bounds=document.bounds,

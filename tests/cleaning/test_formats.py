@@ -411,3 +411,5 @@ def test_many_files_share_one_model_and_a_bad_one_is_named(tmp_path, monkeypatch
     assert list(cleaned[1]) == MARKERS[::-1]
     assert (tmp_path / "clean.html").is_file()
     assert pd.read_csv(tmp_path / "changes/b.xlsx.csv")["hip X"][0] == "smoothed"
+    assert mcae("denoise", takes[0], "-o", f"{tmp_path}/one/", "--no-temporal").exit_code == 0
+    assert (tmp_path / "one/a.csv").is_file()

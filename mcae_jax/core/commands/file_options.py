@@ -1,5 +1,6 @@
 """The options of the commands that read a user's own file."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +25,10 @@ Source = Annotated[
         help="Tables, arrays or recordings in a format of docs/files.md, or a folder of images.",
     ),
 ]
-OutFile = Annotated[Path, typer.Option("--out", "-o", help="Where to write the result.")]
+# As text, since a Path drops the last slash, which asks for a folder.
+OutFile = Annotated[
+    str, typer.Option("--out", "-o", metavar="PATH", help="Where to write the result.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 UseModel = Annotated[Path | None, typer.Option(help="Apply this saved model, and fit none.")]
 SaveModel = Annotated[Path | None, typer.Option(help="Keep the model in this new folder.")]
@@ -59,5 +63,7 @@ def make_job(given: dict[str, Any]) -> "Job":
     read = {field.name: given.get(field.name) for field in fields(ReadOptions)}
     options: dict = {name: tuple(v) if isinstance(v, list) else v for name, v in read.items()}
     options = {name: value for name, value in options.items() if value is not None}
-    job = {name: given[name] for name in ("out", "force", "model", "save_model")}
-    return Job(given["source"], options=ReadOptions(**options), **job)
+    job = {name: given[name] for name in ("force", "model", "save_model")}
+    sources, out = given["source"], given["out"]
+    several = len(sources) > 1 or (out.endswith(("/", os.sep)) and sources[0].is_file())
+    return Job(sources, Path(out), ReadOptions(**options), several=several, **job)

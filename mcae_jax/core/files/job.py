@@ -30,6 +30,7 @@ class Job:
     force: bool = False
     model: Path | None = None
     save_model: Path | None = None
+    several: bool = False
 
     @property
     def title(self) -> str:
@@ -60,7 +61,7 @@ class Job:
 
     def _check_free(self, targets: list[Path]) -> None:
         for path in targets:
-            many = len(self.sources) > 1 and path != self.save_model
+            many = self.several and path != self.save_model
             if path.is_dir() and not (many or (path == self.out and self.sources[0].is_dir())):
                 if path != self.save_model or any(path.iterdir()):
                     raise InputError(f"{path} is a folder that already exists; choose a new name")
@@ -78,7 +79,7 @@ class Job:
         names = tuple(getattr(model, "feature_names_in_", ()))
         needed = getattr(model, "n_features_in_", None)
         options = replace(self.options, model_columns=names, model_size=needed)
-        document = open_sources(self.sources, options)
+        document = open_sources(self.sources, options, self.several)
         print(*document.notes, sep="\n", flush=True)
         size = int(np.prod(document.values.shape[1:]))
         if model is None and len(document.values) < FEWEST_ROWS:

@@ -21,8 +21,9 @@ FEWEST_SPECTRA, FEWEST_CHANNELS = 4, 8
 Kept = list[tuple[str, list[str]]]
 
 
-def open_sources(paths: Sequence[Path], options: ReadOptions) -> Document:
-    if len(paths) == 1:
+def open_sources(paths: Sequence[Path], options: ReadOptions, several: bool = False) -> Document:
+    """With `several`, even one file is written to a folder."""
+    if len(paths) == 1 and not several:
         return _open(paths[0], options)
     if len({path.name.casefold() for path in paths}) < len(paths):
         raise InputError(
