@@ -33,8 +33,8 @@ def experiment(plan: McaePlan, folder: Path) -> None:
         score_cells,
         together=lambda setup: setup.train.together,
     )
-    _warn_of_idle_penalties(plan)
     setups = [setup for condition in expand(plan, McaeSetup) for setup in condition.setups]
+    _warn_of_idle_penalties(plan, setups)
     with private_as(list({path for setup in setups for path in setup.data.paths}), [folder]):
         results = run_experiment(plan, study, folder)
         print(write_tables(results, plan.title, _levelling_off(results), folder))
@@ -55,8 +55,8 @@ def _check(plan: McaePlan, setup: McaeSetup, splits: Splits, compared: Sequence[
         raise InputError(f"train.{min(unused)}: an experiment keeps only finished cells")
 
 
-def _warn_of_idle_penalties(plan: McaePlan) -> None:
-    models = [setup.model for condition in expand(plan, McaeSetup) for setup in condition.setups]
+def _warn_of_idle_penalties(plan: McaePlan, setups: Sequence[McaeSetup]) -> None:
+    models = [setup.model for setup in setups]
     has_no_bends = any(model.activation == "relu" and model.output == "linear" for model in models)
     if has_no_bends and "dhae" in plan.compared():
         print("warning: a ReLU decoder is piecewise linear, so dhae is idle", file=sys.stderr)

@@ -18,9 +18,9 @@ from mcae_jax.core.experiments.cells import Cell
 from mcae_jax.core.experiments.methods import Method
 from mcae_jax.core.training.stopping import EarlyStopping
 from mcae_jax.core.training.sweep import Member, Sweep
-from mcae_jax.denoiser.own_loop import mcae_objective
 from mcae_jax.experiments import methods
 from mcae_jax.networks.dense import Autoencoder
+from mcae_jax.own_loop.objective import mcae_objective
 from mcae_jax.runs.model import seeded_state
 
 PAPER_PATIENCE = 10

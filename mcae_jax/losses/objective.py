@@ -67,6 +67,7 @@ class Objective:
         noise: the deviation of the rows' noise, in the shape of a sample.
         alpha: the weight of curvature.
         variance: the rows' summed variance, the error of a network that has learnt nothing.
+        knee: the size from which α c counts by its logarithm. By default it is `variance`.
         explained: the share of it that PCA of the same dimension explains.
         options: further arguments of `curvature_loss`, as pairs.
     """
@@ -74,6 +75,7 @@ class Objective:
     noise: Any = None
     alpha: Any = None
     variance: Any
+    knee: Any = None
     explained: Any = 0.0
     subspace: Subspace | None = None
     chart: Chart | None = None
@@ -120,9 +122,10 @@ class Objective:
 
     def _penalty(self, weight: Array, decode: Decoder, zs: Any, key: Array) -> tuple[Array, Array]:
         curvature = curvature_loss(decode, zs, key, points=self.points, **dict(self.options))
-        # A cusp has a gradient that would stall Adam for good. The logarithm bounds it, and leaves
-        # a usual penalty as it is. Clipping would cut all the heavy steps back instead.
-        damped = self.variance * jnp.log1p(weight * curvature / self.variance)
+        # A cusp has a gradient that would stall Adam for good, and the logarithm bounds it.
+        # Clipping would cut all the heavy steps back instead.
+        knee = self.variance if self.knee is None else self.knee
+        damped = knee * jnp.log1p(weight * curvature / knee)
         return self.every * damped, self.every * curvature
 
 

@@ -18,9 +18,9 @@ from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.maths.precision import Dtype, computed_in
 from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.training.loop import train
-from mcae_jax.denoiser.own_loop import explained_share, mcae_objective
 from mcae_jax.losses.objective import Objective
 from mcae_jax.networks.dense import Autoencoder
+from mcae_jax.own_loop.objective import explained_share, mcae_objective
 from mcae_jax.runs.measures import mse
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.run_settings import CurvatureSettings, RunSettings

@@ -72,8 +72,8 @@ def test_the_terms_take_turns_and_add_up_under_compose(objective):
     first, due, between = map(jitted, (0, PULL_STEPS, PULL_STEPS + 1))
     assert first[1]["mcae.chart"] > 0 == first[1]["mcae.curvature"]
     assert between[0] == between[1]["mcae.reconstruction"]
-    share = objective.alpha * due[1]["mcae.curvature"] / 4 / objective.variance
-    assert due[0] - between[0] == pytest.approx(4 * objective.variance * np.log1p(share), rel=1e-2)
+    share = objective.alpha * due[1]["mcae.curvature"] / 4 / objective.knee
+    assert due[0] - between[0] == pytest.approx(4 * objective.knee * np.log1p(share), rel=1e-2)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])

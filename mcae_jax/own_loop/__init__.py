@@ -1,0 +1,1 @@
+"""What is worked out from the rows before a user's own training loop starts."""
