@@ -32,7 +32,7 @@ from mcae_jax.runs.run_settings import CurvatureSettings, RunSettings
 
 TIMED_STEPS, ROUNDS = 24, 5
 # Times `auto_alpha`'s value, the true noise, and 1.
-ALPHAS, INPUT_NOISES, DECAYS = (1, 4, 16, 64), (0.7, 1, 1.5, 2.2), (0.1, 0.3, 1, 3)
+ALPHAS, INPUT_NOISES, DECAYS = (2, 8, 32, 128), (0.7, 1, 1.5, 2.2), (0.1, 0.3, 1, 3)
 PLAIN = "No penalty"
 
 

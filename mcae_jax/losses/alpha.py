@@ -10,8 +10,6 @@ from mcae_jax.core.maths.vectors import for_each_part, real_parts
 from mcae_jax.losses.denoising import sample_batch
 from mcae_jax.losses.self_supervised import noise_levels
 
-# A compromise over curves, surfaces and poses; docs/benchmarks.md has its distance from the best.
-FACTOR = 2
 # The axes that hold this share of the signal stand for the manifold's directions.
 MAIN_SHARE = 0.9
 
@@ -19,7 +17,7 @@ MAIN_SHARE = 0.9
 def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
     """An α for `curvature_loss` beside `reconstruction_loss` or `recorruption_loss`.
 
-    It is 2 e² N S / n, where N and S are the parts of the n rows' summed variance that are noise
+    It is e² N S / n, where N and S are the parts of the n rows' summed variance that are noise
     and signal. N / n is what one more degree of freedom gains by fitting noise, and 1 / S is the
     curvature of a bend as large as the data. The same bend is sharper along a short axis, so e is
     the geometric over the arithmetic mean of the main axes' variances. α follows the rows' units,
@@ -31,7 +29,7 @@ def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
             it is that of each part.
 
     >>> round(float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1)), 3)
-    8.0
+    4.0
     """
     rows = jax.lax.stop_gradient(sample_batch(rows))
     centred = real_parts(rows - rows.mean(axis=0, keepdims=True)).reshape(len(rows), -1)
@@ -44,7 +42,7 @@ def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
     noisy = jnp.minimum(variances, on_axes).sum()
     edge = (1 + jnp.sqrt(jnp.sum(levels > 0) / len(rows))) ** 2 * (axes**2 @ levels)
     evenness = _evenness(jnp.where(variances > edge, variances - on_axes, 0).clip(0))
-    return FACTOR * evenness**2 * noisy * (variances.sum() - noisy) / len(rows)
+    return evenness**2 * noisy * (variances.sum() - noisy) / len(rows)
 
 
 def _evenness(signal: Array) -> Array:

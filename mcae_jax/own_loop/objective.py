@@ -1,7 +1,5 @@
 """Fits the parts of an `Objective` to the rows."""
 
-from numbers import Real
-
 import jax
 import numpy as np
 from jax.typing import ArrayLike
@@ -28,8 +26,6 @@ JACOBIAN_COLUMNS, MOST_POINTS = 256, 8
 SHRINKAGE = 1 / 3
 # Of a level of noise. Weak signal makes a measured one up to this much too high.
 SURE_SHARE = 0.92
-# Of `auto_alpha`, which is for a penalty that has no help from the filter and the fresh noise.
-ALPHA_SHARE = 0.5
 # Of the noise left in the targets, which is all that flattening can remove. A curvature that the
 # network cannot shed, such as a sigmoid output's, then has little pull on the fit.
 KNEE_SHARE = 0.05
@@ -60,14 +56,14 @@ def mcae_objective(
         latent_dim: the manifold's dimension.
         noise: their deviation of noise: one number, or one per value of a sample. By default it is
             `estimate_noise`'s.
-        alpha: the weight of curvature. By default it follows `auto_alpha`, and is 0 where no noise
-            can be shown.
+        alpha: the weight of curvature. By default it is `auto_alpha`'s for the targets, and 0 where
+            no noise can be shown.
 
     >>> rows = np.random.default_rng(0).normal(0, 0.1, (500, 20)) + np.linspace(0, 1, 500)[:, None]
     >>> round(float(mcae_objective(rows, 1).noise.mean()), 2)
     0.1
     """
-    if alpha is not None and not (isinstance(alpha, Real | jax.Array) and 0 <= alpha < np.inf):
+    if alpha is not None and not (_is_a_number(alpha) and 0 <= alpha < np.inf):
         raise InputError(f"alpha must be a number, 0 or more, not {alpha!r}")
     noise, count, sample = by_name(noise, rows), *sampled_rows(rows)
     flat, shape = flat_rows(sample, True)
@@ -78,19 +74,22 @@ def mcae_objective(
     sure = SURE_SHARE * levels * is_shown
     subspace = _signal_subspace(flat, sure, latent_dim)
     targets = np.asarray(subspace(flat), float) if subspace else flat
-    variance, knee = targets.var(axis=0).sum(), None
-    if alpha is None:
-        # α goes as a length to the fourth power, which float32 could not hold on the way.
-        size = variance**0.5
-        unit_alpha = auto_alpha((targets - targets.mean(axis=0)) / size, sure / size)
-        alpha = ALPHA_SHARE * float(unit_alpha) * variance**2 * len(sample) / count
-        knee = KNEE_SHARE * _noise_left(subspace, sure) or variance
+    variance = targets.var(axis=0).sum()
+    # α goes as a length to the fourth power, which float32 could not hold on the way.
+    size = variance**0.5
+    usual = float(auto_alpha((targets - targets.mean(axis=0)) / size, sure / size))
+    usual *= variance**2 * len(sample) / count
+    alpha = usual if alpha is None else float(alpha)
+    if max(alpha, variance) > np.finfo(np.float32).max:
+        raise InputError("the rows are too large for a loss in float32; scale them to about 1")
+    # In proportion to α, so that a given α weighs the same penalty.
+    knee = KNEE_SHARE * _noise_left(subspace, sure) * alpha / usual if alpha * usual else variance
     is_charted = latent_dim <= LOW_DIMENSION
     objective = Objective(
         noise=levels.reshape(shape),
         alpha=np.float64(alpha),
         variance=variance,
-        knee=knee,
+        knee=min(knee, variance),
         explained=explained_share(targets, latent_dim),
         subspace=subspace,
         chart=_chart(targets, flat, levels * is_shown, latent_dim) if is_charted else None,
@@ -103,6 +102,10 @@ def explained_share(rows: np.ndarray, latent_dim: int) -> np.float64:
     """Of the variance of flat rows, by PCA."""
     variances = spectrum(rows - rows.mean(axis=0))[0]
     return np.float64(variances[:latent_dim].sum() / (variances.sum() or 1))
+
+
+def _is_a_number(value: object) -> bool:
+    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
 
 
 def _signal_subspace(flat: np.ndarray, levels: np.ndarray, latent_dim: int) -> Subspace | None:

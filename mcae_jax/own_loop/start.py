@@ -41,7 +41,7 @@ def warm_start(rows: ArrayLike, latent_dim: int, noise: ArrayLike) -> Start:
 
     No penalty undoes a chart that joins the rows in the wrong order, so pull the encoder to `codes`
     for the first steps. They are Isomap's of the linearly denoised rows, which suits up to about
-    four dimensions. A closed manifold, such as a circle, is cut open in one place.
+    four dimensions. The codes of a closed manifold go round it once, as an angle does.
 
     Args:
         rows: all the training rows, without gaps.

@@ -90,6 +90,15 @@ def test_given_values_are_used_and_other_columns_pass_through():
     np.testing.assert_array_equal(given.subspace(rows)[:, 3], rows[:, 3])
 
 
+def test_a_given_alpha_weighs_the_same_penalty(objective):
+    def penalty(own):
+        total, terms = loss(replace(own, chart=None), PARAMS, ROWS, KEY, step=0)
+        return float(total - terms["reconstruction"])
+
+    tripled = m.mcae_objective(ROWS, 1, alpha=np.asarray(3 * objective.alpha))
+    assert penalty(tripled) == pytest.approx(3 * penalty(objective), rel=1e-2)
+
+
 def test_noise_that_cannot_be_shown_neither_changes_the_targets_nor_flattens():
     found = m.mcae_objective(RANDOM.normal(size=(100, 6)) @ RANDOM.normal(size=(6, 6)), 5)
     assert (found.alpha, found.subspace) == (0, None)
@@ -111,7 +120,7 @@ def test_a_speck_of_a_manifold_does_not_swamp_the_gradient(objective, explained)
 
     @jax.jit
     def size(alpha):
-        own = replace(objective, alpha=alpha, chart=None, explained=explained)
+        own = replace(objective, alpha=alpha, knee=None, chart=None, explained=explained)
         slopes, terms = jax.grad(partial(loss, own), has_aux=True)(params, ROWS, KEY, step=0)
         return optax.tree.norm(slopes), terms["curvature"]
 
@@ -127,6 +136,7 @@ def test_a_speck_of_a_manifold_does_not_swamp_the_gradient(objective, explained)
         (ROWS[0], {}, "one sample per row"),
         ({"x": ROWS}, {}, "one array"),
         (ROWS, {"latent_dim": 21}, "from 1 to 20"),
+        (1e12 * ROWS, {}, "too large"),
         (ROWS, {"alpha": -1}, "alpha must"),
         (ROWS, {"noise": [0.1, 0.2]}, "2 levels for 20"),
     ],

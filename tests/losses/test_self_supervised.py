@@ -35,7 +35,7 @@ def test_alpha_follows_the_units_the_noise_and_the_rows(shape):
     rows = RANDOM.normal(size=shape) * 0.1 + RANDOM.normal(size=(shape[0], 1))
     alpha = float(jax.jit(auto_alpha)(rows, 0.1))
     signal = rows.var(axis=0).sum() - 0.01 * shape[1]
-    assert alpha == pytest.approx(2 * 0.01 * shape[1] * signal / shape[0], rel=0.2)
+    assert alpha == pytest.approx(0.01 * shape[1] * signal / shape[0], rel=0.2)
     assert auto_alpha(10 * rows + 5, 1.0) == pytest.approx(1e4 * alpha, rel=1e-3)
     padded, levels = np.c_[rows, 0 * rows], np.repeat([0.1, 0], shape[1])
     assert auto_alpha(padded, levels) == pytest.approx(alpha, rel=0.01)
