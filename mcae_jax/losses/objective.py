@@ -22,6 +22,8 @@ EVERY = 4
 CORRUPTION = 1.25
 # The pull lasts until the encoder has the chart's order, and weighs half the rows' variance.
 PULL_STEPS, PULL_WEIGHT = 500, 0.5
+# The codes' deviation. Networks of the usual start fit a manifold sooner from 3 than from 1.
+CODE_SPREAD = 3
 # α has its full weight once the reconstructions have this share of the variance that PCA's have.
 WARM_SHARE = 0.6
 
@@ -144,4 +146,4 @@ def _is_a_chart_of(zs: Any, chart: Chart) -> bool:
 
 
 def _stray(chart: Chart, zs: Array, rows: Array) -> Array:
-    return reconstruction_loss(zs.reshape(len(zs), -1), chart(rows))
+    return reconstruction_loss(zs.reshape(len(zs), -1) / CODE_SPREAD, chart(rows))
