@@ -31,6 +31,6 @@ def median_seconds(
 @cache
 def machine() -> str:
     device = jax.devices()[0]
-    processor = f"{joblib.cpu_count()} core(s) of {cpuinfo.get_cpu_info().get('brand_raw', 'a CPU')}"
+    processor = f"{joblib.cpu_count()} core(s) of {cpuinfo.get_cpu_info().get('brand_raw', 'CPU')}"
     name = processor if device.platform == "cpu" else f"{device.device_kind} with {processor}"
     return f"{name}, Python {platform.python_version()}, JAX {jax.__version__}"

@@ -1,5 +1,7 @@
 """Fits the parts of an `Objective` to the rows."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jax.typing import ArrayLike
@@ -104,7 +106,7 @@ def explained_share(rows: np.ndarray, latent_dim: int) -> np.float64:
     return np.float64(variances[:latent_dim].sum() / (variances.sum() or 1))
 
 
-def _is_a_number(value: object) -> bool:
+def _is_a_number(value: Any) -> bool:
     return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
 
 
