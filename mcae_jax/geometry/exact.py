@@ -1,5 +1,6 @@
 """The metric and exact curvature, from the first and the second fundamental form."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,16 @@ from jaxtyping import Float
 from mcae_jax.core.maths.platforms import by_platform
 from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.derivatives import Decoder, second_derivative, tangents
+from mcae_jax.geometry.frames import frame_of, strongest_first
 from mcae_jax.geometry.latents import chart_at
-from mcae_jax.geometry.metric import invert_lower
 
 # An accelerator takes this many second derivatives at once: all of them up to m = 32.
 BENDS_AT_ONCE = 1024
+# Heights, as shares of the strongest axis's. A variational autoencoder's idle units are below
+# WEAK. Below COLLAPSED, float32 no longer gives a tangent's direction well enough to measure.
+WEAK, COLLAPSED = 1 / 16, 1 / 2000
+# Weak axes are idle if each adds this many times the curvature that a strong one does.
+SHARPER = 10
 
 
 def pullback_metric(decode: Decoder, z: Any) -> Float[Array, "m m"]:
@@ -45,11 +51,7 @@ def volume_element(decode: Decoder, z: Any, *, log: bool = False) -> Float[Array
     """
     flat, z, _ = chart_at(decode, z)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        rows = tangents(flat, z)
-        basis, _ = by_platform(rows, cpu=_gram_schmidt, accelerator=_householder)
-        heights = jnp.abs(jnp.sum(basis * rows, axis=1))
-    collapsed = jnp.isfinite(rows).all() & ~jnp.isfinite(basis).all()
-    logarithm = jnp.where(collapsed, -jnp.inf, jnp.log(heights).sum())
+        logarithm = jnp.log(frame_of(tangents(flat, z)).heights).sum()
     return logarithm if log else jnp.exp(logarithm)
 
 
@@ -58,8 +60,11 @@ def extrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
 
     c(z) = 2 Σ_ab ‖N f''[e_a, e_b]‖², where f is `decode`, e is an orthonormal tangent frame
     and N projects onto the normal space. It costs m² second derivatives, so train with
-    `curvature_loss`. Where the Jacobian loses rank, curvature is undefined and the result is
-    meaningless.
+    `curvature_loss`.
+
+    Latent units that the decoder hardly uses, such as a variational autoencoder's idle ones, are
+    held fixed. They are those that move the output under 1/16 as far as the strongest does, if
+    they also bend far more sharply than the others, and all that move it under 1/2000 as far.
 
     >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
     >>> round(float(extrinsic_curvature(circle, jnp.array([0.3]))), 4)
@@ -73,7 +78,7 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
     """The scalar curvature at one latent point, by the Gauss equation.
 
     ‖Σ_a N f''[e_a, e_a]‖² − c(z) / 2, with the symbols of `extrinsic_curvature`. For a surface
-    this is twice the Gaussian curvature.
+    this is twice the Gaussian curvature. Idle units are held fixed, as they are there.
 
     >>> bowl = lambda z: jnp.append(z, z @ z / 2)
     >>> round(float(intrinsic_curvature(bowl, jnp.zeros(2))), 4)
@@ -84,54 +89,48 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
 
 
 def _second_fundamental_form(decode: Decoder, z: Any) -> tuple[Array, Float[Array, " D"]]:
-    """Its squared norm and its trace, in blocks of rows so that memory is at most linear in m."""
+    """Its squared norm and its trace, in blocks of rows so that no m² bends are held at once."""
     flat, z, _ = chart_at(decode, z)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        basis, frame = by_platform(tangents(flat, z), cpu=_gram_schmidt, accelerator=_householder)
+        rows = tangents(flat, z)
+        axes = strongest_first(rows)
+        strongest = jnp.linalg.norm(jax.lax.stop_gradient(rows), axis=1).max()
+        basis, directions, heights = frame_of(axes @ rows, COLLAPSED * strongest)
+        frame, places = directions @ axes, jnp.arange(z.size)
 
         @jax.jit
-        def row(index: Array) -> tuple[Array, Array]:
+        def row(index: Array) -> tuple[Array, Array, Array]:
             # Differentiating along the frame keeps the digits that contracting f'' would lose.
             bends = jax.vmap(lambda e: second_derivative(flat, z, frame[index], e))(frame)
-            normal = bends - bends @ basis.T @ basis
-            return jnp.sum(normal**2), normal[index]
+            along = bends @ basis.T
+            # A pair counts with its weaker axis, so the first k rows are the form of those k axes.
+            counts = (1 + jnp.sign(index - places)).astype(bends.dtype)[:, None]
+            normal = jnp.sum(counts * (bends - along @ basis) ** 2)
+            return normal, jnp.sum(counts * along**2, axis=0), bends[index]
 
         at_once = max(BENDS_AT_ONCE // z.size, 1)
         in_blocks = partial(jax.lax.map, row, batch_size=at_once)
-        squares, diagonal = by_platform(
-            jnp.arange(z.size),
+        normal, along, diagonal = by_platform(
+            places,
             cpu=partial(jax.lax.map, row),
             accelerator=jax.vmap(row) if at_once >= z.size else in_blocks,
         )
-    return squares.sum(), diagonal.sum(axis=0)
+
+        def squared_norm(used: Array) -> Array:
+            # The tangents of the axes that are held fixed belong to the normal space.
+            return jnp.where(used, normal + jnp.where(used[None], 0, along).sum(axis=1), 0).sum()
+
+        used = _used_axes(heights, strongest, squared_norm)
+        trace = jnp.where(used[:, None], diagonal, 0).sum(axis=0)
+        return squared_norm(used), trace - jnp.where(used, basis @ trace, 0) @ basis
 
 
-def _householder(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:
-    """A QR factorisation of J: orthonormal tangents, and the latent directions that give them.
+def _used_axes(heights: Array, strongest: Array, squared_norm: Callable[[Array], Array]) -> Array:
+    """Weakness alone does not tell idle units from a stretched chart, which bends as the rest does.
 
-    It never forms G, which would square the condition number.
+    Where the strong axes are flat, the radius to compare with is the strongest one's unit step.
     """
-    packed, _ = jnp.linalg.qr(jax.lax.stop_gradient(rows).T, mode="raw")
-    frame = invert_lower(packed[:, : len(rows)])
-    basis = frame @ rows
-    # JAX cannot differentiate a QR on explicit mesh axes. These Newton steps towards orthonormal
-    # rows carry the first three derivatives instead.
-    for _ in range(2):
-        gram = basis @ basis.T
-        basis, frame = (1.5 * part - 0.5 * gram @ part for part in (basis, frame))
-    return basis, frame
-
-
-def _gram_schmidt(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m D"], Float[Array, "m m"]]:
-    """The same without LAPACK, for the reason that `whitener` gives."""
-    size, ambient = rows.shape
-    augmented = jnp.hstack([rows, jnp.eye(size, dtype=rows.dtype)])
-
-    def add_row(index: int, done: Array) -> Array:
-        row = augmented[index]
-        for _ in range(2):  # Gram-Schmidt is accurate to rounding when it is done twice.
-            row -= (done[:, :ambient] @ row[:ambient]) @ done
-        return done.at[index].set(row / jnp.linalg.norm(row[:ambient]))
-
-    done = jax.lax.fori_loop(0, size, add_row, jnp.zeros_like(augmented))
-    return done[:, :ambient], done[:, ambient:]
+    alive, strong = heights != 0, heights > WEAK * strongest
+    added = (squared_norm(alive) - squared_norm(strong)) / (alive & ~strong).sum().clip(1)
+    usual = squared_norm(strong) / strong.sum() + strongest**-2
+    return jnp.where(added > SHARPER * usual, strong, alive)

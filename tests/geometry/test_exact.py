@@ -73,6 +73,50 @@ def test_float32_survives_rotated_charts_of_condition_1000(latent):
     np.testing.assert_allclose(intrinsic, latent * (latent - 1) / 4, rtol=5e-3)
 
 
+@pytest.mark.usefixtures("each_path")
+def test_idle_units_do_not_count_in_the_value_or_the_gradient():
+    def measures(radius, wiggle, turn):
+        def decode(z):
+            z = turn @ z
+            idle = wiggle * jnp.concatenate([jnp.cos(z[2:] + z[0]), jnp.sin(z[2:] + z[0])])
+            return jnp.append(sphere(radius)(z[:2]), idle)
+
+        return jnp.stack(both(decode, jnp.full(4, 0.3) @ turn))
+
+    # Counted, the widest wiggle would add 1,600. The last case has lost rank.
+    wiggles = jnp.array([0.05, 0.05, 1e-2, 1e-5, 0])
+    turns = jnp.array([np.eye(4)[::-1], *(rotation(4, seed) for seed in range(3)), np.eye(4)])
+    mix = jnp.array([1.0, 4.0])  # 4/r² + 4 · 2/r²
+    with_slope = jax.vmap(partial(jax.value_and_grad(lambda *x: measures(*x) @ mix), 2.0))
+    values, slopes = jax.jit(with_slope)(wiggles, turns)
+    np.testing.assert_allclose(values, 12 / 2**2, rtol=5e-3)
+    np.testing.assert_allclose(slopes, -24 / 2**3, rtol=5e-3)
+
+
+@pytest.mark.usefixtures("each_path")
+def test_a_network_with_idle_units_has_the_curvature_of_its_active_ones(float64):
+    active, idle = mlp(random_layers(2, 16, 9)), mlp(random_layers(4, 16, 9, seed=1))
+    z = jnp.array([0.2, -0.4, 0.1, 0.5])
+
+    def decode(z):
+        return active(z[1::2]) + 0.01 * idle(z)
+
+    def held(z):
+        return equation_5(lambda u: decode(z.at[1::2].set(u)), z[1::2])
+
+    assert jax.jit(partial(equation_5, decode))(z) > 100 * jax.jit(held)(z)
+    found, expected = (
+        np.append(*jax.jit(jax.value_and_grad(measure))(z))
+        for measure in (partial(extrinsic_curvature, decode), held)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_a_slow_axis_that_is_the_only_one_to_bend_still_counts():
+    cylinder = lambda z: jnp.array([2 * jnp.cos(z[0] / 400), 2 * jnp.sin(z[0] / 400), z[1]])  # noqa: E731
+    np.testing.assert_allclose(both(cylinder, jnp.ones(2)), (0.5, 0), 1e-4, 1e-5)
+
+
 def test_wrong_shapes_name_the_fix():
     with pytest.raises(TypeError, match="vmap"):
         extrinsic_curvature(sphere(1), jnp.zeros((4, 2)))
