@@ -1,17 +1,31 @@
 """Shortest paths on a decoder's manifold."""
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_at
-from mcae_jax.geometry.newton import Expansion, minimise
+from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
+from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.geometry.routes import evenly, route
+from mcae_jax.geometry.smoothness import Dependence, traits_of
+from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for
+from mcae_jax.geometry.support import support_of
 
+MOST_NEWTON_DIMENSIONS = 8
+# The points of the first guess at which the metric is taken.
+METRIC_POINTS = 5
+# A step's energy is multiplied by 1 + TOLL log²(1 + e), where e is its remoteness above that of
+# the share COVERED of the codes.
+TOLL, COVERED = 4, 0.5
 # Steps that cut across a bend lower the energy, and are longer than the others.
 MOST_UNEVEN = 2
 
@@ -22,7 +36,7 @@ class Geodesic(NamedTuple):
     Attributes:
         zs: the path's latent points, from `a` to `b`: shaped as `a`, with a first axis of steps.
         length: its length on the manifold, in the units of the decoder's output.
-        converged: whether no nearby path is shorter, and no step cuts across a bend.
+        converged: whether no nearby path has less energy, and no step cuts across a bend.
     """
 
     zs: Any
@@ -31,20 +45,31 @@ class Geodesic(NamedTuple):
 
 
 def geodesic(
-    decode: Decoder, a: Any, b: Any, *, steps: int = 33, max_iterations: int = 60
+    decode: Decoder,
+    a: Any,
+    b: Any,
+    *,
+    steps: int = 33,
+    support: Any = None,
+    max_iterations: int | None = None,
 ) -> Geodesic:
     """The shortest path between two latent points, in even steps on the manifold.
 
-    Newton's method minimises the energy Σ ‖decode(z_i+1) − decode(z_i)‖², from the straight line in
-    the latent space, so the path is the shortest among its neighbours. Gradients in `a`, `b` and
-    whatever `decode` closes over come from the equation that the minimum solves. Nothing is raised
-    when the search fails, so check `converged`.
+    It minimises the energy Σ ‖decode(z_i+1) − decode(z_i)‖², so the path is the shortest among its
+    neighbours. Directions that the decoder hardly uses stay near the straight line. The search is
+    Newton's for a smooth decoder of up to 8 coordinates without `support`, and L-BFGS otherwise.
+
+    Gradients in `a`, `b` and whatever `decode` closes over come from the equation that the minimum
+    solves. Nothing is raised when the search fails, so check `converged`.
 
     Args:
-        decode: maps one latent point to an array or a pytree of arrays. It must be smooth.
+        decode: maps one latent point to an array or a pytree of arrays.
         a, b: the ends: arrays of any one shape, or pytrees of them.
         steps: the number of points, ends included. Raise it if a winding path fails.
-        max_iterations: where to give up.
+        support: the codes of the training rows, shaped as `a` with a first axis of rows. Steps
+            away from them then cost more, and the search starts from the shortest path on their
+            neighbour graph instead of the straight line. No gradient reaches them.
+        max_iterations: where to give up: by default after 60 of Newton's, or 500 of L-BFGS.
 
     >>> circle = lambda z: jnp.concatenate([jnp.cos(z**3), jnp.sin(z**3)])
     >>> path = geodesic(circle, jnp.array([0.5]), jnp.array([1.5]))
@@ -60,42 +85,91 @@ def geodesic(
     dtype = jnp.result_type(a, b, jax.eval_shape(flat, a))
     a, b = a.astype(dtype), b.astype(dtype)
 
-    def points(inner: Array) -> Array:
-        return jax.vmap(flat)(jnp.vstack([a, inner, b]))
-
-    def energy(inner: Array) -> Array:
-        return jnp.sum(jnp.diff(points(inner), axis=0) ** 2) / 2
-
-    def expand_one(z: Array, neighbours: Array) -> tuple[Array, ...]:
-        return pulled_back(flat, lambda point: jnp.sum(point[None] - neighbours, axis=0), z)
-
-    def expand(inner: Array) -> Expansion:
-        path = points(inner)
-        neighbours = jnp.stack([path[:-2], path[2:]], axis=1)
-        _, frames, gradient, hessians = jax.vmap(expand_one)(inner, neighbours)
-        before = jnp.concatenate([jnp.zeros_like(frames[:1]), frames[:-1]])
-        value = jnp.sum(jnp.diff(path, axis=0) ** 2) / 2
-        size = jnp.linalg.norm(path * frames.any(axis=(0, 1))[None])
-        blocks = 2 * frames @ frames.mT, -frames @ before.mT, hessians
-        return Expansion(value, size, gradient, *blocks)
+    is_smooth = traits_of(flat, a).dependence <= Dependence.SMOOTH
 
     with jax.default_matmul_precision("highest"):
-        inner, converged = minimise(energy, expand, jnp.linspace(a, b, steps)[1:-1], max_iterations)
-        path = points(inner)
-    chords = jnp.linalg.norm(jnp.diff(jax.lax.stop_gradient(path), axis=0), axis=1)
-    is_even = (chords.max() <= MOST_UNEVEN * chords.min()) | jnp.all(a == b)
-    zs = jax.vmap(restore)(jnp.vstack([a, inner, b]))
-    return Geodesic(zs, _length(path), converged & is_even)
+        data = None if support is None else support_of(decode, support, a, restore(a))
+        start = line = jnp.linspace(a, b, steps)
+        if data is not None:
+            start = jax.lax.stop_gradient(route(flat, data, jnp.stack([a, b]), steps))
+            level = jnp.quantile(data.levels, COVERED)
+        sampled = np.linspace(0, steps - 1, min(METRIC_POINTS, steps)).astype(int)
+        metrics = jax.vmap(lambda z: metric_blocks(flat, z))(start[sampled])
+        springs = springs_for(metrics, None if data is None else data.spread)
+
+        def squared_steps(zs: Array) -> Array:
+            squares = jnp.sum(jnp.diff(jax.vmap(flat)(zs), axis=0) ** 2, axis=1)
+            if data is None:
+                return squares
+            tolls = 1 + TOLL * jnp.log1p(data.excess(zs, level)) ** 2
+            return squares * (tolls[1:] + tolls[:-1]) / 2
+
+        def energy(inner: Array) -> Array:
+            zs = jnp.vstack([a, inner, b])
+            return squared_steps(zs).sum() / 2 + springs.energy(jnp.diff(zs - line, axis=0))
+
+        if is_smooth and data is None and a.size <= MOST_NEWTON_DIMENSIONS:
+            expand = partial(_expansion, flat, springs, line)
+            inner, converged = minimise(energy, expand, start[1:-1], max_iterations)
+        else:
+            eps = float(jnp.finfo(dtype).eps)
+            rounding = ROUNDINGS * eps * jnp.linalg.norm(flat(a))
+            tolerance = eps ** (2 / 3) if is_smooth else KINKED_TOLERANCE
+            guess = _preconditioner(springs)
+            inner, converged = descend(
+                energy, guess, start[1:-1], tolerance, rounding, max_iterations
+            )
+        zs = jnp.vstack([a, inner, b])
+        squares = squared_steps(jax.lax.stop_gradient(zs))
+        converged &= (squares.max() <= MOST_UNEVEN**2 * squares.min()) | jnp.all(a == b)
+        if data is not None:  # Steps that pay a toll are shorter.
+            zs = evenly(zs, _norms(jnp.diff(jax.vmap(flat)(zs), axis=0)), steps)
+            converged &= data.is_sound
+        return Geodesic(jax.vmap(restore)(zs), _length(jax.vmap(flat)(zs)), converged)
+
+
+def _expansion(decode: Decoder, springs: Springs, line: Array, inner: Array) -> Expansion:
+    def expand_one(z: Array, neighbours: Array) -> tuple[Array, ...]:
+        return pulled_back(decode, lambda point: jnp.sum(point[None] - neighbours, axis=0), z)
+
+    zs = jnp.vstack([line[0], inner, line[-1]])
+    path, stretches = jax.vmap(decode)(zs), jnp.diff(zs - line, axis=0)
+    neighbours = jnp.stack([path[:-2], path[2:]], axis=1)
+    _, frames, gradient, hessians = jax.vmap(expand_one)(inner, neighbours)
+    before = jnp.concatenate([jnp.zeros_like(frames[:1]), frames[:-1]])
+    value = jnp.sum(jnp.diff(path, axis=0) ** 2) / 2 + springs.energy(stretches)
+    size = jnp.linalg.norm(path * frames.any(axis=(0, 1))[None])
+    stiffness = springs.stiffness
+    gradient -= jnp.diff(stretches, axis=0) @ stiffness[0]
+    couplings = (-frames @ before.mT - stiffness).at[0].set(0)
+    metrics = 2 * (frames @ frames.mT + stiffness)
+    return Expansion(value, size, gradient, metrics, couplings, hessians + 2 * stiffness)
+
+
+def _preconditioner(springs: Springs) -> Callable[[Array], Array]:
+    """The inverse Hessian for a constant metric. Two sums undo the second difference."""
+    across = springs.preconditioner()
+
+    def precondition(forces: Array) -> Array:
+        slopes = jnp.cumsum(jnp.pad(across(forces), [(1, 0), (0, 0)]), axis=0)
+        return jnp.cumsum(slopes.mean(axis=0, keepdims=True) - slopes, axis=0)[:-1]
+
+    return precondition
 
 
 def _form(leaf: Array) -> str:
     return f"complex {leaf.shape}" if jnp.iscomplexobj(leaf) else str(leaf.shape)
 
 
+def _norms(chords: Float[Array, "n D"]) -> Float[Array, " n"]:
+    squares = jnp.sum(chords**2, axis=1)
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
 def _length(points: Float[Array, "steps D"]) -> Float[Array, ""]:
     """An arc that turns by φ is longer than its chord by φ² / 24."""
     chords = jnp.diff(points, axis=0)
-    squares = jnp.sum(chords**2, axis=1, keepdims=True)
-    guarded = jnp.sqrt(jnp.where(squares == 0, 1, squares))
-    turns = jnp.pad(jnp.sum(jnp.diff(chords / guarded, axis=0) ** 2, axis=1), 1, mode="edge")
-    return jnp.sum(jnp.where(squares == 0, 0, guarded)[:, 0] * (1 + (turns[1:] + turns[:-1]) / 48))
+    norms = _norms(chords)
+    headings = chords / jnp.where(norms == 0, 1, norms)[:, None]
+    turns = jnp.pad(jnp.sum(jnp.diff(headings, axis=0) ** 2, axis=1), 1, mode="edge")
+    return jnp.sum(norms * (1 + (turns[1:] + turns[:-1]) / 48))

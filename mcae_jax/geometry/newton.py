@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float
 
 from mcae_jax.geometry.metric import invert, ridge
 
+ITERATIONS = 60
 # A decoded point carries the rounding of several layers.
 ROUNDINGS = 16
 # The share of a step that is tried after it failed.
@@ -48,10 +49,11 @@ def minimise(
     objective: Callable[[Array], Array],
     expand: Callable[[Array], Expansion],
     start: Float[Array, "n m"],
-    max_iterations: int,
+    max_iterations: int | None,
 ) -> tuple[Float[Array, "n m"], Bool[Array, ""]]:
     """A local minimum, differentiated through ∇objective = 0, and whether it was reached."""
     eps = jnp.finfo(start.dtype).eps
+    limit = ITERATIONS if max_iterations is None else max_iterations
 
     def visit(zs: Array) -> _Iterate:
         expansion = jax.lax.stop_gradient(expand(zs))
@@ -66,7 +68,7 @@ def minimise(
     def goes_on(state: tuple[_Iterate, Array, Array]) -> Array:
         at, share, count = state
         is_sound = jnp.isfinite(at.step).all() & (share > eps)
-        return is_sound & ~is_stationary(at) & (count < max_iterations)
+        return is_sound & ~is_stationary(at) & (count < limit)
 
     def improve(state: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
         at, share, count = state

@@ -11,7 +11,17 @@ from jaxtyping import Bool
 from mcae_jax.core.maths.vectors import as_vector, for_each_part
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_at
-from mcae_jax.geometry.newton import Expansion, minimise
+from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
+from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.geometry.smoothness import Dependence, traits_of
+from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for, times
+from mcae_jax.geometry.support import Support, support_of
+
+MOST_NEWTON_DIMENSIONS = 32
+# The share of the codes that lie where a projection is free to go.
+COVERED = 0.99
+# The pairs of neighbours that give the decoded size of a neighbourhood.
+PAIRS = 32
 
 
 class Projection(NamedTuple):
@@ -19,7 +29,7 @@ class Projection(NamedTuple):
 
     Attributes:
         z: the latent point, shaped as `z0`, or after a failure the best one that was found.
-        converged: whether it is a local minimum of the distance, to rounding.
+        converged: whether it is a local minimum of what `project` minimises.
     """
 
     z: Any
@@ -27,24 +37,35 @@ class Projection(NamedTuple):
 
 
 def project(
-    decode: Decoder, x: Any, z0: Any, *, weights: Any = None, max_iterations: int = 40
+    decode: Decoder,
+    x: Any,
+    z0: Any,
+    *,
+    weights: Any = None,
+    support: Any = None,
+    max_iterations: int | None = None,
 ) -> Projection:
-    """The z near `z0` that minimises Σ w |decode(z) − x|², by Newton's method.
+    """The z near `z0` that minimises Σ w |decode(z) − x|².
+
+    Directions that the decoder hardly uses stay near `z0`. The search is Newton's for a smooth
+    decoder of up to 32 coordinates without `support`, and L-BFGS otherwise.
 
     Gradients in `x`, `weights` and whatever `decode` closes over come from the equation that the
     minimum solves. Nothing is raised when the search fails, so check `converged`; the gradient
     is meaningless without it.
 
     Args:
-        decode: maps one latent point to an array or a pytree of arrays. It must be smooth, as
-            a ReLU network is not, and compute in float32 or better.
+        decode: maps one latent point to an array or a pytree of arrays. It must compute in
+            float32 or better.
         x: one sample, shaped as `decode`'s output.
         z0: where to start, such as the encoder's code: an array of any shape, or a pytree of
             them. The minimum is a local one.
         weights: w, real and not negative, with `x`'s structure and shapes that broadcast to its.
             Cells of weight zero are ignored, also by gradients, and may be NaN. `decode(z)` fills
             them.
-        max_iterations: where to give up.
+        support: the codes of the training rows, shaped as `z0` with a first axis of rows. The
+            result then keeps to where there are codes. No gradient reaches them.
+        max_iterations: where to give up: by default after 60 of Newton's, or 500 of L-BFGS.
 
     >>> parabola = lambda z: jnp.array([z[0], z[0] ** 2])
     >>> seen = project(parabola, jnp.array([jnp.nan, 4]), jnp.ones(1), weights=jnp.array([0, 1]))
@@ -66,20 +87,89 @@ def project(
     def seen(z: Array) -> Array:
         return jnp.where(weights == 0, 0, flat(z))
 
+    is_smooth = traits_of(flat, z0).dependence <= Dependence.SMOOTH
+    with jax.default_matmul_precision("highest"):
+        data = None if support is None else support_of(decode, support, z0, restore(z0))
+        if data is not None:
+            z0, barrier = _kept_to(data, seen, weights, z0)
+            is_posed &= data.is_sound
+        springs = _springs(seen, target, weights, z0, data)
+        if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
+            stiffness = springs.stiffness[0]
+            z, converged = by_newton(seen, target, weights, z0, max_iterations, stiffness)
+        else:
+
+            def cost(z: Array) -> Array:
+                held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + springs.energy(z - z0)
+                return held if data is None else held + barrier(z)
+
+            eps = float(jnp.finfo(z0.dtype).eps)
+            rounding = ROUNDINGS * eps * jnp.sqrt(jnp.sum(weights * target**2))
+            tolerance = ROUNDINGS * eps if is_smooth else KINKED_TOLERANCE
+            guess = springs.preconditioner()
+            z, converged = descend(cost, guess, z0, tolerance, rounding, max_iterations)
+            is_posed &= springs.metric.any()
+    return Projection(restore(z), converged & is_posed)
+
+
+def by_newton(
+    decode: Decoder,
+    target: Array,
+    weights: Array,
+    z0: Array,
+    max_iterations: int | None,
+    stiffness: Array | None = None,
+) -> tuple[Array, Array]:
+    """For a smooth decoder of vectors. Without a `stiffness`, no direction is held."""
+
     def distance(zs: Array) -> Array:
-        return jnp.sum(weights * (seen(zs[0]) - target) ** 2) / 2
+        value = jnp.sum(weights * (decode(zs[0]) - target) ** 2) / 2
+        return value if stiffness is None else value + (zs[0] - z0) @ stiffness @ (zs[0] - z0) / 2
 
     def expand(zs: Array) -> Expansion:
-        point, frame, gradient, hessian = pulled_back(seen, lambda f: weights * (f - target), zs[0])
+        z = zs[0]
+        point, frame, gradient, hessian = pulled_back(decode, lambda f: weights * (f - target), z)
         metric = (frame * weights[None]) @ frame.T
         value = jnp.sum(weights * (point - target) ** 2) / 2
+        if stiffness is not None:
+            pull = stiffness @ (z - z0)
+            value, gradient = value + pull @ (z - z0) / 2, gradient + pull
+            metric, hessian = metric + stiffness, hessian + stiffness
         size = jnp.sum(weights * point**2, where=frame.any(axis=0))
         blocks = metric[None], jnp.zeros_like(metric)[None], hessian[None]
         return Expansion(value, jnp.sqrt(size), gradient[None], *blocks)
 
-    with jax.default_matmul_precision("highest"):
-        zs, converged = minimise(distance, expand, z0[None], max_iterations)
-    return Projection(restore(zs[0]), converged & is_posed)
+    zs, converged = minimise(distance, expand, z0[None], max_iterations)
+    return zs[0], converged
+
+
+def _springs(
+    decode: Decoder, target: Array, weights: Array, z0: Array, support: Support | None
+) -> Springs:
+    """From the start and one step downhill, since a chart may be degenerate at the start alone.
+
+    Unequal weights make no direction idle, so they only scale the springs.
+    """
+    metric = metric_blocks(decode, z0)
+    slope = jax.grad(lambda z: jnp.sum((decode(z) - target) ** 2) / 2)(z0)
+    bend = slope @ times(metric, slope)
+    ahead = z0 - slope * (slope @ slope) / jnp.where(bend > 0, bend, jnp.inf)
+    metrics = jnp.stack([metric, metric_blocks(decode, ahead)])
+    typical = weights.sum() / jnp.maximum(jnp.count_nonzero(weights), 1)
+    return springs_for(typical * metrics, None if support is None else support.spread)
+
+
+def _kept_to(
+    support: Support, decode: Decoder, weights: Array, z0: Array
+) -> tuple[Array, Callable[[Array], Array]]:
+    """A start among the codes, and the cost of leaving them, in the units of the distance."""
+    level = jnp.quantile(support.levels, COVERED)
+    nearest = support.centre + support.codes[support.squared_distances(z0[None]).argmin()]
+    start = jnp.where(support.excess(z0[None], level)[0] > 1, nearest, z0)
+    chords = support.decoded(decode, slice(PAIRS))
+    chords -= support.decoded(decode, support.links[:PAIRS, -2])
+    unit = jnp.mean(chords**2, axis=0) @ weights
+    return start, lambda z: unit * support.excess(z[None], level)[0] ** 2
 
 
 def _like_output(name: str, values: Any, output: Any, matched: Callable[..., Array]) -> Array:

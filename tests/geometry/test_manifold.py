@@ -93,7 +93,8 @@ def test_a_failure_is_data():
     for x, weights in ([1, np.nan, 1], ones), ([0, 0, -1], ones), ([1, 1, 1], -ones):
         found = run(jnp.array(x, float), weights)
         assert (found.converged, np.isfinite(found.z).all()) == (False, True)
-    assert not geodesic(sphere, *chart(directions(2, 0)), max_iterations=1).converged
+    hurried = jax.jit(lambda a, b: geodesic(sphere, a, b, max_iterations=1))
+    assert not hurried(*chart(directions(2, 0))).converged
 
 
 def test_geodesics_are_great_circles_in_even_steps(each_path):
@@ -151,6 +152,8 @@ def test_the_metric_and_the_volume(each_path):
         (lambda z: project(sphere, jnp.ones(3), z, weights=jnp.ones(2)), "weights must be shaped"),
         (lambda z: geodesic(sphere, z, jnp.ones(3)), "one shape"),
         (lambda z: geodesic(sphere, z, z, steps=1), "at least"),
+        (lambda z: geodesic(sphere, z, z, support=jnp.ones((9, 3))), r"support must.*\(2,\)"),
+        (lambda z: project(sphere, jnp.ones(3), z, support=z[None]), "at least two"),
     ],
 )
 def test_a_wrong_shape_is_named(call, cause):
@@ -162,14 +165,15 @@ def test_a_path_that_cuts_across_a_bend_has_failed():
     def wave(z):
         return jnp.append(z, jnp.sin(6 * z))
 
-    coarse, fine = (geodesic(wave, jnp.zeros(1), jnp.ones(1), steps=n) for n in (33, 129))
+    walk = jax.jit(lambda n: geodesic(wave, jnp.zeros(1), jnp.ones(1), steps=n), static_argnums=0)
+    coarse, fine = walk(33), walk(129)
     assert (coarse.converged, fine.converged) == (False, True)
     assert float(fine.length) == pytest.approx(3.92, abs=0.01)
 
 
 def test_a_maximum_is_no_projection():
-    found = jax.vmap(lambda x: project(jnp.square, x, jnp.zeros(1)))(jnp.array([[0.25], [25]]))
-    assert not found.converged.any()
+    run = jax.jit(jax.vmap(lambda x: project(jnp.square, x, jnp.zeros(1))))
+    assert not run(jnp.array([[0.25], [25]])).converged.any()
 
 
 def test_a_large_constant_output_costs_no_digits_and_a_nan_spoils_only_its_point():
@@ -182,3 +186,114 @@ def test_a_large_constant_output_costs_no_digits_and_a_nan_spoils_only_its_point
         return jnp.sum(found.z[:, 0], where=found.converged)
 
     np.testing.assert_allclose(jax.jit(jax.value_and_grad(angles))(1.0), (np.pi / 2, 0), atol=1e-4)
+
+
+def ring(count=1000):
+    """Codes between the radii 1 and 2, in a sunflower's even pattern."""
+    radii, angles = np.sqrt(np.linspace(1, 4, count)), np.arange(count) * np.pi * (3 - 5**0.5)
+    return np.float32(radii[:, None] * np.c_[np.cos(angles), np.sin(angles)])
+
+
+def plane(z, scale):
+    return scale * jnp.array([0.6 * z[0], z[1], 0.8 * z[0]])
+
+
+def test_with_support_a_path_goes_round_a_hole_and_is_straight_elsewhere():
+    def length(scale, a, b):
+        path = geodesic(lambda z: plane(z, scale), a, b, support=ring())
+        return path.length, path
+
+    ends = jnp.array([[[-1.5, 0], [1.5, -0.6], [0, 1.5]], [[1.5, 0], [1.5, 0.6], [0, 1.5]]])
+    run = jax.jit(jax.vmap(jax.value_and_grad(length, has_aux=True), (None, 0, 0)))
+    (lengths, paths), slopes = run(3.0, *ends)
+    assert paths.converged.all()
+    # Two tangents to the hole, and the arc between them.
+    around = 2 * 1.25**0.5 + np.pi - 2 * np.arccos(1 / 1.5)
+    assert lengths[0] == pytest.approx(3 * around, rel=0.03)
+    np.testing.assert_allclose(lengths[1:], [3 * 1.2, 0], atol=0.01)
+    np.testing.assert_allclose(slopes, lengths / 3, atol=0.01)
+    assert np.linalg.norm(paths.zs[0], axis=1).min() > 0.95
+    steps = np.linalg.norm(np.diff(paths.zs[0], axis=0), axis=1)
+    np.testing.assert_allclose(steps, steps.mean(), rtol=0.01)
+
+
+def test_with_support_a_projection_stops_at_the_edge_of_the_data():
+    def radius(x):
+        found = project(lambda z: plane(z, 1), x, jnp.array([9.0, 0]), support=ring())
+        return jnp.linalg.norm(found.z), found.converged
+
+    xs = jax.vmap(plane, (0, None))(jnp.array([[1.5, 0], [0.4, 0], [4, 0]]), 1)
+    (radii, converged), slopes = jax.jit(jax.vmap(jax.value_and_grad(radius, has_aux=True)))(xs)
+    assert converged.all()
+    np.testing.assert_allclose(radii, [1.5, 1, 2], atol=0.2)
+    np.testing.assert_allclose(radii[0], 1.5, atol=1e-4)
+    np.testing.assert_allclose(slopes[0], [0.6, 0, 0.8], atol=1e-3)
+    assert np.abs(slopes[1:]).max() < 0.2
+
+
+def test_idle_directions_stay_where_they_were():
+    turn = np.float32([[0.8, 0.6], [-0.6, 0.8]])
+
+    def decode(z):
+        """A cone about the idle direction, on which a path would gain by sliding to the tip."""
+        angle, height = turn @ z
+        return (1 + height / 200) * jnp.array([jnp.cos(angle), jnp.sin(angle), 0])
+
+    def solve(angle):
+        found = project(decode, 2 * decode(angle * turn[0]), 0.8 * angle * turn[0])
+        path = geodesic(decode, 0 * turn[0], angle * turn[0], steps=9)
+        heights = jnp.append(path.zs @ turn[1], found.z @ turn[1])
+        return found.z @ turn[0], (path.length, heights, found.converged & path.converged)
+
+    run = jax.jit(jax.vmap(jax.value_and_grad(solve, has_aux=True)))
+    (angles, (lengths, heights, converged)), slopes = run(jnp.array([1.0, 2.0]))
+    assert converged.all()
+    assert np.abs(heights).max() < 0.05
+    np.testing.assert_allclose([angles, lengths, slopes], [[1, 2], [1, 2], [1, 1]], atol=2e-3)
+
+
+def test_a_folded_sheet_of_relus_unfolds():
+    def roof(z):
+        return jnp.array([z[0], z[1], 0.75 * (jax.nn.relu(z[0]) + 3 * jax.nn.relu(-z[0]) / 5)])
+
+    def unfolded(z):
+        return jnp.array([z[0] * jnp.where(z[0] > 0, 1.25, 1.2025**0.5), z[1]])
+
+    def length(b):
+        path = geodesic(roof, a, b)
+        return path.length, path.converged
+
+    a, bs = jnp.array([-1.0, -1]), jnp.array([[2.0, 1], [1, 3]])
+    (lengths, converged), slopes = jax.jit(jax.vmap(jax.value_and_grad(length, has_aux=True)))(bs)
+    exact = jax.vmap(jax.value_and_grad(lambda b: jnp.linalg.norm(unfolded(b) - unfolded(a))))(bs)
+    assert converged.all()
+    np.testing.assert_allclose(lengths, exact[0], rtol=5e-3)
+    np.testing.assert_allclose(slopes, exact[1], atol=0.05)
+
+    # The first is nearest to a face, and the second to the fold.
+    xs = jnp.array([[1.0, 2, 0], [0.1, 2, -1]])
+    found = jax.jit(jax.vmap(lambda x: project(roof, x, jnp.array([0.5, 0]))))(xs)
+    assert found.converged.all()
+    np.testing.assert_allclose(found.z, [[0.64, 2], [0, 2]], atol=0.02)
+
+
+def test_a_sphere_of_512_dimensions():
+    def globe(z):
+        return jnp.append(2 * z, 1 - z @ z) / (1 + z @ z)
+
+    def ours(z, iterations=None):
+        found = project(globe, globe(z) + lift, a, max_iterations=iterations)
+        path = geodesic(globe, a, z, steps=17, max_iterations=iterations)
+        return globe(found.z)[-1] + path.length, jnp.array([found.converged, path.converged])
+
+    def exact(z):
+        return nearest(globe(z) + lift, 1)[-1] + jnp.arccos(globe(a) @ globe(z))
+
+    points = np.float32(np.random.default_rng(0).normal(0, 0.03, (3, 512)))
+    a, bs, lift = jnp.array(points[0]), points[1:], jnp.zeros(513).at[-1].set(0.5)
+    run = jax.jit(jax.vmap(jax.value_and_grad(ours, has_aux=True), (0, None)))
+    (values, converged), slopes = run(bs, 200)
+    assert converged.all()
+    expected = jax.vmap(jax.value_and_grad(exact))(bs)
+    chex.assert_trees_all_close((values, slopes), expected, atol=2e-3)
+    assert not run(bs, 3)[0][1].any()

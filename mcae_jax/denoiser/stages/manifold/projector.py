@@ -9,7 +9,7 @@ from jax import Array
 
 from mcae_jax.geometry.derivatives import Decoder, tangents
 from mcae_jax.geometry.metric import invert, ridged_metric
-from mcae_jax.geometry.projection import project
+from mcae_jax.geometry.projection import by_newton
 
 # Up to this dimension a neighbour graph gives a better first chart than the principal axes.
 LOW_DIMENSION = 4
@@ -36,7 +36,8 @@ class Projector(NamedTuple):
             return z
         if self.gauss_newton:
             return jax.lax.fori_loop(0, self.iterations, lambda _, z: _step(decode, x, z), z)
-        return project(decode, x, z, max_iterations=self.iterations).z
+        # Every coordinate of these charts is in use, so none needs to be held.
+        return by_newton(decode, x, jnp.ones_like(x), z, self.iterations)[0]
 
 
 def _step(decode: Decoder, x: Array, z: Array) -> Array:
