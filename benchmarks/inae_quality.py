@@ -26,6 +26,7 @@ FEW_LABELS, FEW_LABEL_DRAWS, FEW_LABEL_PENALTY = 10, 20, 0.1
 # Each method's best settings on the validation rows; InAE's are its defaults.
 METHODS: dict[str, dict | None] = {
     "inae": {},
+    "inae, one width": {"sigma": "median"},
     "inae, tau = 0": {"tau": 0},
     "dae": {"method": "dae", "noise": 0.6, "reconstruction": "squared"},
     "ae": {"method": "ae", "rounds": 0},
@@ -71,6 +72,7 @@ def main() -> None:
     parser.add_argument("source")
     parser.add_argument("--labels")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--tune", nargs="+", action="append", metavar=("METHOD", "KEY=VALUE"))
     options = parser.parse_args()
     data = DataSettings(
@@ -91,6 +93,7 @@ def main() -> None:
     results = {
         name: np.array([errors(chosen, train, test, seed) for seed in range(options.seeds)])
         for name, chosen in METHODS.items()
+        if name == "inae" or name in options.methods
     }
     table = [
         [name, *with_error(values), *with_error(values - results["inae"])]

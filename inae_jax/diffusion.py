@@ -20,10 +20,14 @@ from inae_jax.conjugate_gradients import (
     conjugate_gradients,
     solve_block,
 )
-from inae_jax.graph.graph import Graph
-from inae_jax.graph.layout import neighbour_sums, spread
+from inae_jax.graph.graph import Graph, weights_without_loops
 from mcae_jax.core.maths.sharding import replicated, resharded, sharding_of
 from mcae_jax.core.maths.vectors import at_least_float32, from_real_parts, real_parts
+
+# Rounding alone leaves a residual of up to this many ε times the largest entry of I + τL. A
+# gradient's solve that ends there has not failed, unless that is far beyond the tolerance.
+ROUNDING_RESIDUAL = 2
+MOST_TOLERANCES = 100
 
 
 class Solved(NamedTuple):
@@ -54,7 +58,7 @@ def diffuse(
 
     It runs Jacobi-preconditioned conjugate gradients with a step size per column. Gradients in
     `h`, `tau` and `graph.weights` come from a second solve of the same system. Nothing is raised
-    when a solve fails, so check `converged`.
+    when a solve fails, so check `converged`. If either solve fails, the gradient is NaN.
 
     Args:
         graph: gives the Laplacian L = D − S.
@@ -140,29 +144,50 @@ def node_features(graph: Graph, h: ArrayLike) -> Array:
 def _solve(
     h: Array, graph: Graph, tau: Array, tolerance: Array, max_iterations: Array
 ) -> tuple[Float[Array, "nodes columns"], Float[Array, "1 columns"]]:
-    order, rank, tiers = graph._layout
-    edge_weights = tau * graph.weights.astype(h.dtype)
-    weights = spread(tiers, edge_weights)
-    diagonal = 1 + neighbour_sums(tiers, weights, jnp.ones((graph.nodes, 1), h.dtype))
+    weights = tau * weights_without_loops(graph).astype(h.dtype)
+    layout = graph._layout
+    value, residuals = _solve_in_order(h[layout.order], weights, graph, tolerance, max_iterations)
+    return value[layout.rank], residuals[None]
 
-    def system(x: Array) -> Array:
-        return diagonal * x - neighbour_sums(tiers, weights, x)
 
-    def solve(system: Operator, right_side: Array) -> tuple[Array, Array]:
-        # Scaling the matrix to a unit diagonal is Jacobi's preconditioner at no cost per step.
-        scale = jax.lax.rsqrt(diagonal)
-        scaled = spread(tiers, edge_weights * scale[rank[graph.pairs], 0].prod(axis=1))
+def _system(graph: Graph, weights: Array) -> tuple[Operator, Float[Array, "nodes 1"]]:
+    """I + L for these weights, and its diagonal, in the numbering of the layout."""
+    product = graph._layout.product(weights)
+    diagonal = 1 + product(jnp.ones_like(weights, shape=(graph.nodes, 1)))
+    return lambda x: diagonal * x - product(x), diagonal
 
-        def improve(residual: Array, reduction: Array, budget: Array) -> tuple[Array, Array]:
-            change, used = conjugate_gradients(
-                lambda x: x - neighbour_sums(tiers, scaled, x), scale * residual, reduction, budget
-            )
-            return scale * change, used
 
-        one_block = partial(solve_block, system, improve, tolerance, max_iterations)
-        return by_column_blocks(one_block, right_side)
+@jax.custom_jvp
+def _solve_in_order(
+    h: Array, weights: Array, graph: Graph, tolerance: Array, max_iterations: Array
+) -> tuple[Array, Array]:
+    system, diagonal = _system(graph, weights)
+    # Scaling the matrix to a unit diagonal is Jacobi's preconditioner at no cost per step.
+    scale, layout = jax.lax.rsqrt(diagonal), graph._layout
+    scaled = layout.product(weights * scale[layout.rank[graph.pairs], 0].prod(axis=1))
 
-    value, residuals = jax.lax.custom_linear_solve(
-        system, h[order], solve, symmetric=True, has_aux=True
-    )
-    return value[rank], residuals[None]
+    def improve(residual: Array, reduction: Array, budget: Array) -> tuple[Array, Array]:
+        change, used = conjugate_gradients(
+            lambda x: x - scaled(x), scale * residual, reduction, budget
+        )
+        return scale * change, used
+
+    return by_column_blocks(partial(solve_block, system, improve, tolerance, max_iterations), h)
+
+
+@_solve_in_order.defjvp
+def _solve_for_tangents(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """A x = h gives A dx = dh − dA x. That solve cannot report a failure, so it gives NaN."""
+    h, weights, graph, tolerance, _ = primals
+    value, residuals = _solve_in_order(*primals)
+    system, diagonal = _system(graph, weights)
+    rounding = ROUNDING_RESIDUAL * jnp.finfo(h.dtype).eps * diagonal.max()
+    limit = jnp.clip(rounding, tolerance, MOST_TOLERANCES * tolerance)
+
+    def solve(_: Operator, right_side: Array) -> Array:
+        solution, own = _solve_in_order(right_side, *primals[1:])
+        return jnp.where(((own <= limit) & (residuals <= limit))[None], solution, jnp.nan)
+
+    _, change = jax.jvp(lambda h, w: h - _system(graph, w)[0](value), primals[:2], tangents[:2])
+    tangent = jax.lax.custom_linear_solve(system, change, solve, symmetric=True)
+    return (value, residuals), (tangent, jnp.zeros_like(residuals))

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from inae_jax.graph.build import Weights
+from inae_jax.graph.weights import Sigma, Weights
 from inae_jax.saving import KIND, load_stack, save_stack
 from inae_jax.settings import (
     Corruption,
@@ -64,6 +64,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         graph: GraphKind = _DEFAULT.graph,
         k: int | None = _DEFAULT.k,
         weights: Weights = _DEFAULT.weights,
+        sigma: Sigma = _DEFAULT.sigma,
         rebuild_graph: bool = _DEFAULT.rebuild_graph,
         corruption: Corruption = _DEFAULT.corruption,
         noise: float = _DEFAULT.noise,
@@ -86,6 +87,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.graph = graph
         self.k = k
         self.weights = weights
+        self.sigma = sigma
         self.rebuild_graph = rebuild_graph
         self.corruption = corruption
         self.noise = noise

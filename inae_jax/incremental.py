@@ -101,7 +101,9 @@ def _encode_copies(settings: StackSettings, params: Params, batch: dict) -> Arra
 
 def build_graph(settings: StackSettings, rows: np.ndarray) -> Graph:
     build = adaptive_graph if settings.graph == "adaptive" else knn_graph
-    return build(rows, settings.neighbours(len(rows)), weights=settings.weights)
+    return build(
+        rows, settings.neighbours(len(rows)), weights=settings.weights, sigma=settings.sigma
+    )
 
 
 def _diffused(

@@ -10,8 +10,7 @@ from jaxtyping import Float, Int
 
 from inae_jax.columns import by_columns
 from inae_jax.diffusion import node_features
-from inae_jax.graph.graph import Graph
-from inae_jax.graph.layout import neighbour_sums, spread
+from inae_jax.graph.graph import Graph, weights_without_loops
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import replicated
 from mcae_jax.core.maths.sums import guarded_sum
@@ -44,10 +43,10 @@ def diffusion_loss(
 
 def _energies(h: Float[Array, "nodes columns"], graph: Graph) -> Float[Array, "1 columns"]:
     """hᵀLh for each column."""
-    order, _, tiers = graph._layout
+    order = graph._layout.order
     # L ignores an offset, which would cost digits in the difference below.
     centred = (h - h.mean(axis=0, keepdims=True))[order]
-    sums = neighbour_sums(tiers, spread(tiers, graph.weights.astype(h.dtype)), centred)
+    sums = graph._layout.product(weights_without_loops(graph).astype(h.dtype))(centred)
     return jnp.sum(centred * (graph.degrees[order, None] * centred - sums), axis=0, keepdims=True)
 
 
@@ -66,7 +65,8 @@ def sample_edges(graph: Graph, count: int, key: Array) -> Edges:
         raise ValueError(f"cannot draw {count} edges from a graph with {edges}")
     drawn = jax.random.randint(key, (count,), 0, edges)
     first, second = graph.pairs[drawn].T
-    return Edges(first, second, graph.weights[drawn] * (edges / graph.nodes))
+    weights = jnp.where(first == second, 0, graph.weights[drawn])
+    return Edges(first, second, weights * (edges / graph.nodes))
 
 
 def penalty_form_loss(

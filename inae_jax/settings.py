@@ -1,6 +1,6 @@
 """The settings of a stack of layers: the `model` section of a config, and `InAE`'s arguments."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from inae_jax.graph.build import Weights
+from inae_jax.graph.weights import Weights
 from mcae_jax.core.config.schema import Section, Seed, Units
 from mcae_jax.core.limits import MOST_COPIES, MOST_LAYERS
 from mcae_jax.core.maths.precision import Dtype
@@ -26,6 +26,11 @@ DEFAULT_ALPHA = {"solve": 2.0, "penalty": 0.3}
 DEFAULT_K = {"knn": 5, "adaptive": 30}
 MIN_STEPS_PER_ROUND = 700
 EPOCHS_PER_ROUND = 10
+SAVED_BEFORE_SIGMA = {
+    *("method", "hidden", "alpha", "tau", "rounds", "form", "keep_variance", "graph", "k"),
+    *("weights", "rebuild_graph", "corruption", "noise", "copies", "average_copies"),
+    *("reconstruction", "contraction", "steps_per_round", "batch_size", "learning_rate", "dtype"),
+}
 
 
 class StackSettings(Section):
@@ -39,6 +44,7 @@ class StackSettings(Section):
     graph: GraphKind = "knn"
     k: PositiveInt | None = None
     weights: Weights = "gaussian"
+    sigma: PositiveFloat | Literal["median"] | None = None
     rebuild_graph: bool = False
     corruption: Corruption = "masking"
     noise: NonNegativeFloat = 0.4
@@ -55,6 +61,12 @@ class StackSettings(Section):
     def _masking_leaves_something(self) -> Self:
         if self.corruption == "masking" and self.noise >= 1:
             raise ValueError(f"noise is the share of inputs masked, so below 1, not {self.noise}")
+        return self
+
+    @model_validator(mode="after")
+    def _sigma_is_a_gaussians(self) -> Self:
+        if self.sigma is not None and self.weights != "gaussian":
+            raise ValueError(f"sigma goes with Gaussian weights, not with {self.weights} ones")
         return self
 
     def structure(self) -> Self:
@@ -78,3 +90,18 @@ class ModelConfig(Section):
 
     model: StackSettings = StackSettings()
     seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _saved_before_local_widths(cls, config: Any) -> Any:
+        """What is saved names every setting. Without `sigma`, it was fitted with the median."""
+        model = config.get("model") if isinstance(config, dict) else None
+        if predates_sigma(model):
+            return config | {"model": config["model"] | {"sigma": "median"}}
+        return config
+
+
+def predates_sigma(model: Any) -> bool:
+    """Whether this is the `model` section of a format 1 or 2 that had one Gaussian width."""
+    whole = isinstance(model, dict) and model.keys() == SAVED_BEFORE_SIGMA
+    return whole and model["weights"] == "gaussian"

@@ -1,9 +1,12 @@
 """From rows of data to a weighted graph (the InAE paper's Eq. 9)."""
 
 import operator
-from typing import Literal
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -11,14 +14,14 @@ from inae_jax.graph.approximate import approximate_neighbours
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.lasso import neighbour_coefficients
 from inae_jax.graph.neighbours import centred, nearest_neighbours
-from mcae_jax.core.arrays.rows import check_rows
+from inae_jax.graph.traced import traced_knn_graph
+from inae_jax.graph.weights import Sigma, Weights, cosine_weights, gaussian_weights
+from mcae_jax.core.arrays.rows import check_layout, check_rows
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_EDGES, check_limit
+from mcae_jax.core.maths.sharding import replicated
+from mcae_jax.core.maths.vectors import at_least_float32
 
-Weights = Literal["gaussian", "cosine"]
-
-# Keeps the edges of outliers and of opposed rows in the graph, at no effect on the diffusion.
-SMALLEST_WEIGHT = 1e-12
 SPARSITY = 0.1
 MOST_EXACT_ROWS = 100_000
 
@@ -28,16 +31,24 @@ def knn_graph(
     k: int = 10,
     *,
     weights: Weights = "gaussian",
-    sigma: float | None = None,
+    sigma: Sigma = None,
     exact: bool = False,
 ) -> Graph:
-    """Joins each row to its k nearest rows in Euclidean distance. Call it outside `jit`.
+    """Joins each row to its k nearest rows in Euclidean distance.
+
+    Under `jit`, `vmap`, `pmap` and `grad` the search is always exact, and the weights are
+    differentiable in `x` and `sigma`. The graph is the same, but lists rows x k edges: where two
+    rows choose each other, one of the two is a loop of weight zero. Values that would be refused
+    outside, such as NaN, make every weight NaN there.
 
     Args:
         x: samples as rows, each of any shape.
         k: the neighbours that each row chooses. A row also gains those that choose it.
-        weights: "gaussian" is exp(−d² / 2σ²); "cosine" is the cosine, clipped at zero.
-        sigma: the Gaussian's width, by default the median distance to a chosen neighbour.
+        weights: "gaussian" is exp(−d² / 2σᵢσⱼ); "cosine" is the cosine, clipped at zero.
+        sigma: the Gaussian's width. By default each row has its own, the root mean square
+            distance to its chosen neighbours, so that sparse regions diffuse as dense ones do.
+            A number is one width for all rows, as in the InAE paper's Eq. 9. "median" takes the
+            median distance to a chosen neighbour as that number.
         exact: search exactly past 100,000 rows too, in time quadratic in the rows. Otherwise an
             index finds about 97% of the neighbours there, and rows almost as near for the rest.
 
@@ -45,6 +56,10 @@ def knn_graph(
     [[0, 1], [1, 2]]
     """
     rows = _checked(x, k, weights, sigma)
+    if _traced(rows, sigma):
+        width = (sigma, None) if sigma is None or isinstance(sigma, str) else (None, sigma)
+        rows = replicated(at_least_float32(jnp.asarray(rows)))
+        return traced_knn_graph(rows, operator.index(k), weights, *width)
     points, unit = centred(rows)
     neighbours, distances = _search(points, k, exact)
     chosen = np.ones(neighbours.shape, bool)
@@ -57,18 +72,21 @@ def adaptive_graph(
     *,
     sparsity: float = SPARSITY,
     weights: Weights = "gaussian",
-    sigma: float | None = None,
+    sigma: Sigma = None,
     exact: bool = False,
 ) -> Graph:
     """Joins each row to those of its k nearest that a lasso picks to rebuild it (Eq. 8).
 
     The data is centred first, so the edges do not depend on the origin. `sparsity`, between 0
     and 1, is λ over the smallest value that would pick nothing. A row for which nothing is
-    picked keeps its nearest neighbour. The other arguments are those of `knn_graph`.
+    picked keeps its nearest neighbour. The other arguments are those of `knn_graph`. The lassos
+    run on the host, so call it outside `jit`.
     """
     if not 0 < sparsity <= 1:
         raise InputError(f"sparsity must be above 0 and at most 1, not {sparsity}")
     rows = _checked(x, k, weights, sigma)
+    if _traced(rows, sigma):
+        raise InputError("adaptive_graph cannot be traced; build it outside, or use knn_graph")
     points, unit = centred(rows)
     neighbours, distances = _search(points, k, exact)
     chosen = neighbour_coefficients(points, neighbours, sparsity) != 0
@@ -81,21 +99,34 @@ def _search(points: np.ndarray, k: int, exact: bool) -> tuple[np.ndarray, np.nda
     return (nearest_neighbours if exact or small else approximate_neighbours)(points, k)
 
 
-def _checked(x: ArrayLike, k: int, weights: Weights, sigma: float | None) -> np.ndarray:
+def _traced(*values: Any) -> bool:
+    """Inside `jit` a new array is traced too, and so would be the search among constant rows."""
+    return any(isinstance(value, Tracer) for value in (*values, jax.device_put(0)))
+
+
+def _checked(x: Any, k: int, weights: Weights, sigma: Any) -> Any:
     if sparse.issparse(x):
         raise InputError(
             "x is a sparse matrix; pass x.toarray() if it holds samples as rows, or use "
             "Graph.from_scipy(x) if it holds the weights of a graph"
         )
-    rows = np.asarray(x)
-    check_rows(rows, "x")
+    rows: Any = x if isinstance(x, Tracer) else np.asarray(x)
+    if rows.dtype == jnp.bfloat16:
+        rows = rows.astype(np.float32)
+    (check_layout if isinstance(x, Tracer) else check_rows)(rows, "x")
     if not 0 < operator.index(k) < len(rows):
         raise InputError(f"k must be at least 1 and below the number of rows, {len(rows)}, not {k}")
     check_limit("the graph would have {} edges", len(rows) * k, MOST_EDGES, "lower k")
     if weights not in ("gaussian", "cosine"):
         raise InputError(f"weights must be 'gaussian' or 'cosine', not {weights!r}")
-    if sigma is not None and not (sigma > 0 and weights == "gaussian"):
-        raise InputError(f"sigma must be positive and goes with Gaussian weights, not {sigma}")
+    if isinstance(sigma, str):
+        usable = sigma == "median"
+    else:
+        usable = sigma is None or (np.ndim(sigma) == 0 and (isinstance(sigma, Tracer) or sigma > 0))
+    if not usable or (sigma is not None and weights != "gaussian"):
+        raise InputError(
+            f"sigma must be positive or 'median', and goes with Gaussian weights, not {sigma}"
+        )
     return rows.reshape(len(rows), -1)
 
 
@@ -105,21 +136,13 @@ def _join(
     distances: np.ndarray,
     chosen: np.ndarray,
     weights: Weights,
-    sigma: float | None,
+    sigma: Sigma,
 ) -> Graph:
     if weights == "cosine":
-        similarity = _cosines(rows, neighbours)
+        floats = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+        similarity = cosine_weights(floats, neighbours)
     else:
-        apart = distances[chosen & (distances > 0)]
-        width = sigma or (np.median(apart) if len(apart) else 1.0)
-        similarity = np.exp(-0.5 * (distances / width) ** 2)
-    entries = np.maximum(similarity[chosen], SMALLEST_WEIGHT)
+        similarity = gaussian_weights(distances, neighbours, chosen, sigma)
     ends = np.nonzero(chosen)[0], neighbours[chosen]
-    directed = sparse.csr_array((entries, ends), shape=(len(rows), len(rows)))
+    directed = sparse.csr_array((similarity[chosen], ends), shape=(len(rows), len(rows)))
     return Graph.from_scipy(directed.maximum(directed.T))
-
-
-def _cosines(rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-    units = np.divide(rows, np.where(lengths > 0, lengths, 1)[:, None], dtype=np.float32)
-    return np.stack([np.einsum("ij,ij->i", units, units[column]) for column in neighbours.T], 1)

@@ -5,8 +5,11 @@ holds the first few neighbours of every node, the next holds further ones of the
 more, and so on. Each tier gathers its sums from the one below.
 
 The product is bound by memory, so it works on nodes renumbered to bring neighbours close together.
+The tiers' shapes depend on the edges, so edges that are traced get a plain list and a scatter.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -36,6 +39,24 @@ class Layout(NamedTuple):
     order: Int[Array, " nodes"]
     rank: Int[Array, " nodes"]
     tiers: tuple[Tier, ...]
+
+    def product(self, weights: Float[Array, " edges"]) -> Callable[[Array], Array]:
+        """h ↦ S h, in the numbering of the tiers."""
+        padded = jnp.append(weights, 0)
+        return partial(_neighbour_sums, self.tiers, [padded[tier.edges] for tier in self.tiers])
+
+
+class EdgeList(NamedTuple):
+    """Stands in for a `Layout`, and keeps the nodes' numbers."""
+
+    order: Int[Array, " nodes"]
+    rank: Int[Array, " nodes"]
+    pairs: Int[Array, "edges 2"]
+
+    def product(self, weights: Float[Array, " edges"]) -> Callable[[Array], Array]:
+        owners, others = jnp.concatenate([self.pairs, self.pairs[:, ::-1]]).T
+        both = jnp.tile(weights, 2)[:, None]
+        return lambda h: jnp.zeros_like(h).at[owners].add(both * h[others])
 
 
 def build_layout(pairs: np.ndarray, nodes: int) -> Layout:
@@ -69,17 +90,9 @@ def _build_tiers(pairs: np.ndarray, nodes: int) -> tuple[Tier, ...]:
         width = SECOND_WIDTH * 2 ** (len(tiers) - 1)
 
 
-def spread(tiers: tuple[Tier, ...], weights: Float[Array, " edges"]) -> list[Array]:
-    """Edge weights in the layout of the tiers."""
-    padded = jnp.append(weights, 0)
-    return [padded[tier.edges] for tier in tiers]
-
-
-def neighbour_sums(
+def _neighbour_sums(
     tiers: tuple[Tier, ...], weights: list[Array], h: Float[Array, "nodes features"]
 ) -> Float[Array, "nodes features"]:
-    """S h in the numbering of the tiers, with the weights from `spread`."""
-
     def add_group(total: Array, group: tuple[Array, Array]) -> tuple[Array, None]:
         # Unrolled, the gathers fuse into one pass and nothing of size edges x features is held.
         for neighbours, weight in zip(*group, strict=True):

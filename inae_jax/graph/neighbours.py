@@ -30,6 +30,7 @@ GROUP = 16
 EXPANSION_ERROR = 16 * float(np.finfo(np.float32).eps)
 CENTRE_ROWS = 2000
 OUTLIER_LIMIT = 1e22
+LARGEST_EXPONENT = 40
 
 
 def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
@@ -47,8 +48,22 @@ def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
             f"row {extents.argmax()} lies over {OUTLIER_LIMIT:.0e} times further out than most, "
             "too far for float32 distances; is one of its values a marker for missing data?"
         )
-    exponent = int(np.frexp(extents.max())[1]) - 40
+    exponent = int(np.frexp(extents.max())[1]) - LARGEST_EXPONENT
     return np.ldexp(offsets, -exponent, out=offsets).astype(np.float32, copy=False), 2.0**exponent
+
+
+def traced_centred(x: Array) -> tuple[Array, Array, Array]:
+    """`centred` under a transformation: the points, log₂ of the unit, and whether x is usable."""
+    sample = jax.lax.stop_gradient(x)[:: -(-len(x) // CENTRE_ROWS)]
+    offsets = x - jnp.sort(sample, axis=0)[(len(sample) - 1) // 2][None]
+    extents = jnp.abs(jax.lax.stop_gradient(offsets)).max(axis=1)
+    usual = jnp.nanmedian(jnp.where(extents > 0, extents, jnp.nan))
+    sound = jnp.isfinite(offsets).all() & ~(extents.max() > OUTLIER_LIMIT * usual)
+    exponent = jnp.frexp(extents.max())[1] - LARGEST_EXPONENT
+    # In two factors, since one can overflow.
+    for part in exponent // 2, exponent - exponent // 2:
+        offsets *= jnp.ldexp(jnp.ones((), x.dtype), -part)
+    return offsets, exponent, sound
 
 
 def nearest_neighbours(
@@ -60,22 +75,44 @@ def nearest_neighbours(
     """
     points, rows = jnp.asarray(x), np.arange(len(x)) if rows is None else rows
     norms = _squared_norms(points)
-    most = CPU_BLOCKS if next(iter(points.devices())).platform == "cpu" else ACCELERATOR_BLOCKS
-    block = int(np.clip(most.distances // len(x), 1, min(most.rows, len(x) // 2)))
+    block, together = _block_sizes(points, next(iter(points.devices())).platform)
     indices, squares, doubtful = _over_blocks(
         partial(_search_by_products, points, norms, k), rows, block
     )
     if doubtful.any():
-        together = int(np.clip(most.differences // x.size, 1, block))
         indices[doubtful], squares[doubtful] = _over_blocks(
             partial(_search_by_differences, points, k), rows[doubtful], together
         )
     return indices, np.sqrt(squares, dtype=np.float64)
 
 
+def traced_neighbours(points: Array, k: int) -> Array:
+    """The indices of `nearest_neighbours`, under a transformation."""
+    rows = np.arange(len(points))
+    block, together = _block_sizes(points, jax.default_backend())
+    found = _search_by_products(points, _squared_norms(points), k, _in_blocks(rows, block))
+    indices, _, doubtful = (jnp.reshape(part, (-1, *part.shape[2:]))[: len(rows)] for part in found)
+
+    def settled() -> Array:
+        exact = _search_by_differences(points, k, _in_blocks(rows, together))[0]
+        return jnp.where(doubtful[:, None], exact.reshape(-1, k)[: len(rows)], indices)
+
+    return jax.lax.cond(doubtful.any(), settled, lambda: indices)
+
+
+def _block_sizes(points: Array, platform: str) -> tuple[int, int]:
+    """The rows to take at once by products, and by differences."""
+    most = CPU_BLOCKS if platform == "cpu" else ACCELERATOR_BLOCKS
+    block = int(np.clip(most.distances // len(points), 1, min(most.rows, len(points) // 2)))
+    return block, int(np.clip(most.differences // points.size, 1, block))
+
+
+def _in_blocks(rows: np.ndarray, block: int) -> np.ndarray:
+    return np.resize(rows, (-(-len(rows) // block), block))
+
+
 def _over_blocks(search: Callable, rows: np.ndarray, block: int) -> list[np.ndarray]:
-    blocks = np.resize(rows, (-(-len(rows) // block), block))
-    results = jax.device_get(search(blocks))
+    results = jax.device_get(search(_in_blocks(rows, block)))
     return [np.concatenate(result)[: len(rows)] for result in results]
 
 

@@ -32,7 +32,7 @@ def dense(graph):
 def test_edges_and_weights_match_scikit_learn():
     distances = kneighbors_graph(X, 7, mode="distance").toarray()
     chosen = (distances > 0) | (distances > 0).T
-    for sigma, width in (2.0, 2.0), (None, np.median(distances[distances > 0])):
+    for sigma, width in (2.0, 2.0), ("median", np.median(distances[distances > 0])):
         expected = chosen * np.exp(-cdist(X, X, "sqeuclidean") / (2 * width**2))
         np.testing.assert_allclose(dense(knn_graph(X, 7, sigma=sigma)), expected, rtol=1e-5)
     far = kneighbors_graph(X, 100).toarray()
