@@ -15,6 +15,8 @@ from .geometry.exact import extrinsic_curvature as extrinsic_curvature
 from .geometry.exact import intrinsic_curvature as intrinsic_curvature
 from .geometry.exact import pullback_metric as pullback_metric
 from .geometry.exact import volume_element as volume_element
+from .geometry.exponential import exp_map as exp_map
+from .geometry.exponential import log_map as log_map
 from .geometry.geodesics import geodesic as geodesic
 from .geometry.projection import project as project
 from .losses.alpha import auto_alpha as auto_alpha

@@ -39,6 +39,11 @@ def test_the_example_with_all_three_terms_resumes(tmp_path, monkeypatch):
     assert len(path.read_text().splitlines()) <= 50
 
 
+def test_the_frechet_mean_of_a_ring_is_its_centre():
+    found = runpy.run_path(str(ROOT / "examples/frechet_mean.py"))
+    assert found["error"] < 1e-3 < 0.1 < found["plain_error"]
+
+
 def test_docstring_examples():
     modules = map(importlib.import_module, MODULES)
     results = [doctest.testmod(module, optionflags=doctest.ELLIPSIS) for module in modules]

@@ -1,0 +1,171 @@
+"""The exponential map of a decoder's manifold, and its inverse."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from mcae_jax.core.maths.sharding import on_mesh_of
+from mcae_jax.geometry.broyden import root
+from mcae_jax.geometry.derivatives import Decoder
+from mcae_jax.geometry.geodesics import geodesic
+from mcae_jax.geometry.latents import chart_at
+from mcae_jax.geometry.newton import ROUNDINGS
+from mcae_jax.geometry.steps import Manifold, Step, around
+
+# The shares of its own length by which a step, and a whole path, may miss.
+STEP_MISS, END_MISS = 1e-3, 2e-2
+# Steps that turn by more than this on average, in radians, cut across the bends.
+MOST_TURN = 0.5
+# A velocity that is this much longer than the shortest path belongs to another geodesic.
+MOST_DETOUR = 1.1
+# Among kinks the geodesic's first step is a poor guess, so the target moves out along it in stages.
+STAGES = 4
+
+
+def exp_map(decode: Decoder, z: Any, velocity: Any, *, steps: int = 33) -> Any:
+    """The latent point where the geodesic that leaves `z` with `velocity` is after unit time.
+
+    The path is ‖J velocity‖ long on the manifold. Each step solves Jᵀ (c′ − μ c) = 0 for the next
+    decoded chord c′, given the last one c, with the μ that keeps the speed. That takes no second
+    derivatives, so it follows a ReLU decoder's kinks. The error falls as 1 / steps². Directions
+    that the decoder hardly uses keep nearly their own velocity, as in `geodesic`.
+
+    The result is shaped as `z`. It and its gradients are NaN if the path leaves the part of the
+    manifold that the decoder covers, or winds too much for `steps`.
+
+    Args:
+        decode: maps one latent point to an array or a pytree of arrays.
+        z, velocity: arrays of any one shape, or pytrees of them.
+        steps: the number of points on the path, ends included.
+
+    >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
+    >>> round(float(exp_map(circle, jnp.array([1.0]), jnp.array([1.5]))[0]), 3)
+    2.0
+    """
+    flat, z, velocity, restore = _pair(decode, z, velocity, "z and velocity", steps)
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        return restore(_or_nan(*_shoot(around(flat, z), z, velocity, steps)))
+
+
+def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
+    """The latent velocity at `a` of the shortest path to `b`: the inverse of `exp_map`.
+
+    It is the first velocity of `geodesic(decode, a, b)`, corrected by shooting until `exp_map`
+    takes it to `b`. Its length ‖J velocity‖ is the distance on the manifold. Gradients come from
+    the equation exp_map(decode, a, velocity) = b.
+
+    The result is shaped as `a`. It and its gradients are NaN if the geodesic does not converge, or
+    if `exp_map` still misses `b` by over 2% of the distance.
+
+    Args:
+        decode: maps one latent point to an array or a pytree of arrays.
+        a, b: arrays of any one shape, or pytrees of them.
+        steps: the number of points on the path. Give `exp_map` the same.
+
+    >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
+    >>> round(float(log_map(circle, jnp.array([1.0]), jnp.array([2.0]))[0]), 3)
+    1.5
+    """
+    flat, a, b, restore = _pair(decode, a, b, "a and b", steps)
+    with jax.default_matmul_precision("highest"), on_mesh_of(a):
+        path = jax.lax.stop_gradient(geodesic(flat, *jax.lax.stop_gradient((a, b)), steps=steps))
+        manifold = around(flat, a)
+        stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(path.zs, axis=0))
+        length = jnp.sqrt(path.length**2 + stretch)  # In the metric with the springs.
+        is_short, floor = manifold.is_short(length), steps * manifold.rounding
+
+        def aim_at(move: Array, place: Array) -> tuple[Array, Array]:
+            """The velocity per step towards a point of the path, from a guess of it."""
+            is_last = place == steps - 1
+            target = jnp.where(is_last, b, path.zs[place])
+            passed = path.zs[jnp.minimum(jnp.arange(steps), place)]
+
+            def misses(velocity: Array) -> tuple[Array, Array]:
+                end, is_sound = _shoot(manifold, a, velocity, steps)
+                miss = manifold.tangent(target, end - target)
+                is_sound &= manifold.length(miss) <= END_MISS * length + ROUNDINGS * floor
+                speed = manifold.length(manifold.tangent(a, velocity))
+                is_sound &= is_short | (speed <= MOST_DETOUR * length)
+                return _transported(manifold, passed, miss), is_sound
+
+            enough = jnp.where(is_last, _aim(a), END_MISS / STAGES) * length + floor
+            velocity, size = root(misses, manifold.inverse_at(a), place * move, enough)
+            return velocity / place, jnp.isfinite(size)
+
+        stages = 1 if manifold.is_smooth else min(STAGES, steps - 1)
+        guess = jnp.where(is_short, (b - a) / (steps - 1), path.zs[1] - a)
+        move, are_found = jax.lax.scan(
+            aim_at, guess, (steps - 1) * jnp.arange(1, stages + 1) // stages
+        )
+        return restore(_or_nan((steps - 1) * move, (path.converged | is_short) & are_found[-1]))
+
+
+def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[Array, Array]:
+    """The path's end, and whether every step was sound."""
+    is_short = manifold.is_short(manifold.length(manifold.tangent(z, velocity)))
+    first = manifold.tangent(z, jnp.where(is_short, 0, velocity) / (steps - 1))
+    pace = manifold.length(first)
+    allowed = STEP_MISS * pace + ROUNDINGS * manifold.rounding
+
+    def advance(state: tuple[Array, Step], is_first: Array) -> tuple[tuple, tuple]:
+        here, last = state
+        point, imbalance = manifold.decode(here), manifold.equation(here, last, steps - 1)
+
+        def tried(move: Array) -> tuple[Step, Array, Array]:
+            step = Step(move, manifold.decode(here + move) - point)
+            return step, *manifold.arc(last, step, is_first)
+
+        def equation(move: Array) -> tuple[Array, Array]:
+            step, arc, _ = tried(move)
+            return imbalance(step, arc, pace), jnp.abs(arc - pace) <= allowed
+
+        enough = _aim(z) * pace + manifold.rounding
+        move, size = root(equation, manifold.inverse_at(here), last.move, enough)
+        step, _, squared_turn = tried(move)
+        return (here + move, step), (squared_turn, size <= allowed)
+
+    (end, _), (turns, are_solved) = jax.lax.scan(advance, (z, first), jnp.arange(steps - 1) == 0)
+    is_sound = are_solved.all() & (turns.mean() <= MOST_TURN**2)
+    return jnp.where(is_short, z + velocity, end), is_short | is_sound
+
+
+def _transported(manifold: Manifold, zs: Float[Array, "steps m"], miss: Step) -> Array:
+    """A tangent at the path's end as a covector at its start, by way of every fourth tangent space.
+
+    On a flat manifold, this is the change of the first momentum that moves the end by `miss`.
+    """
+
+    def back(step: Step, z: Array) -> tuple[Step, None]:
+        return manifold.tangent(z, manifold.inverse_at(z)(manifold.momentum(z, step))), None
+
+    return manifold.momentum(zs[0], jax.lax.scan(back, miss, zs[2:-1:4], reverse=True)[0])
+
+
+def _aim(like: Array) -> float:
+    """The relative residual at which a search ends."""
+    return float(jnp.finfo(like.dtype).eps) ** (2 / 3)
+
+
+def _pair(decode: Decoder, first: Any, second: Any, names: str, steps: int) -> tuple:
+    """The flat decoder, both as vectors of its type, and the way back to the first one's form."""
+    (flat, x, restore), (_, y, restore_y) = chart_at(decode, first), chart_at(decode, second)
+    forms = [jax.tree.map(_form, each) for each in (restore(x), restore_y(y))]
+    if forms[0] != forms[1]:
+        raise ValueError(f"{names} must have one shape, not {forms[0]} and {forms[1]}")
+    if operator.index(steps) < 3:
+        raise ValueError(f"steps counts the two ends, so it must be at least 3, not {steps}")
+    dtype = jnp.result_type(x, y, jax.eval_shape(flat, x))
+    return jax.jit(lambda z: flat(z).astype(dtype)), x.astype(dtype), y.astype(dtype), restore
+
+
+def _form(leaf: Array) -> str:
+    return f"complex {leaf.shape}" if jnp.iscomplexobj(leaf) else str(leaf.shape)
+
+
+def _or_nan(value: Array, is_sound: Bool[Array, ""]) -> Array:
+    """A product, so that the gradients fail with the value."""
+    return value * jnp.where(is_sound, 1, jnp.nan)
