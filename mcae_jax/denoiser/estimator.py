@@ -239,7 +239,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def interpolate(self, a: Any, b: Any, steps: int = 10, *, shortest: bool = False) -> Any:
         """`steps` evenly spaced points of the manifold, from the sample `a` to the sample `b`.
 
-        They lie on the straight line between the codes or, with `shortest`, on the `geodesic`.
+        They lie on the straight line between the codes or, with `shortest`, on the `geodesic`
+        that keeps to the fitted rows.
         """
         if not isinstance(steps, Integral) or steps < 2:
             raise InputError(f"steps must be a whole number of at least 2, not {steps!r}")

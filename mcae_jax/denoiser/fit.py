@@ -22,10 +22,13 @@ from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.prepare.rows import Prepared
 from mcae_jax.denoiser.records import record_columns, whole_columns
 from mcae_jax.denoiser.stages.linear import Linear
+from mcae_jax.denoiser.stages.manifold.autoencoder import encode_rows
+from mcae_jax.denoiser.stages.manifold.projector import Projector
 from mcae_jax.denoiser.stages.manifold.stage import OnManifold
 from mcae_jax.denoiser.stages.order import STAGES
 from mcae_jax.denoiser.stages.stage import Stage, StageFit
 from mcae_jax.denoiser.stages.training import Trainer
+from mcae_jax.geometry.support import MOST_CODES
 
 # They fix a total to well under 1%.
 TOTALLED_ROWS = 10_000
@@ -67,6 +70,9 @@ def fit_denoiser(
         show(len(STAGES) + 1, "fitted")
     tracked = tracked_columns(shape, names, None)
     fitted = Fitted(settings, shape, prepared.columns, prepared.noise, pipeline, account, tracked)
+    # The encoder's own codes show where the rows are, and need no search to be compiled.
+    kept = prepared.rows[sample_ids(len(prepared.rows), MOST_CODES)]
+    fitted = fitted._replace(codes=encode_rows(fitted.manifold, kept, Projector(0)))
     fitted = fitted.with_records(records).counting(raw, fitted.jumps(raw))
     sample = raw[sample_ids(len(raw), TOTALLED_ROWS)]
     return fitted.keeping_totals(sample, lambda: (fitted.denoise(sample), fitted.jumps(sample)))

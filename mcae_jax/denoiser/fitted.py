@@ -61,7 +61,10 @@ class Corrected(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """`tracked` marks the columns of positions. It follows from the rest and the columns' names."""
+    """`tracked` marks the columns of positions. It follows from the rest and the columns' names.
+
+    `codes` are those of a sample of the fitted rows, which models of earlier releases lack.
+    """
 
     settings: Settings
     shape: tuple[int, ...]
@@ -71,6 +74,7 @@ class Fitted(NamedTuple):
     account: Account
     tracked: np.ndarray
     motion: Motion | None = None
+    codes: np.ndarray | None = None
 
     @property
     def recording(self) -> Recording:
@@ -220,7 +224,7 @@ class Fitted(NamedTuple):
         first, last = self.encode(ends)
         fine = np.linspace(first, last, PATH_POINTS)
         if shortest:
-            path = shortest_path(self.manifold, self._stretch()[0], first, last)
+            path = shortest_path(self.manifold, self._stretch()[0], first, last, self.codes)
             if not path.converged:
                 warnings.warn("a shorter path than this one may exist", RuntimeWarning, 3)
             fine = _resampled(np.asarray(path.zs), np.arange(len(path.zs)), PATH_POINTS)

@@ -77,7 +77,8 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     motion = _decoded(Motion, tree["motion"]) if "motion" in tree else None
     points = columns.varying[motion.columns][motion.points] if motion else None
     tracked = tracked_columns(shape, names, points)
-    fitted = Fitted(settings, shape, columns, noise, pipeline, account, tracked, motion)
+    codes = np.asarray(tree["codes"]) if "codes" in tree else None
+    fitted = Fitted(settings, shape, columns, noise, pipeline, account, tracked, motion, codes)
     return fitted if "records" in facts else _with_later_facts(fitted, names), names
 
 
@@ -100,7 +101,8 @@ def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
         "kind": vars(fitted.noise.kind) | {"key": fitted.noise.kind.key}
     }
     parts = {"columns": fitted.columns, "noise": noise, "pipeline": pipeline}
-    tree = to_state_dict(parts | ({"motion": fitted.motion} if fitted.motion else {}))
+    optional = {"motion": fitted.motion, "codes": fitted.codes}
+    tree = to_state_dict(parts | {key: part for key, part in optional.items() if part is not None})
     leaves = {path: np.asarray(leaf) for path, leaf in sorted(flatten_dict(tree, sep=".").items())}
     arrays = {path: leaf for path, leaf in leaves.items() if leaf.dtype in (np.float32, np.int32)}
     notes = {path: leaf.tolist() for path, leaf in leaves.items() if path not in arrays}

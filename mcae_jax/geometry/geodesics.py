@@ -26,8 +26,9 @@ METRIC_POINTS = 5
 # A step's energy is multiplied by 1 + TOLL log²(1 + e), where e is its remoteness above that of
 # the share COVERED of the codes.
 TOLL, COVERED = 4, 0.5
-# Steps that cut across a bend lower the energy, and are longer than the others.
-MOST_UNEVEN = 2
+# Steps that cut across a bend lower the energy, and are longer than the others. A toll that
+# changes within a step makes them uneven too.
+MOST_UNEVEN, MOST_UNEVEN_WITH_TOLLS = 2, 4
 
 
 class Geodesic(NamedTuple):
@@ -121,7 +122,8 @@ def geodesic(
             )
         zs = jnp.vstack([a, inner, b])
         squares = squared_steps(jax.lax.stop_gradient(zs))
-        converged &= (squares.max() <= MOST_UNEVEN**2 * squares.min()) | jnp.all(a == b)
+        uneven = MOST_UNEVEN if data is None else MOST_UNEVEN_WITH_TOLLS
+        converged &= (squares.max() <= uneven**2 * squares.min()) | jnp.all(a == b)
         if data is not None:  # Steps that pay a toll are shorter.
             zs = evenly(zs, _norms(jnp.diff(jax.vmap(flat)(zs), axis=0)), steps)
             converged &= data.is_sound

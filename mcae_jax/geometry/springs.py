@@ -66,7 +66,7 @@ def metric_blocks(decode: Decoder, z: Float[Array, " m"]) -> Blocks:
 
 @jax.jit
 def springs_for(metrics: Float[Array, "points blocks size size"], spread: Array | None) -> Springs:
-    """A direction is idle if it is so at all the points, with each coordinate in units of `spread`."""
+    """For the directions that are idle at all the points, in units of the codes' `spread`."""
     metrics = jnp.where(jnp.isfinite(metrics), metrics, 0)
     count, size = metrics.shape[1:3]
     unit = jnp.ones_like(metrics[0, :, 0]) if spread is None else spread.reshape(count, size)

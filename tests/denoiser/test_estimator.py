@@ -176,12 +176,18 @@ def test_few_clean_demonstrations_give_a_manifold_to_walk_on():
     assert mse(walk, between) < 0.02 * mse(fit_pca(shown, 1)(between), between)
 
 
-def test_the_shortest_path_is_shorter_than_the_straight_one(peaks):
+def test_the_shortest_path_keeps_to_the_rows_also_after_saving(peaks, tmp_path):
+    """The rows lie on a curve, and the manifold has a dimension to spare for a short cut."""
     model, _, clean = peaks
+    model.save(tmp_path / "model")
+    model = MCAE.load(tmp_path / "model")
     ends = clean[np.argsort(clean.reshape(600, -1).argmax(axis=1))[[150, 350]]]
     straight, shortest = (model.interpolate(*ends, 20, shortest=s) for s in (False, True))
-    lengths = [np.linalg.norm(np.diff(p, axis=0), axis=(1, 2)).sum() for p in (straight, shortest)]
-    assert lengths[1] < 0.99 * lengths[0]
+    strays = [
+        np.linalg.norm(path[:, None] - clean[None], axis=(2, 3)).min(axis=1).max()
+        for path in (straight, shortest)
+    ]
+    assert strays[1] < 0.5 * strays[0]
     np.testing.assert_allclose(shortest[[0, -1]], straight[[0, -1]], atol=1e-5)
 
 

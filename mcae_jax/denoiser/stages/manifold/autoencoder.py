@@ -126,6 +126,8 @@ def curvatures(manifold: Manifold, stretch: Partial, zs: Array) -> Array:
 
 
 @jax.jit
-def shortest_path(manifold: Manifold, stretch: Partial, a: Array, b: Array) -> Geodesic:
+def shortest_path(
+    manifold: Manifold, stretch: Partial, a: Array, b: Array, codes: Array | None
+) -> Geodesic:
     """On the manifold as `stretch` maps it."""
-    return geodesic(lambda z: stretch(decode_point(manifold, z)), a, b, steps=129)
+    return geodesic(lambda z: stretch(decode_point(manifold, z)), a, b, steps=129, support=codes)
