@@ -47,7 +47,8 @@ def route(
         return (left[state[2]] < to_b[state[2]]) & (state[1] < count)
 
     first = jnp.argmin(from_a + left)
-    visited, hops, _ = jax.lax.while_loop(goes_on, hop, (jnp.full(count, first), 1, first))
+    start = jnp.full(count, first), jnp.array(1), first
+    visited, hops, _ = jax.lax.while_loop(goes_on, hop, start)
     # The codes are followed by both ends, and the places after the last hop repeat the second.
     order = jnp.concatenate([jnp.array([count]), visited, jnp.array([count + 1])])
     order = jnp.where(jnp.arange(count + 2) > hops, count + 1, order)
