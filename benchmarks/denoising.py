@@ -44,7 +44,7 @@ def measure(case: Case, seed: int) -> dict[str, dict[str, float]]:
         if not options:
             facts["noise / true"] = float(np.median(model.noise_)) / case.noise
             facts["dimension"] = model.latent_dim_
-            facts["gain over PCA, estimated"], facts["its error"] = model._fitted.account.gain or (
+            facts["gain over PCA, estimated"], facts["its error"] = model.report().gain or (
                 np.nan,
                 np.nan,
             )

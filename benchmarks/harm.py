@@ -15,7 +15,6 @@ from benchmarks.denoising_cases import add_file_options
 from benchmarks.harm_cases import ASIDE, DESIGN, IMAGES, KINDS, Case, source_rows, spoilt
 from mcae_jax import MCAE
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.denoiser.new_rows import with_own_account
 
 JITTER, KICK, NEAR, JUMP = 20, 1000, 100, 15  # In mm, and the last in deviations.
 TOE_HEIGHTS = [17 * 3 + 1, 21 * 3 + 1]
@@ -29,15 +28,15 @@ def measure(cases: list[Case], files: argparse.Namespace) -> Iterator[list[str]]
         true, given = spoilt(rows[: case.rows], case.source, case.noise, case.change, random)
         if before != (before := case._replace(applied=None)):
             bounds = (0, 1) if case.source in IMAGES and case not in KINDS else None
-            model = MCAE(bounds=bounds, max_steps=files.max_steps, random_state=0, verbose=False)
-            model.fit(given)
-        fitted = model._fitted
+            model = MCAE(None, bounds=bounds, max_steps=files.max_steps, random_state=0)
+            model.set_params(verbose=False).fit(given)
+        fitted = model
         if case.applied:
             others = source_rows(case.applied[0], files)[case.rows :][:600]
             true, given = spoilt(others, *case.applied, "", random)
-            fitted = with_own_account(fitted, given, "auto")
-        seen, result = ~np.isnan(given), fitted.denoise(given)
-        spread, account = np.nanstd(given, axis=0).clip(1e-12), fitted.account
+            fitted = model.assess(given)
+        seen, result = ~np.isnan(given), fitted.denoise(given, noise="fitted")
+        spread, account = np.nanstd(given, axis=0).clip(1e-12), fitted.report()
         moved = np.max(np.sqrt(np.nanmean((result - given) ** 2, axis=0)) / spread)
         noise = np.sqrt(np.nanmean((given - true) ** 2, axis=0))
         # In each column's own noise, or where there is none, in the usual noise.
@@ -64,7 +63,7 @@ def kicks(files: argparse.Namespace) -> Iterator[list[str]]:
         frames = np.arange(0, len(true), 10)
         jumps = frames, random.integers(66, size=len(frames))
         given[jumps] += JUMP * JITTER * random.choice([-1, 1], len(frames))
-        model = MCAE(max_steps=files.max_steps, random_state=0, verbose=False).fit(given)
+        model = MCAE(None, max_steps=files.max_steps, random_state=0, verbose=False).fit(given)
         errors = np.abs(model.denoise(given, keep_jumps=False) - true)
         high = errors[:, TOE_HEIGHTS][true[:, TOE_HEIGHTS] > KICK]
         kept, removed = np.sum(high < NEAR), np.mean(errors[jumps] < NEAR)

@@ -84,7 +84,7 @@ def measure(name: str, kind: str, files: argparse.Namespace) -> list[str]:
         tried = peer(train, new) if peer else ()
         best = min(tried, key=lambda result: error(result, slice(TUNING)), default=None)
         peers.append("" if best is None else gain(best))
-    model = MCAE(random_state=0, verbose=False).fit(train)
+    model = MCAE(None, random_state=0, verbose=False).fit(train)
     result, jumps = model.denoise(new, keep_jumps=False), f"{model.jumps(new).mean():.2%}"
     totals = [np.abs(model.denoise(x).sum(axis=0) / x.sum(axis=0) - 1).max() for x in (train, new)]
     intervals = coverage(model, new[-CHECKED:], true[-CHECKED:])

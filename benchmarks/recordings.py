@@ -131,7 +131,7 @@ def hour(files: argparse.Namespace) -> None:
         rows[start : start + len(loop)] = tracked(loop, 20, THROW, random)[: HOUR - start]
     for frames in HOUR // 4, HOUR:
         begun = time.perf_counter()
-        model = MCAE(temporal=True, random_state=0, verbose=False).fit(rows[:frames])
+        model = MCAE(None, temporal=True, random_state=0, verbose=False).fit(rows[:frames])
         fitted = time.perf_counter()
         model.denoise(rows[:frames])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -149,7 +149,7 @@ def _stacked(clips: Clips) -> tuple[np.ndarray, np.ndarray]:
 
 def _fit(clips: Clips, temporal: bool) -> MCAE:
     rows, groups = _stacked(clips)
-    model = MCAE(temporal=temporal, random_state=0, verbose=False)
+    model = MCAE(None, temporal=temporal, random_state=0, verbose=False)
     return model.fit(rows, groups=groups if len(clips) > 1 else None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from mcae_jax.core.files.arrays import save_blocks
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.denoiser.summary import Changes
+from mcae_jax.core.report.changes import Changes
 
 ACTIONS = np.array(["kept", "smoothed", "filled", "replaced", "guessed", "left empty"], object)
 KEPT, SMOOTHED, FILLED, REPLACED, GUESSED, LEFT_EMPTY = range(len(ACTIONS))
@@ -41,7 +41,7 @@ class Tally(NamedTuple):
     def changes(self) -> Changes:
         untouched = np.sum(~self.counts[:, [SMOOTHED, REPLACED]].any(axis=1))
         filled, replaced = self.counts[:, [FILLED, GUESSED]].sum(), self.counts[:, REPLACED].sum()
-        return Changes(int(untouched), int(filled), int(replaced), self.jumps - int(replaced))
+        return Changes(int(untouched), self.gaps, self.jumps, int(filled), int(replaced))
 
 
 def write_cells(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcae_jax.cleaning.changes import ACTIONS, LEFT_EMPTY, Tally, actions, write_cells
-from mcae_jax.cleaning.findings import Findings, Request, as_written, examine
+from mcae_jax.cleaning.findings import Findings, Request, cleaned, examine
 from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.cleaning.timing import Timing, choose_timing
 from mcae_jax.core.errors import InputError
@@ -20,11 +20,6 @@ from mcae_jax.core.files.job import Job, applied, as_input
 from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.core.files.views import FILE, Several
 from mcae_jax.denoiser.estimator import MCAE
-from mcae_jax.denoiser.estimator_settings import checked_noise
-from mcae_jax.denoiser.in_time import BY_ROWS
-from mcae_jax.denoiser.new_recordings import with_account_in_time
-from mcae_jax.denoiser.new_rows import with_own_account
-from mcae_jax.denoiser.uncertainty import standard_errors
 
 # Rounding to this share of the noise adds no error that could be measured.
 RESOLUTION = 0.01
@@ -61,7 +56,7 @@ def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
                 if request.errors:
                     _write_errors(findings, drafts[-1])
             page.write_text(render(findings), encoding="utf-8", errors="backslashreplace")
-            print(findings.summary, *findings.warnings, sep="\n")
+            print(findings.report, *findings.warnings, sep="\n")
     return findings
 
 
@@ -85,19 +80,18 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     if request.max_gap is not None and not timing.clips:
         raise InputError("--max-gap is for recordings, and these rows are taken one by one")
     if model:
-        rows, _ = model._rows(as_input(document, document.values, model))
-        given = fitting.get("noise")
-        noise = checked_noise("auto" if given is None else given, rows.shape[1])
-        if timing.clips:
-            fitted = with_account_in_time(model._fitted, rows, timing.clips, noise)
-        else:
-            fitted = with_own_account(model._fitted._replace(motion=None), rows, noise)
+        noise = "auto" if fitting.get("noise") is None else fitting["noise"]
+        rows = as_input(document, document.values, model)
+        model = model.set_params(temporal=bool(timing.clips))
+        model = model.assess(rows, noise=noise, **timing.arguments)
     else:
-        model = _fit(document, job.options.groups, timing, fitting)
-        fitted = model._fitted
-        if timing.clips and not fitted.motion:
-            document, timing = plain, Timing(f"{BY_ROWS.capitalize()}.", [])
-    return model, examine(fitted, document, timing, request, job.title, bool(job.model))
+        embeds = request.embed or bool(request.color_by or job.save_model)
+        model = _fit(document, job.options.groups, timing, fitting, embeds)
+    if timing.clips and not model.temporal_:
+        why = "they leap about in time" if job.model else "their kind of noise asks for that"
+        document, timing = plain, Timing(f"Each row is taken on its own, since {why}.", [])
+        print(timing.note, flush=True)
+    return model, examine(model, document, timing, request, job.title, bool(job.model))
 
 
 def _write_denoised(findings: Findings, out: Path) -> Findings:
@@ -119,11 +113,8 @@ def _write_in_blocks(findings: Findings, document: LargeArray, out: Path) -> Fin
     tallies = []
 
     def clean(block: np.ndarray) -> np.ndarray:
-        rows, fitted = block.reshape(len(block), -1), findings.fitted
-        written, jumps = (
-            as_written(fitted, document, findings.request.keep_jumps, rows),
-            fitted.jumps(rows),
-        )
+        rows = block.reshape(len(block), -1)
+        written, jumps = cleaned(findings.model, document, findings.request, rows, errors=False)
         tallies.append(Tally.of(actions(rows, written, jumps), jumps))
         return written
 
@@ -133,32 +124,34 @@ def _write_in_blocks(findings: Findings, document: LargeArray, out: Path) -> Fin
 
 
 def _write_changes(findings: Findings, path: Path) -> None:
-    document, fitted, keep_jumps = findings.document, findings.fitted, findings.request.keep_jumps
+    document, model, request = findings.document, findings.model, findings.request
 
     def done_to(rows: np.ndarray) -> np.ndarray:
-        return actions(rows, as_written(fitted, document, keep_jumps, rows), fitted.jumps(rows))
+        return actions(rows, *cleaned(model, document, request, rows, errors=False))
 
     write_cells(path, document, findings.actions, done_to, ACTIONS.tolist())
 
 
 def _write_errors(findings: Findings, path: Path) -> None:
     errors = np.where(findings.actions == LEFT_EMPTY, np.nan, findings.errors(slice(None)))
-    of_block = partial(standard_errors, findings.fitted, keep_jumps=findings.request.keep_jumps)
-    write_cells(path, findings.document, errors, of_block)
+    of_block = partial(cleaned, findings.model, findings.document, findings.request, errors=True)
+    write_cells(path, findings.document, errors, lambda rows: of_block(rows)[3])
 
 
 def report_path(out: Path) -> Path:
     return (out if out.name else out.resolve()).with_suffix(".html")
 
 
-def _fit(document: Document, label: str | None, timing: Timing, fitting: dict[str, Any]) -> MCAE:
+def _fit(
+    document: Document, label: str | None, timing: Timing, fitting: dict[str, Any], embeds: bool
+) -> MCAE:
     given = {name: value for name, value in fitting.items() if value is not None}
     groups = named_column(document, label, "--groups")[1] if label else None
     if groups is None and isinstance(document, Several):
         sizes = Counter(files := dict(document.kept)[FILE]).values()
         groups = files if len(sizes) > 1 and min(sizes) > 1 else None
     model = MCAE(
-        given.pop("dim", "auto"),
+        given.pop("dim", "auto" if embeds else None),
         bounds=document.bounds,
         temporal=bool(timing.clips),
         random_state=given.pop("seed", 0),

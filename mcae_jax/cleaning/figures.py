@@ -13,10 +13,11 @@ from mcae_jax.cleaning.changes import FILLED, KEPT
 from mcae_jax.cleaning.findings import Findings
 from mcae_jax.core.files.numbers import parse_column
 from mcae_jax.core.report.pictures import IMAGES_SHOWN, draw_images, is_image, new_figure
-from mcae_jax.denoiser.limit import LARGEST_MOVE
 
 BEFORE, AFTER, BAND, MENDED = "#9aa0a6", "#1a5fb4", "#b5d1f3", "#e66100"
 INTERVAL = 1.96
+# In deviations of the noise. The estimator moves no cell further, unless it is a jump.
+LARGEST_MOVE = 3.5
 TRACES_SHOWN = 3
 FEWEST_TRACED_COLUMNS = 10
 TRACE_LENGTH = 200
@@ -47,9 +48,9 @@ def before_and_after(findings: Findings) -> list[Picture]:
     by_change = np.lexsort((-np.sum(findings.actions == FILLED, axis=1), -sizes.max(axis=1)))
     if is_image(findings.document.values.shape[1:]):
         return [_images(findings, by_change[:IMAGES_SHOWN])]
-    fitted, pictures = findings.fitted, []
-    clarity = fitted.to_model(findings.denoised).std(axis=0) * fitted.noise.smoothed
-    clearest = [int(fitted.columns.varying[c]) for c in np.argsort(-clarity) if clarity[c] > 0]
+    noise, pictures = findings.noise, []
+    clarity = findings.denoised.std(axis=0) / np.where(noise > 0, noise, np.inf)
+    clearest = [int(column) for column in np.argsort(-clarity) if clarity[column] > 0]
     if len(clearest) > 1:
         pair = _related_pair(findings.denoised[findings.plotted], clearest)
         caption = f"{names[pair[1]]} (up) against {names[pair[0]]} (across), one point per row."
@@ -95,7 +96,8 @@ def embedding(findings: Findings) -> Picture:
         axis.scatter(*points, s=10, color=AFTER)
         name = f"{name}, which is zero throughout"
     axis.set(xlabel="coordinate 1", ylabel="distance from the manifold" if flat else "coordinate 2")
-    caption = f"{len(codes):,} rows, coloured by {name}. Rows that lie close together are alike."
+    coloured = f", coloured by {name}" * bool(findings.has_manifold or cells)
+    caption = f"{len(codes):,} rows{coloured}. Rows that lie close together are alike."
     return as_picture(figure, caption, tuple(legend))
 
 

@@ -1,26 +1,23 @@
 """What a fitted model makes of one file. Rows are flat here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mcae_jax.cleaning.changes import GUESSED, KEPT, LEFT_EMPTY, Tally, actions
 from mcae_jax.cleaning.timing import Timing
 from mcae_jax.core.arrays.blocks import in_parts
+from mcae_jax.core.arrays.clips import long_gaps
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.clocks import named_column
 from mcae_jax.core.files.document import Document
-from mcae_jax.denoiser.assessment.outcome import after_rounding
-from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.inputs import MOST_ROWS
-from mcae_jax.denoiser.noise.kinds import Growing
-from mcae_jax.denoiser.summary import Summary
-from mcae_jax.denoiser.temporal.recording import long_gaps
-from mcae_jax.denoiser.uncertainty import standard_errors, with_lone_rows
+from mcae_jax.core.files.job import applied, as_input
+from mcae_jax.denoiser.estimator import MCAE, Report
 
-PLOTTED_ROWS = 1000
+PLOTTED_ROWS, SAMPLED_ROWS = 1000, 40_000
 # Curvature costs the square of the dimension, so large manifolds get fewer points.
 CURVATURE_BUDGET = 200_000
 
@@ -47,7 +44,7 @@ class Findings:
 
     title: str
     document: Document
-    fitted: Fitted
+    model: MCAE
     reused: bool
     timing: Timing
     denoised: np.ndarray
@@ -71,45 +68,45 @@ class Findings:
         shape = self.document.values.shape[1:]
         return self.document.names or [str(list(index)) for index in np.ndindex(shape)]
 
-    @property
-    def summary(self) -> Summary:
-        account = replace(self.fitted.account, gaps=self.tally.gaps, jumps=self.tally.jumps)
-        return Summary(self.fitted._replace(account=account), self.names, self.tally.changes)
+    @cached_property
+    def report(self) -> Report:
+        changes, rounded = self.tally.changes, self.document.rounds
+        return self.model.report(names=self.names, changes=changes, rounded=rounded)
 
     @property
     def noise(self) -> np.ndarray:
-        return self.fitted.deviations.ravel()
+        return self.model.noise_.ravel()
+
+    @property
+    def has_manifold(self) -> bool:
+        """Or else the codes are principal components."""
+        return self.model.latent_dim is not None or self.model.n_steps_ > 0
 
     @cached_property
     def spread(self) -> np.ndarray:
         """Each column's standard deviation before denoising."""
-        return (
-            np.ma.masked_invalid(self.given[sample_ids(len(self.given), MOST_ROWS)])
-            .std(0)
-            .filled(0)
-        )
+        return _spread(self.given)
 
     @cached_property
     def moves(self) -> np.ndarray:
-        """Of the measured cells, in deviations of the noise or, for clean rows, of the column."""
-        unit = self.noise if self.fitted.noise.noisy else self.spread
+        """Of the measured cells, in deviations of the noise or, without any, of the column."""
+        noise = applied(self.model, "noise_at", self.document)(self.denoised)
         moves = self.denoised - self.given
-        moves /= np.where(unit > 0, unit, 1)
-        if isinstance(kind := self.fitted.noise.kind, Growing):
-            centred = self.fitted.columns.centred(self.denoised)
-            moves[:, self.fitted.columns.varying] *= kind.deviations / kind.slopes(centred)
+        moves /= np.where(noise > 0, noise, np.where(self.spread > 0, self.spread, 1))
         moves[np.isnan(moves)] = 0
         return moves
 
     def errors(self, rows: np.ndarray | slice) -> np.ndarray:
         """The standard errors of these rows."""
         if self.errors_in_time is None:
-            return standard_errors(self.fitted, self.given[rows], self.request.keep_jumps)
+            return cleaned(self.model, self.document, self.request, self.given[rows], errors=True)[
+                3
+            ]
         return self.errors_in_time[rows]
 
     @property
     def move_unit(self) -> str:
-        return "noise" if self.fitted.noise.noisy else "column's spread"
+        return "noise" if self.noise.any() else "column's spread"
 
     @property
     def warnings(self) -> list[str]:
@@ -121,58 +118,52 @@ class Findings:
                 f"{guessed:,} cell(s) lie in gaps that are too long to fill with confidence. "
                 "--changes marks them as guessed, and --max-gap FRAMES leaves long gaps empty."
             )
-        if self.reused and self.noise.any() and self.fitted.account.outcome != "helps":
+        if self.reused and self.noise.any() and self.report.outcome != "helps":
             lines.append("A model that is fitted to this file may do better than the saved one.")
         return lines
 
 
-def as_written(
-    fitted: Fitted, document: Document, keep_jumps: bool | None, rows: np.ndarray
-) -> np.ndarray:
-    denoised = fitted.denoise(rows.reshape(len(rows), -1), keep_jumps=keep_jumps)
-    return denoised.round() if document.rounds else denoised
+def cleaned(
+    model: MCAE, document: Document, request: Request, rows: np.ndarray, **options: Any
+) -> list[np.ndarray]:
+    """The parts of `MCAE.examine`, with the values as they are written."""
+    given = as_input(document, rows.reshape(len(rows), -1), model)
+    found = model.examine(given, noise="fitted", keep_jumps=request.keep_jumps, **options)
+    values, *others = (np.require(part, requirements="W") for part in found if part is not None)
+    return [values.round() if document.rounds else values, *others]
 
 
 def examine(
-    fitted: Fitted, document: Document, timing: Timing, request: Request, title: str, reused: bool
+    model: MCAE, document: Document, timing: Timing, request: Request, title: str, reused: bool
 ) -> Findings:
     rows, color_by = document.values.reshape(len(document.values), -1), request.color_by
     colours = named_column(document, color_by, "--color-by") if color_by else None
-    if timing.clips:
-        denoised, jumps, guesses, errors = fitted.clean_clips(
-            rows, timing.clips, request.keep_jumps, True
-        )
-        done = actions(rows, denoised := denoised.round() if document.rounds else denoised, jumps)
-        done[guesses], errors = (
-            GUESSED,
-            with_lone_rows(fitted, rows, timing.clips, errors, request.keep_jumps),
-        )
-        if request.max_gap is not None:
-            done[long_gaps(rows, timing.clips, request.max_gap)] = LEFT_EMPTY
-    else:
-        denoised, jumps = as_written(fitted, document, request.keep_jumps, rows), fitted.jumps(rows)
-        done, errors = actions(rows, denoised, jumps), None
+    denoised, jumps, *in_time = cleaned(
+        model, document, request, rows, errors=bool(timing.clips), **timing.arguments
+    )
+    done, (guesses, errors) = actions(rows, denoised, jumps), in_time or (False, None)
+    done[guesses] = GUESSED
+    if request.max_gap is not None:
+        done[long_gaps(rows, timing.clips, request.max_gap)] = LEFT_EMPTY
     locked, gaps = document.locked, np.isnan(rows)
     denoised[locked & ~gaps] = rows[locked & ~gaps]
     done[locked] = np.where(gaps[locked], LEFT_EMPTY, KEPT)
-    account = fitted.account
-    if document.rounds and account.share_left:
-        outcome, left = after_rounding(account.share_left, fitted.noise.deviations**2)
-        account = replace(account, outcome=outcome, share_left=left, gain=left and account.gain)
     # The frames of a recording are embedded as time has cleaned them.
     embedded = denoised if timing.clips else rows
-    codes = fitted.encode(embedded)
+    codes, noise = applied(model, "transform", document)(embedded), model.noise_.ravel()
+    units = noise if noise.any() else _spread(rows)
 
     def distances(ids: np.ndarray) -> np.ndarray:
-        offsets = fitted.to_model(embedded[ids]) - fitted.to_model(fitted.decode(codes[ids]))
-        return np.sqrt(np.nansum(offsets**2, axis=1) / np.sum(~np.isnan(offsets), axis=1).clip(1))
+        offsets = embedded[ids] - model.inverse_transform(codes[ids]).reshape(len(ids), -1)
+        squares = np.ma.masked_invalid(offsets[:, units > 0] / units[units > 0]) ** 2
+        return np.sqrt(squares.mean(axis=1).filled(0))
 
-    most = min(PLOTTED_ROWS, max(CURVATURE_BUDGET // account.latent_dim**2, 200))
+    most = min(PLOTTED_ROWS, max(CURVATURE_BUDGET // model.latent_dim_**2, 200))
     plotted = sample_ids(len(rows), PLOTTED_ROWS if colours else most)
     return Findings(
         title,
         document,
-        fitted._replace(account=account),
+        model,
         reused,
         timing,
         denoised,
@@ -181,9 +172,13 @@ def examine(
         Tally.of(done, jumps),
         request,
         errors,
-        in_parts(distances, np.arange(len(rows)), MOST_ROWS),
+        in_parts(distances, np.arange(len(rows)), SAMPLED_ROWS),
         plotted,
         codes[plotted],
-        np.zeros(len(plotted)) if colours else fitted.curvature(rows[plotted]),
+        np.zeros(len(plotted)) if colours else applied(model, "curvature", document)(rows[plotted]),
         colours,
     )
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    return np.ma.masked_invalid(rows[sample_ids(len(rows), SAMPLED_ROWS)]).std(axis=0).filled(0)

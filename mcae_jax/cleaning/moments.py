@@ -18,8 +18,8 @@ from mcae_jax.cleaning.figures import (
     as_picture,
 )
 from mcae_jax.cleaning.findings import Findings
+from mcae_jax.core.arrays.clips import Clip
 from mcae_jax.core.report.pictures import new_figure
-from mcae_jax.denoiser.temporal.clips import Clip
 
 # On each side of a moment: two seconds at 30 Hz, and more where frames are denser.
 FEWEST_FRAMES, MOST_FRAMES, SECONDS = 60, 300, 1.5
@@ -44,7 +44,7 @@ def moments(findings: Findings) -> list[Picture]:
 
 
 def _candidates(findings: Findings) -> Iterator[tuple[str, Moment]]:
-    units = findings.fitted.by_column(1 / findings.fitted.noise.unit)
+    units = np.where(findings.noise > 0, findings.noise, findings.spread)
     for clip in findings.timing.clips:
         for column in np.flatnonzero(units).tolist():
             before, after = findings.given[clip.rows, column], findings.denoised[clip.rows, column]
@@ -61,7 +61,7 @@ def _candidates(findings: Findings) -> Iterator[tuple[str, Moment]]:
                 ),
                 ("The fastest movement", np.abs(speeds) * ~np.isnan(before)),
             ):
-                yield title, Moment(sizes.max() * units[column], clip, column, int(sizes.argmax()))
+                yield title, Moment(sizes.max() / units[column], clip, column, int(sizes.argmax()))
 
 
 def _draw(findings: Findings, title: str, moment: Moment) -> Picture:

@@ -45,9 +45,9 @@ def render(findings: Findings) -> str:
     )
     return environment.get_template("page.html").render(
         findings=findings,
-        account=findings.summary.fitted.account,
-        summary=findings.summary,
-        comparison=_comparison(findings.fitted.account.gain),
+        report=findings.report,
+        changes=findings.tally.changes,
+        comparison=_comparison(findings.report.gain),
         totals=list(zip(ACTIONS[listed], counts.sum(axis=0), strict=True)),
         largest=cells(largest[np.argsort(-sizes[largest])][:CELLS_LISTED]),
         kept_jumps=cells(np.flatnonzero(findings.jumps & (done == KEPT))[:JUMPS_LISTED]),

@@ -1,9 +1,10 @@
 """Whether a file is cleaned in time, and the sentence that says so."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcae_jax.core.arrays.clips import Clip, find_clips
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.clocks import (
     Timeline,
@@ -14,17 +15,15 @@ from mcae_jax.core.files.clocks import (
 )
 from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
-from mcae_jax.denoiser.estimator import MCAE
-from mcae_jax.denoiser.new_recordings import SHUFFLED, followed
-from mcae_jax.denoiser.temporal.clips import Clip, find_clips
-from mcae_jax.denoiser.temporal.order import (
+from mcae_jax.core.files.order import (
     UNORDERED,
     in_order,
     is_recording,
     take_turns,
     tells_sources_apart,
 )
+from mcae_jax.core.limits import MOST_DOCUMENT_VALUES
+from mcae_jax.denoiser.estimator import MCAE
 
 TAKING_TURNS = "The rows seem to take turns between sources, whose column --groups can name"
 
@@ -35,6 +34,11 @@ class Timing(NamedTuple):
     note: str
     clips: list[Clip]
     timeline: Timeline = Timeline()
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For the estimator's methods."""
+        return {"groups": self.timeline.groups, "times": self.timeline.times}
 
 
 def choose_timing(
@@ -51,7 +55,7 @@ def choose_timing(
         if temporal:
             raise InputError(f"a recording has at most {MOST_DOCUMENT_VALUES:,} values; split it")
         return row_by_row(", since the file is too large to be taken as a recording")
-    if temporal and model and not model._fitted.motion:
+    if temporal and model and not model.temporal_:
         raise InputError("the saved model was not fitted in time; fit one with --temporal")
     frames = document.with_lost_frames()
     rows = frames.values.reshape(len(frames.values), -1)
@@ -61,17 +65,15 @@ def choose_timing(
     if (mixed := take_turns(rows, clips)) and not temporal:
         return row_by_row(f". {TAKING_TURNS}; if they are one recording, add --temporal")
     timed = timeline.has_clock or is_tracker_output(frames)
-    if model and model._fitted.motion:
-        if not (clips := followed(model._fitted, rows, clips)):
-            return row_by_row(f": the {SHUFFLED}")
-    elif temporal:
-        if not in_order(rows, clips):
+    # A model that was fitted in time tells by itself whether the rows follow one another.
+    if not (model and model.temporal_):
+        if temporal and not in_order(rows, clips):
             return row_by_row(f": {UNORDERED}")
-    elif not is_recording(frames.values, frames.names, clips, timed):
-        return row_by_row(
-            ": the rows are not seen to be in time order. If they are, add --temporal"
-        )
-    if model and not model._fitted.motion:
+        if not (temporal or is_recording(frames.values, frames.names, clips, timed)):
+            return row_by_row(
+                ": the rows are not seen to be in time order. If they are, add --temporal"
+            )
+    if model and not model.temporal_:
         return row_by_row(
             ", as the saved model does. These are in time order: a new fit would use it"
         )

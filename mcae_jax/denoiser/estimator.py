@@ -2,8 +2,11 @@
 
 import math
 import warnings
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,16 +19,19 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mcae_jax.core.arrays.clips import Clip, long_gaps
 from mcae_jax.core.arrays.rows import dense_table, float_type
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.storage.checkpoints import Folder
-from mcae_jax.denoiser.assessment.folds import FOLDS
-from mcae_jax.denoiser.estimator_settings import Kind, Settings, checked_noise
-from mcae_jax.denoiser.fit import fit_denoiser
+from mcae_jax.core.files.order import UNORDERED, in_order
+from mcae_jax.core.report.changes import Changes
+from mcae_jax.denoiser.cleaning import Cleaned, clean, without_networks
+from mcae_jax.denoiser.embedding import Embedding
+from mcae_jax.denoiser.fit import fit_rows
+from mcae_jax.denoiser.fit_in_time import fit_in_time
 from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.formats import load_fitted, save_fitted
-from mcae_jax.denoiser.in_time import BY_ROWS, fit_in_time
+from mcae_jax.denoiser.inference.folds import FOLDS
+from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.inputs import (
     by_name,
     check_columns,
@@ -36,20 +42,19 @@ from mcae_jax.denoiser.inputs import (
     like,
     numbered_groups,
 )
-from mcae_jax.denoiser.likeness import of_clips, of_rows
-from mcae_jax.denoiser.new_recordings import SHUFFLED, at_jitter, followed
-from mcae_jax.denoiser.new_rows import at_noise
-from mcae_jax.denoiser.summary import Changes, Summary
-from mcae_jax.denoiser.temporal.clips import Clip
-from mcae_jax.denoiser.temporal.order import UNORDERED, in_order
-from mcae_jax.denoiser.temporal.recording import SHORTEST_CLIP, long_gaps
-from mcae_jax.denoiser.uncertainty import standard_errors, with_lone_rows
+from mcae_jax.denoiser.new_data import assessed, at_noise, with_ratios
+from mcae_jax.denoiser.report import Report, report
+from mcae_jax.denoiser.settings import Kind, Level, Settings, checked_noise
 
 FLOATS = [np.float64, np.float32]
 NOT_SHOWN = (
     "these rows are too few, too clean or too unfamiliar to show the noise that the model corrects "
     'for, so only their gaps are filled; if they do have it, pass noise="fitted"'
 )
+BY_ROWS = "this kind of noise is removed row by row, not in time"
+SHUFFLED = "rows leap about as if they were in no order in time, so each is taken on its own"
+
+Noise = ArrayLike | Literal["auto", "fitted"] | None
 
 
 class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -59,7 +64,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     the input's kind and units. docs/denoising.md explains the method and its limits.
 
     Args:
-        latent_dim: the manifold's dimension.
+        latent_dim: the manifold's dimension. None says that you only want to denoise, which is
+            quicker. Unless a manifold helps with that, `transform` then gives principal components.
         alpha: the weight of curvature, in units of (noise × the data's radius)².
         noise: the noise's standard deviation, as one number or one per column. 0 means that the
             rows are clean samples of the manifold.
@@ -76,6 +82,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         noise_: each column's standard deviation, in the shape of a sample. It is 0 where none
             could be shown. If it grows with the signal, it is that at the column's median.
         noise_kind_: the kind, as given or found.
+        temporal_: whether rows are cleaned in time, which needs an order that they bear out.
 
     >>> t = np.linspace(-1, 1, 60)
     >>> rows = np.stack([t, t**2], axis=1) + np.random.default_rng(0).normal(0, 0.05, (60, 2))
@@ -86,7 +93,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        latent_dim: int | Literal["auto"] = "auto",
+        latent_dim: int | Literal["auto"] | None = "auto",
         *,
         alpha: float | Literal["auto"] = "auto",
         noise: ArrayLike | Literal["auto"] = "auto",
@@ -125,19 +132,19 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             if not in_order(rows, clips):
                 warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=2)
             elif fitted := fit_in_time(rows, shape, names, clips, settings, self.verbose):
-                return self._adopt(_showing(fitted, rows, clips))
+                return self._adopt(with_ratios(fitted, rows, clips))
             else:
                 warnings.warn(BY_ROWS, stacklevel=2)
         ids, groups = distinct_sample(rows), numbered_groups(groups, len(rows))
         sample, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
-        fitted = fit_denoiser(sample, shape, groups, settings, self.verbose, names=names)
-        return self._adopt(_showing(fitted, rows, []))
+        fitted = fit_rows(sample, shape, names, groups, settings, self.verbose)
+        return self._adopt(with_ratios(fitted, rows, []))
 
     def denoise(
         self,
         X: Any,
         *,
-        noise: ArrayLike | Literal["auto", "fitted"] | None = None,
+        noise: Noise = None,
         keep_jumps: bool | None = None,
         groups: Any = None,
         times: Any = None,
@@ -159,26 +166,41 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             groups, times: of a recording, as in `fit`. No clip is smoothed into another.
             max_gap: of a recording, the most frames of a gap that is filled. Longer ones stay NaN.
         """
-        rows, shape = self._rows(X)
-        fitted, clips = self._fitted, self._clips(rows, groups, times)
         if max_gap is not None and not (isinstance(max_gap, Integral) and max_gap >= 0):
             raise InputError(f"max_gap must be a whole number of frames, not {max_gap!r}")
-        if max_gap is not None and not fitted.settings.temporal:
+        if max_gap is not None and not self.temporal:
             raise InputError("max_gap is for recordings; fit with temporal=True")
-        fitted = self._at_noise(noise, X, rows, clips)
-        if clips:
-            values = fitted.clean_clips(rows, clips, keep_jumps).values
-        else:
-            values = fitted.denoise(rows, keep_jumps=keep_jumps)
+        rows, shape = self._rows(X)
+        clips = self._clips(rows, groups, times)
+        values = clean(self._at_noise(noise, X, rows, clips), rows, clips, keep_jumps).values
         if max_gap is not None:
             values[long_gaps(rows, clips_of(len(rows), groups, times), max_gap)] = np.nan
         return like(X, values.reshape(-1, *shape))
+
+    def examine(
+        self,
+        X: Any,
+        *,
+        noise: Noise = None,
+        keep_jumps: bool | None = None,
+        groups: Any = None,
+        times: Any = None,
+        errors: bool = True,
+    ) -> Cleaned:
+        """The results of `denoise`, `jumps` and, with `errors`, `guesses` and `standard_error`.
+
+        One pass gives them all. The other arguments are as in `denoise`.
+        """
+        rows, shape = self._rows(X)
+        clips = self._clips(rows, groups, times)
+        parts = clean(self._at_noise(noise, X, rows, clips), rows, clips, keep_jumps, errors)
+        return Cleaned(*(like(X, part.reshape(-1, *shape)) for part in parts if part is not None))
 
     def standard_error(
         self,
         X: Any,
         *,
-        noise: ArrayLike | Literal["auto", "fitted"] | None = None,
+        noise: Noise = None,
         keep_jumps: bool | None = None,
         groups: Any = None,
         times: Any = None,
@@ -188,37 +210,54 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         About 95% of the true values lie within 1.96 of it. A value that is kept because no noise
         could be shown gets the most that it may hold, and a flag or a code gets 0.
         """
-        rows, shape = self._rows(X)
-        clips = self._clips(rows, groups, times)
-        fitted = self._at_noise(noise, X, rows, clips)
-        if clips:
-            errors = fitted.clean_clips(rows, clips, keep_jumps, with_errors=True).errors
-            errors = with_lone_rows(fitted, rows, clips, errors, keep_jumps)
-        else:
-            errors = standard_errors(fitted, rows, keep_jumps)
-        return like(X, errors.astype(float_type(rows)).reshape(-1, *shape))
+        return self.examine(
+            X, noise=noise, keep_jumps=keep_jumps, groups=groups, times=times
+        ).errors
 
     def jumps(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell that its row or its path in time contradicts, kept or not."""
         rows, shape = self._rows(X)
-        if clips := self._clips(rows, groups, times):
-            found = self._fitted.clean_clips(rows, clips).jumps
-        else:
-            found = self._fitted.jumps(rows)
+        found = clean(without_networks(self._fitted), rows, self._clips(rows, groups, times)).jumps
         return like(X, found.reshape(-1, *shape))
 
     def guesses(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell of a recording whose gap is too long to fill with confidence."""
-        rows, shape = self._rows(X)
-        clips = self._clips(rows, groups, times)
-        found = self._fitted.clean_clips(rows, clips, with_errors=True).guesses
-        return like(X, found.reshape(-1, *shape))
+        check_is_fitted(self)
+        if not self.temporal_:
+            raise InputError("this model was not fitted in time; fit one with temporal=True")
+        return self.examine(X, noise="fitted", groups=groups, times=times).guesses
+
+    def noise_at(self, X: Any) -> Any:
+        """The noise's deviation at each of these clean values. It is `noise_` unless it grows."""
+        (rows, shape), fitted = self._rows(X), self._fitted
+        slopes = fitted.noise.kind.slopes(fitted.columns.centred(rows))
+        deviations = fitted.by_column(np.sqrt(fitted.noise.evidence.level) * slopes)
+        return like(X, np.broadcast_to(deviations, rows.shape).reshape(-1, *shape))
+
+    def assess(
+        self,
+        X: Any,
+        *,
+        noise: ArrayLike | Literal["auto"] | None = "auto",
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
+        """A copy whose `noise_` and `report` are those of these other rows.
+
+        Its `denoise(X, noise="fitted")` corrects for that noise. The arguments are as there.
+        """
+        rows, _ = self._rows(X)
+        clips, level = self._clips(rows, groups, times), self._level(noise, X)
+        fitted = self._fitted if clips else replace(self._fitted, motion=None)
+        return copy(self)._adopt(assessed(fitted, rows, clips, level))
 
     def transform(self, X: Any) -> Any:
         """Each row's coordinates on the manifold, shape (rows, `latent_dim_`)."""
         rows, _ = self._rows(X)
         return like(
-            X, self._fitted.encode(rows).astype(float_type(rows)), self.get_feature_names_out()
+            X,
+            Embedding(self._fitted).encode(rows).astype(float_type(rows)),
+            self.get_feature_names_out(),
         )
 
     def inverse_transform(self, X: Any) -> Any:
@@ -226,14 +265,14 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         zs = check_array(dense_table(X), dtype=FLOATS)
         check_shape("a latent point", zs.shape[1:], (self.latent_dim_,))
-        rows = self._fitted.decode(zs).astype(zs.dtype).reshape(-1, *self._fitted.shape)
+        rows = Embedding(self._fitted).decode(zs).astype(zs.dtype).reshape(-1, *self._fitted.shape)
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
         return like(X, rows, names) if rows.ndim == 2 else rows
 
     def curvature(self, X: Any) -> Any:
         """The manifold's extrinsic curvature at each row, in 1 / unit², before any `bounds`."""
         rows, _ = self._rows(X)
-        values = self._fitted.curvature(rows)
+        values = Embedding(self._fitted).curvature(rows)
         return pd.Series(values, X.index, name="curvature") if is_table(X) else values
 
     def interpolate(self, a: Any, b: Any, steps: int = 10, *, shortest: bool = False) -> Any:
@@ -249,36 +288,59 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             check_shape("a sample", np.shape(end), self._fitted.shape)
         ends = pd.DataFrame([a, b]) if isinstance(a, pd.Series) else np.stack([a, b])
         rows, shape = self._rows(ends)
-        path = self._fitted.interpolate(rows, steps, shortest).reshape(-1, *shape)
+        path = Embedding(self._fitted).interpolate(rows, steps, shortest).reshape(-1, *shape)
         return pd.DataFrame(path, columns=a.index) if isinstance(a, pd.Series) else path
 
     def encode(self, x: ArrayLike) -> Array:
         """`transform` as a pure JAX function of one sample, which has no gaps or jumps."""
         check_is_fitted(self)
         check_shape("a sample", (x := jnp.asarray(x)).shape, self._fitted.shape)
-        return self._fitted.encode_point(x)
+        return Embedding(self._fitted).encode_point(x)
 
     def decode(self, z: ArrayLike) -> Array:
         """`inverse_transform` as a pure JAX function of one latent point."""
         check_is_fitted(self)
         check_shape("a latent point", (z := jnp.asarray(z)).shape, (self.latent_dim_,))
-        return self._fitted.decode_point(z)
+        return Embedding(self._fitted).decode_point(z)
 
     def summary(self) -> str:
         """Whether denoising helps the fitted rows, the columns it leaves, and what was chosen."""
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
-        return str(Summary(self._fitted, names, Changes.by_default(self._fitted)))
+        return str(self.report())
 
-    def save(self, folder: Folder) -> None:
+    def report(
+        self,
+        *,
+        names: Sequence[str] | None = None,
+        changes: Changes | None = None,
+        rounded: bool = False,
+    ) -> Report:
+        """`summary` as figures and sentences.
+
+        Args:
+            names: of the values of a sample, if the rows had none.
+            changes: counts of what was really changed, in place of those of `denoise`'s defaults.
+            rounded: whether the result is rounded to whole numbers, which adds to its error.
+        """
+        check_is_fitted(self)
+        fitted, facts = self._fitted, self._fitted.statistics
+        if rounded and facts.share_left:
+            verdict = Verdict("helps", facts.share_left).after_rounding(fitted.noise.deviations**2)
+            fitted = fitted.with_verdict(verdict).noting(gain=verdict.share_left and facts.gain)
+        return report(fitted, names or getattr(self, "feature_names_in_", None), changes)
+
+    def save(self, folder: str | PathLike) -> None:
         """Writes the fitted model to a new or empty folder, without pickle."""
+        from mcae_jax.denoiser.saved.current import save_fitted  # Orbax is slow to import.
+
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
         save_fitted(Path(folder), self._fitted, None if names is None else names.tolist())
 
     @classmethod
-    def load(cls, folder: Folder) -> Self:
+    def load(cls, folder: str | PathLike) -> Self:
         """The model that `save` left in `folder`."""
+        from mcae_jax.denoiser.saved.current import load_fitted
+
         fitted, names = load_fitted(Path(folder))
         model = cls(
             **fitted.settings.model_dump(exclude={"seed"}), random_state=fitted.settings.seed
@@ -288,23 +350,26 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             model.feature_names_in_ = np.array(names, object)
         return model._adopt(fitted)
 
+    def _level(self, noise: Any, X: Any) -> Level | None:
+        return None if noise is None else checked_noise(by_name(noise, X), self.n_features_in_)
+
     def _at_noise(self, noise: Any, X: Any, rows: np.ndarray, clips: list[Clip]) -> Fitted:
         if isinstance(noise, str) and noise == "fitted":
             return self._fitted
-        level = None if noise is None else checked_noise(by_name(noise, X), rows.shape[1])
-        own = self._fitted
-        fitted = at_jitter(own, rows, clips, level) if clips else at_noise(own, rows, level)
-        if noise is None and own.noise.smoothed.any() and not fitted.noise.smoothed.any():
+        fitted = at_noise(self._fitted, rows, clips, self._level(noise, X))
+        if noise is None and self._fitted.noise.smoothed.any() and not fitted.noise.smoothed.any():
             warnings.warn(NOT_SHOWN, stacklevel=3)
         return fitted
 
     def _clips(self, rows: np.ndarray, groups: Any, times: Any) -> list[Clip]:
         """Those that are cleaned in time."""
-        clips = _given_clips(self._fitted.settings.temporal, len(rows), groups, times)
+        clips = _given_clips(self.temporal, len(rows), groups, times)
         if not self._fitted.motion:
             return []
-        if len(ordered := followed(self._fitted, rows, clips)) < len(clips):
-            warnings.warn(f"{SHUFFLED}, so each is taken on its own", stacklevel=3)
+        if len(ordered := [clip for clip in clips if self._fitted.follows(rows, clip)]) < len(
+            clips
+        ):
+            warnings.warn(SHUFFLED, stacklevel=3)
         return ordered
 
     def _settings(self, X: Any) -> Settings:
@@ -318,13 +383,10 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _adopt(self, fitted: Fitted) -> Self:
         self._fitted: Fitted = fitted
-        account = fitted.account
-        self.latent_dim_, self.alpha_, self.n_steps_ = (
-            account.latent_dim,
-            account.alpha,
-            account.steps,
-        )
-        self.noise_, self.noise_kind_ = fitted.deviations, fitted.noise.kind.key
+        stage, self.temporal_ = fitted.pipeline.embedding, fitted.motion is not None
+        self.latent_dim_, self.alpha_ = stage.manifold.dimension, stage.alpha
+        self.noise_ = fitted.by_column(fitted.noise.deviations).reshape(fitted.shape)
+        self.n_steps_, self.noise_kind_ = stage.steps, fitted.noise.kind.key
         return self
 
     def _rows(self, X: Any, reset: bool = False) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -358,15 +420,6 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _showing(fitted: Fitted, rows: np.ndarray, clips: list[Clip]) -> Fitted:
-    """With the measures by which it knows its own rows, and others like them."""
-    if not fitted.noise.evidence.level.any():
-        return fitted
-    clips = [clip for clip in clips if len(clip.rows) >= SHORTEST_CLIP]
-    found = of_clips(fitted, rows, clips) if clips else of_rows(fitted, rows)
-    return fitted._replace(account=replace(fitted.account, shown=found.measures))
 
 
 def _given_clips(temporal: bool, count: int, groups: Any, times: Any) -> list[Clip]:

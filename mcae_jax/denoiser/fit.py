@@ -5,92 +5,104 @@ from functools import partial
 
 import numpy as np
 
-from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.files.positions import tracked_columns
+from mcae_jax.core.files.records import record_columns, whole_columns
 from mcae_jax.core.parallel.workers import usual_workers, worker_pool
 from mcae_jax.core.training.progress import progress_bar
-from mcae_jax.denoiser.accounting import give_account, unlearnt_error
-from mcae_jax.denoiser.assessment.cross_validation import CrossValidation
-from mcae_jax.denoiser.assessment.folds import FOLDS
-from mcae_jax.denoiser.assessment.verdict import is_linear
-from mcae_jax.denoiser.blend import Blend, choose_blend
-from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.cleaning import with_counts
 from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.pipeline import Pipeline, needed_keys
-from mcae_jax.denoiser.positions import tracked_columns
-from mcae_jax.denoiser.prepare.jumps import tail_thresholds
+from mcae_jax.denoiser.inference.folds import FOLDS
+from mcae_jax.denoiser.inference.outliers import tail_thresholds
+from mcae_jax.denoiser.models.blend import Blend, choose_blend
+from mcae_jax.denoiser.models.comparison import best_pca_rank, excess_mse, gain_over_pca
+from mcae_jax.denoiser.models.cross_validation import CrossValidation
+from mcae_jax.denoiser.models.manifold.stage import OnManifold
+from mcae_jax.denoiser.models.order import STAGES
+from mcae_jax.denoiser.models.pipeline import Pipeline, needed_keys
+from mcae_jax.denoiser.models.stage import Stage, StageFit
+from mcae_jax.denoiser.models.training import Trainer
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.prepare.rows import Prepared
-from mcae_jax.denoiser.records import record_columns, whole_columns
-from mcae_jax.denoiser.stages.linear import Linear
-from mcae_jax.denoiser.stages.manifold.autoencoder import encode_rows
-from mcae_jax.denoiser.stages.manifold.projector import Projector
-from mcae_jax.denoiser.stages.manifold.stage import OnManifold
-from mcae_jax.denoiser.stages.order import STAGES
-from mcae_jax.denoiser.stages.stage import Stage, StageFit
-from mcae_jax.denoiser.stages.training import Trainer
-from mcae_jax.geometry.support import MOST_CODES
+from mcae_jax.denoiser.samples import SMALL_SAMPLE
+from mcae_jax.denoiser.settings import Settings
+from mcae_jax.denoiser.statistics import Statistics
 
-# They fix a total to well under 1%.
-TOTALLED_ROWS = 10_000
+# With this share of a correction, a row has 96% of its gain.
+NEARLY_WHOLE = 0.8
 
 
-def fit_denoiser(
+def fit_rows(
     raw: np.ndarray,
     shape: tuple[int, ...],
+    names: Sequence[str] | None,
     groups: np.ndarray | None,
     settings: Settings,
     progress: bool,
-    prepared: Prepared | None = None,
-    names: Sequence[str] | None = None,
 ) -> Fitted:
+    with progress_bar(0, 1, progress) as show:
+        show(0, "measuring the noise")
+        prepared = prepare(raw, settings, np.random.default_rng(settings.seed))
+        show(1, "measured the noise")
+    columns, noise = prepared.columns, prepared.noise
+    records = record_columns(whole_columns(raw), names, noise.kind.grows) & (not settings.is_told)
+    records = records[columns.varying] & ~columns.discrete
+    noise = noise.only_in(~records)
+    prepared = prepared._replace(noise=noise)
+    data = CrossValidation(prepared, groups, settings)
+    changes_values = bool(noise.smoothed.any() or np.isnan(raw).any())
+    pipeline, blend = fit_stages(data, prepared, changes_values, progress)
+    rank = best_pca_rank(data) if noise.noisy else pipeline.embedding.manifold.dimension
+    statistics = Statistics(structure=blend.structure, pca_rank=rank)
+    tracked = tracked_columns(shape, names, None)
+    fitted = Fitted(settings, shape, columns, noise, pipeline, statistics, tracked)
+    fitted = fitted.judged(blend.risk, fitted.view(raw[:SMALL_SAMPLE]))
+    # The gain is that of the whole correction, which the rows must then have been given.
+    if not noise.noisy or (
+        fitted.statistics.share_left
+        and np.mean(noise.whitened.level, where=~columns.discrete) > NEARLY_WHOLE
+    ):
+        fitted = fitted.noting(gain=gain_over_pca(data, blend.risk, rank))
+    return with_counts(fitted.with_records(records), raw)
+
+
+def fit_stages(
+    data: CrossValidation, prepared: Prepared, changes_values: bool, progress: bool
+) -> tuple[Pipeline, Blend]:
+    """Networks are trained only if they can change a value, or an embedding is wanted."""
+    settings, fits = data.settings, dict[type[Stage], StageFit]()
+    kinds = STAGES if changes_values or settings.latent_dim is not None else STAGES[:1]
     with (
-        progress_bar(0, len(STAGES) + 1, progress) as show,
+        progress_bar(0, len(kinds), progress) as show,
         worker_pool(min(usual_workers(), FOLDS)) as pool,
     ):
 
         def show_step(done: int, title: str, step: int) -> None:
             show(done, f"{title}, step {step:,}")
 
-        show(0, "measuring the noise")
-        prepared = prepared or prepare(raw, settings, np.random.default_rng(settings.seed))
-        records = record_columns(whole_columns(raw), names, prepared.noise.kind, settings)
-        records = records[prepared.columns.varying] & ~prepared.columns.discrete
-        prepared = prepared._replace(noise=prepared.noise.only_in(~records))
-        data = CrossValidation(prepared, groups, settings)
-        fits: dict[type[Stage], StageFit] = {}
-        for done, kind in enumerate(STAGES, 1):
+        for done, kind in enumerate(kinds):
             show(done, kind.title)
             on_report = partial(show_step, done, kind.title)
             trainer = Trainer(kind.title, pool, on_report, settings.seed, settings.max_steps)
-            if fit := kind.fit(data, list(fits.values()), trainer):
+            if fit := kind.fit(data, fits, trainer):
                 fits[kind] = fit
-        blend = choose_blend(data, fits)
+        blend = choose_blend(data, {kind: fit.risk for kind, fit in fits.items()})
         pipeline = _finish(data, prepared, fits, blend)
-        account = give_account(data, prepared, blend, pipeline)
-        show(len(STAGES) + 1, "fitted")
-    tracked = tracked_columns(shape, names, None)
-    fitted = Fitted(settings, shape, prepared.columns, prepared.noise, pipeline, account, tracked)
-    # The encoder's own codes show where the rows are, and need no search to be compiled.
-    kept = prepared.rows[sample_ids(len(prepared.rows), MOST_CODES)]
-    fitted = fitted._replace(codes=encode_rows(fitted.manifold, kept, Projector(0)))
-    fitted = fitted.with_records(records).counting(raw, fitted.jumps(raw))
-    sample = raw[sample_ids(len(raw), TOTALLED_ROWS)]
-    return fitted.keeping_totals(sample, lambda: (fitted.denoise(sample), fitted.jumps(sample)))
+        show(len(kinds), "fitted")
+    return pipeline, blend
 
 
 def _finish(
     data: CrossValidation, prepared: Prepared, fits: Mapping[type[Stage], StageFit], blend: Blend
 ) -> Pipeline:
     weights = {kind.key: weight for kind, weight in blend.weights.items() if weight}
-    keys = needed_keys(list(fits), weights) | {Linear.key}
-    if not (is_linear(blend.verdict) and data.settings.latent_dim == "auto"):
+    keys, asked = needed_keys(list(fits), weights) | {STAGES[0].key}, data.settings.latent_dim
+    if isinstance(asked, int) or (asked == "auto" and not blend.is_linear):
         keys.add(OnManifold.key)
     stages = [fit.finish() for kind, fit in fits.items() if kind.key in keys]
     if not any(isinstance(stage, OnManifold) for stage in stages):
         stages.append(OnManifold.flat(data))
-    judged = ~prepared.columns.discrete & data.settings.noisy
     thresholds = np.maximum(tail_thresholds(data.axes, data.rows), prepared.noise.least_jumps)
-    thresholds[~judged] = np.inf
+    thresholds[prepared.columns.discrete | (not data.settings.noisy)] = np.inf
     return Pipeline(
         stages,
         weights,
@@ -98,5 +110,5 @@ def _finish(
         prepared.clipped,
         thresholds,
         blend.risk.responses,
-        unlearnt=unlearnt_error(data, blend.risk),
+        excess_mse(data, blend.risk),
     )

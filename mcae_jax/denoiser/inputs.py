@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mcae_jax.core.arrays.clips import Clip, find_clips
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import check_limit
-from mcae_jax.denoiser.assessment.folds import FOLDS
-from mcae_jax.denoiser.temporal.clips import Clip, find_clips
+from mcae_jax.denoiser.inference.folds import FOLDS
 
 MOST_ROWS = 40_000
 MOST_COLUMNS = 16_384

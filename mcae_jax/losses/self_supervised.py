@@ -17,13 +17,20 @@ from mcae_jax.losses.denoising import Encoder, real_noise, sample_batch
 
 
 def recorruption_loss(
-    encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array, *, noise: ArrayLike
+    encode: Encoder,
+    decode: Decoder,
+    rows: ArrayLike,
+    key: Array,
+    *,
+    noise: ArrayLike,
+    strength: float = 1.0,
 ) -> Float[Array, ""]:
     """A whole loss that aims at the clean rows without seeing them (Pang et al. 2021).
 
-    With fresh noise e, the network is fed x + e and aims at x − e. The two noises are independent,
-    so on average that is aiming at the clean row, even without a bottleneck. The mean is the error
-    on rows with √2 times the noise, plus a constant. −e is used too, which steadies the gradient.
+    With fresh noise e, the network is fed x + a e and aims at x − e / a. The two noises are
+    independent, so on average that is aiming at the clean row, even without a bottleneck. The mean
+    is the error on rows with √(1 + a²) times the noise, plus a constant. −e is used too, which
+    steadies the gradient.
 
     Args:
         encode, decode: each takes one sample, and the latent between them is any array or pytree.
@@ -31,6 +38,7 @@ def recorruption_loss(
         key: the source of e. Use a new one at every step.
         noise: the deviation of the rows' Gaussian noise: one number, or one per value of a sample.
             For complex rows it is that of each part.
+        strength: a. A smaller one has less bias, and a gradient that scatters more.
 
     >>> same, rows = lambda x: x, jnp.ones((4, 3))
     >>> float(recorruption_loss(same, same, rows, jax.random.key(0), noise=0))
@@ -39,8 +47,11 @@ def recorruption_loss(
     rows = sample_batch(rows)
     fresh = noise_levels(noise, rows) * drawn_by_parts(normal_like, key, rows)
     denoise = jax.vmap(lambda x: decode(encode(x)))
-    up, down = rows + fresh, rows - fresh
-    return (reconstruction_loss(denoise(up), down) + reconstruction_loss(denoise(down), up)) / 2
+    up, down = (
+        reconstruction_loss(denoise(rows + strength * e), rows - e / strength)
+        for e in (fresh, -fresh)
+    )
+    return (up + down) / 2
 
 
 def stein_risk(

@@ -7,13 +7,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.estimator_settings import Settings, checked_noise
 from mcae_jax.denoiser.inputs import (
     MOST_COLUMNS,
     check_columns,
     distinct_sample,
 )
 from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.settings import Settings, checked_noise
 from mcae_jax.own_loop.rows import flat_rows
 
 

@@ -13,9 +13,9 @@ from mcae_jax.denoiser.inputs import (
     by_name,
     distinct_sample,
 )
+from mcae_jax.denoiser.models.manifold.charts import LANDMARKS
+from mcae_jax.denoiser.models.manifold.search import LOW_DIMENSION
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
-from mcae_jax.denoiser.stages.manifold.charts import LANDMARKS
-from mcae_jax.denoiser.stages.manifold.projector import LOW_DIMENSION
 from mcae_jax.losses.alpha import auto_alpha
 from mcae_jax.losses.objective import Chart, Objective, Subspace
 from mcae_jax.own_loop.noise import given_levels, measured_levels

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 
 from mcae_jax.core.arrays.rows import check_layout, sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.assessment.folds import FOLDS
+from mcae_jax.denoiser.inference.folds import FOLDS
 from mcae_jax.denoiser.inputs import (
     is_table,
 )

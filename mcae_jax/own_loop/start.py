@@ -14,8 +14,8 @@ from mcae_jax.denoiser.inputs import (
     check_columns,
     distinct_sample,
 )
+from mcae_jax.denoiser.models.manifold.charts import unroll
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
-from mcae_jax.denoiser.stages.manifold.charts import unroll
 from mcae_jax.own_loop.noise import given_levels
 from mcae_jax.own_loop.rows import check_dimension, flat_rows
 

@@ -24,7 +24,7 @@ from mcae_jax.core.files.codes import write_codes
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.views import open_sources
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.stages.linear import Linear
+from mcae_jax.denoiser.models.linear import Linear
 
 XYZ = (100 + np.arange(30)[:, None] * 2 + np.random.default_rng(0).normal(0, 0.1, (30, 6))).round(3)
 MARKERS = [f"{marker} {axis}" for marker in ("hip", "toe") for axis in "XYZ"]

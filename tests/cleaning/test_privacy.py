@@ -10,7 +10,7 @@ import pytest
 from commands import mcae
 from mcae_jax.core.storage.privacy import private_as
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.stages.linear import Linear
+from mcae_jax.denoiser.models.linear import Linear
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows has no modes")
 

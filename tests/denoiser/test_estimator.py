@@ -10,9 +10,9 @@ import pytest
 
 from mcae_jax import MCAE, extrinsic_curvature
 from mcae_jax.denoiser.axes import fit_axes
-from mcae_jax.denoiser.stages.order import STAGES
-from mcae_jax.denoiser.stages.stage import Stage, StageFit
-from mcae_jax.denoiser.stages.training import Trainer
+from mcae_jax.denoiser.models.order import STAGES
+from mcae_jax.denoiser.models.stage import Stage, StageFit
+from mcae_jax.denoiser.models.training import Trainer
 from mcae_jax.runs.measures import mse
 from mcae_jax.runs.pca import fit_pca
 
@@ -274,7 +274,7 @@ class Rounding(Stage):
     def fit(cls, data, earlier, trainer):
         stage = cls(spacing=10.0)
         predict = lambda fold, rows: stage.predict(rows, rows)  # noqa: E731
-        return StageFit(predict, data.scorer.risk(predict), lambda: stage)
+        return StageFit(predict, data.risk(predict), lambda: stage)
 
     def predict(self, rows, estimate):
         return rows - self.spacing * np.sin(2 * np.pi * rows / self.spacing) / (2 * np.pi)

@@ -1,7 +1,5 @@
 """Real events, steps and records stay, and the messages say what was done."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,13 +9,13 @@ from scipy import sparse
 from commands import mcae
 from inae_jax import InAE, knn_graph
 from mcae_jax import MCAE
+from mcae_jax.core.files.positions import tracked_columns
+from mcae_jax.core.files.records import record_columns
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.estimator_settings import Settings
-from mcae_jax.denoiser.noise.kinds import Counts, Gaussian
-from mcae_jax.denoiser.positions import tracked_columns
-from mcae_jax.denoiser.records import record_columns
-from mcae_jax.denoiser.stages.linear import Linear
-from mcae_jax.denoiser.temporal.steps import lasting_steps
+from mcae_jax.denoiser.models.linear import Linear
+from mcae_jax.denoiser.models.temporal.steps import lasting_steps
+from mcae_jax.denoiser.saved.older import upgraded
+from mcae_jax.denoiser.settings import Settings
 
 QUICK = {"random_state": 0, "verbose": False}
 SUBJECTS = [f"subject_{letter}" for letter in "abcdefghijkl"]
@@ -195,15 +193,19 @@ def test_tallies_stay_beside_measurements_and_the_headline_counts_them():
     assert "8 of 12 columns are untouched, apart from" in " ".join(model.summary().split())
 
 
-def test_an_earlier_model_of_marks_leaves_them_alone(tmp_path):
-    MCAE(noise_kind="gaussian", **QUICK).fit(table := marks()).save(tmp_path)
-    description = json.loads((tmp_path / "run.json").read_text())
-    description["config"]["noise_kind"] = "auto"
-    for fact in "records", "replaced", "shown":
-        del description["account"][fact]
-    (tmp_path / "run.json").write_text(json.dumps(description))
-    assert ((model := MCAE.load(tmp_path)).denoise(table) == table).all(axis=None)
-    assert np.mean(model.denoise(table, noise=5) != table) > 0.9
+def test_an_earlier_model_of_marks_leaves_them_alone():
+    tree = {
+        "account": {"verdict": "linear"},
+        "pipeline": {"unlearnt": 0, "stages": {"manifold": {"projector": {"iterations": 0}}}},
+        "columns": {
+            "centre": [61, 59.5, 1],
+            "varying": [0, 1, 2],
+            "discrete": [False, False, True],
+        },
+        "noise": {"kind": {"key": "gaussian"}},
+    }
+    assert upgraded(tree, 2, Settings(), SUBJECTS[:3])["account"]["records"] == [0, 1]
+    assert "records" not in upgraded(tree, 2, Settings(noise=5), SUBJECTS[:3])["account"]
 
 
 @pytest.mark.parametrize(
@@ -222,8 +224,7 @@ def test_an_earlier_model_of_marks_leaves_them_alone(tmp_path):
 )
 def test_images_spectra_and_wide_counts_are_no_records(pattern, count, counted, kept):
     whole, names = np.ones(count, bool), [pattern.format(number) for number in range(count)]
-    kind = Counts(*[whole] * 4, 1, 0) if counted else Gaussian()
-    assert record_columns(whole, names, kind, Settings()).tolist() == [kept] * count
+    assert record_columns(whole, names, counted).tolist() == [kept] * count
 
 
 def test_a_recording_that_does_not_change_is_not_said_to_be_cleaned(tmp_path):

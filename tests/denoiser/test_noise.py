@@ -6,9 +6,9 @@ from sklearn import datasets
 
 from mcae_jax.core.config.schema import validated
 from mcae_jax.denoiser.axes import fit_axes
-from mcae_jax.denoiser.estimator_settings import Settings
-from mcae_jax.denoiser.prepare import gaps
+from mcae_jax.denoiser.inference.row_precision import fill
 from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.settings import Settings
 
 
 def low_rank(rows, columns, rank=3, seed=0):
@@ -53,7 +53,7 @@ def test_gaps_get_the_gaussian_conditional_mean():
     axes, row = fit_axes(clean + noise), clean[0] + noise[0]
     covariance = (axes.vectors / (1 - axes.gains)) @ axes.vectors.T
     known = np.linalg.solve(covariance[4:, 4:], (row - axes.mean)[4:])
-    filled = gaps.fill(axes, np.r_[[np.nan] * 4, row[4:]][None])[0]
+    filled = fill(axes, np.r_[[np.nan] * 4, row[4:]][None])[0]
     np.testing.assert_allclose(filled[:4], axes.mean[:4] + covariance[:4, 4:] @ known, atol=1e-5)
     np.testing.assert_array_equal(filled[4:], row[4:])
 

@@ -7,8 +7,8 @@ from benchmarks.noise_cases import NOISES
 from commands import assert_refused, mcae
 from mcae_jax import MCAE
 from mcae_jax.denoiser import fit
+from mcae_jax.denoiser.models.linear import Linear
 from mcae_jax.denoiser.noise.kinds import Counts, Shared
-from mcae_jax.denoiser.stages.linear import Linear
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_each_kind_is_found_removed_and_given_true_error_bars(kind, tmp_path):
     assert model.noise_kind_ == kind
     left = rms(model.denoise(new, keep_jumps=False) - true)
     assert left < 1.035 * rms(noise.informed(train, new) - true)
-    least, most = model._fitted.account.share_left
+    least, most = model.report().share_left
     assert least < left / rms(new - true) < most
     assert model.jumps(new).mean() < (0.02 if kind == "heavy_tailed" else 0.002)
     assert rms(model.denoise(new, noise="auto", keep_jumps=False) - true) < 1.05 * left

@@ -1,4 +1,5 @@
 import warnings
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -6,17 +7,17 @@ import pytest
 
 from commands import assert_refused, mcae
 from mcae_jax import MCAE
+from mcae_jax.core.arrays.clips import find_clips
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.order import is_recording
+from mcae_jax.core.files.points import find_points
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.stages.linear import Linear
-from mcae_jax.denoiser.temporal import recording
-from mcae_jax.denoiser.temporal.bands import fit_bands
-from mcae_jax.denoiser.temporal.clips import find_clips
-from mcae_jax.denoiser.temporal.filling import Filler
-from mcae_jax.denoiser.temporal.learning import learn
-from mcae_jax.denoiser.temporal.motion import padded
-from mcae_jax.denoiser.temporal.order import is_recording
-from mcae_jax.denoiser.temporal.points import find_points
+from mcae_jax.denoiser.inference.gaps import conditional_mean
+from mcae_jax.denoiser.models.linear import Linear
+from mcae_jax.denoiser.models.temporal.bands import fit_bands
+from mcae_jax.denoiser.models.temporal.frames import padded
+from mcae_jax.denoiser.models.temporal.learning import learn
+from mcae_jax.denoiser.models.temporal.precision import BandPrecision
 
 QUICK = {"random_state": 0, "verbose": False}
 NAMES = [f"{joint}_{axis}" for joint in "abcd" for axis in "xyz"]
@@ -61,7 +62,7 @@ def test_jitter_gaps_and_jumps_are_mended_and_the_account_is_true(case):
     errors, hidden = model.denoise(given, groups=CLIPS) - true, np.isnan(given)
     np.testing.assert_allclose(model.noise_, 5, rtol=0.07)
     assert rms(errors[hidden]) < 5
-    least, most = model._fitted.account.share_left
+    least, most = model.report().share_left
     assert least < rms(errors[~hidden]) / 5 < min(most, 0.35)
     thrown = np.zeros(given.shape, bool)
     thrown[200:202, 2] = True
@@ -124,7 +125,7 @@ def test_with_no_noise_only_gaps_change(case):
 def test_a_long_clip_has_no_seams(case, monkeypatch):
     given = jittered(moving(np.arange(900)))
     whole = case[0].denoise(given)
-    monkeypatch.setattr(recording, "STRETCH", 200)
+    monkeypatch.setattr("mcae_jax.denoiser.models.temporal.frames.STRETCH", 200)
     assert np.abs(np.diff(case[0].denoise(given) - whole, axis=0)).max() < 1.5
 
 
@@ -169,9 +170,8 @@ def test_a_saved_model_gives_the_same(case, tmp_path):
 def test_shuffled_rows_give_the_row_by_row_result(case):
     rows = np.random.default_rng(0).permutation(jittered(case[2]))
     with pytest.warns(UserWarning, match="order in time"):
-        np.testing.assert_array_equal(
-            case[0].denoise(rows).reshape(600, -1), case[0]._fitted.denoise(rows.reshape(600, -1))
-        )
+        shuffled = case[0].denoise(rows)
+    np.testing.assert_array_equal(shuffled, copy(case[0]).set_params(temporal=False).denoise(rows))
     with pytest.warns(UserWarning, match="order in time"):
         model = MCAE(temporal=True, **QUICK).fit(rows)
     np.testing.assert_array_equal(model.denoise(rows), MCAE(**QUICK).fit(rows).denoise(rows))
@@ -220,14 +220,16 @@ def test_the_filling_is_the_gaussian_mean(columns):
     random = np.random.default_rng(0)
     frames = random.normal(size=(64, 2)).cumsum(axis=0) @ random.normal(size=(2, columns))
     frames += random.normal(size=frames.shape)
-    filler = Filler(fit_bands([frames], np.arange(columns)[:, None]))
+    precision = BandPrecision(fit_bands([frames], np.arange(columns)[:, None]))
     hidden = np.zeros(frames.shape, bool)
     hidden[10:20, 1] = hidden[30:32, :3] = True
     units = np.zeros((hidden.sum(), *frames.shape))
     units[:, hidden] = np.eye(hidden.sum())
-    block = np.array([filler.precision(unit)[hidden] for unit in units])
-    exact = np.linalg.solve(block, -filler.precision(frames * ~hidden)[hidden])
-    np.testing.assert_allclose(filler.mean(frames * ~hidden, hidden)[hidden], exact, atol=0.15)
+    block = np.array([precision(unit)[hidden] for unit in units])
+    exact = np.linalg.solve(block, -precision(frames * ~hidden)[hidden])
+    np.testing.assert_allclose(
+        conditional_mean(precision, frames * ~hidden, hidden)[hidden], exact, atol=0.15
+    )
 
 
 def test_points_are_found_by_shape_name_or_gaps(case):

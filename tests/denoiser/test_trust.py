@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE
-from mcae_jax.denoiser.assessment.outcome import after_rounding
 from mcae_jax.denoiser.axes import fit_axes
-from mcae_jax.denoiser.limit import LARGEST_MOVE, limited
-from mcae_jax.denoiser.prepare.jumps import find_jumps
+from mcae_jax.denoiser.inference.correction import LARGEST_MOVE, limited
+from mcae_jax.denoiser.inference.outliers import find_jumps
+from mcae_jax.denoiser.inference.verdict import Verdict
 
 NOISE, MEASURED = 0.3, 24
 LOADINGS = np.random.default_rng(9).normal(size=(3, MEASURED))
@@ -45,7 +45,7 @@ def test_the_true_share_lies_in_the_stated_range(model):
 def test_columns_that_are_left_alone_add_nothing_to_the_gain():
     given = table(450, NOISE, 0)[1]
     with_flags = MCAE(3, alpha=0, max_steps=600, random_state=0, verbose=False).fit(given)
-    assert with_flags._fitted.account.gain[0] < 0.3  # The rows are linear.
+    assert with_flags.report().gain[0] < 0.3  # The rows are linear.
 
 
 def test_flags_codes_and_amounts_are_kept_and_their_gaps_get_possible_values(model):
@@ -145,11 +145,12 @@ def test_clean_rows_keep_their_flags_too():
 
 
 def test_rounding_to_whole_numbers_counts_against_the_gain():
-    assert after_rounding((0.4, 0.5), np.array([0, 1 / 12 / 0.11])) == (
+    helps = Verdict("helps", (0.4, 0.5))
+    assert helps.after_rounding(np.array([0, 1 / 12 / 0.11])) == (
         "helps",
         pytest.approx((0.4, 0.6)),
     )
-    assert after_rounding((0.4, 0.5), np.array([0.1])) == ("cannot tell", None)
+    assert helps.after_rounding(np.array([0.1])) == ("cannot tell", None)
 
 
 def test_cells_that_agree_are_a_rare_event_and_one_alone_is_a_jump():

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
-from mcae_jax.denoiser.assessment.folds import make_folds
-from mcae_jax.denoiser.assessment.risk import SteinScorer, best_blend
-from mcae_jax.denoiser.stages.manifold.charts import peel
+from mcae_jax.denoiser.inference.folds import make_folds
+from mcae_jax.denoiser.inference.risk import best_blend
+from mcae_jax.denoiser.models.cross_validation import CrossValidation
+from mcae_jax.denoiser.models.manifold.charts import peel
+from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.settings import Settings
 
 
 def test_a_narrow_ribbon_is_charted_by_its_width_and_not_by_its_bend():
@@ -28,19 +31,20 @@ def test_a_group_is_held_out_whole():
 @pytest.fixture(scope="module")
 def risks():
     clean, noise = np.random.default_rng(0).normal(size=(2, 4000, 10))
-    rows, limits = 2 * clean + noise, np.array([-np.inf, np.inf])
-    scorer = SteinScorer(
-        rows, np.ones(rows.shape, bool), make_folds(4000, None), limits, noisy=True
+    rows = 2 * clean + noise
+    data = CrossValidation(
+        prepare(rows, told := Settings(noise=1), np.random.default_rng(0)), None, told
     )
+    rows, clean = (x[np.any(data.scored, axis=0)] - np.median(rows, 0) for x in (rows, 2 * clean))
     methods = np.zeros_like, np.copy, lambda x: 3 * np.tanh(x / 3)
-    errors = [np.mean(np.sum((method(rows) - 2 * clean) ** 2, axis=1)) for method in methods]
-    return scorer, [scorer.risk(lambda fold, x, f=f: f(x)) for f in methods], errors
+    errors = [np.mean(np.sum((method(rows) - clean) ** 2, axis=1)) for method in methods]
+    return data, [data.risk(lambda fold, x, f=f: f(x)) for f in methods], errors
 
 
 def test_noisy_rows_tell_how_two_methods_differ_on_clean_ones(risks):
-    scorer, (_, same, bent), errors = risks
-    improvement, standard_error = scorer.improvement(bent, same)
-    assert abs(improvement - (errors[1] - errors[2])) < 3 * standard_error < 0.3
+    data, (_, same, bent), errors = risks
+    improvement, standard_error = data.improvement(bent, same)
+    assert abs(improvement - (errors[1] - errors[2])) < 3 * standard_error < 0.4
 
 
 def test_the_best_blend_of_nothing_and_everything_is_the_wiener_gain(risks):

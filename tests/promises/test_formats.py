@@ -27,12 +27,14 @@ def test_saved_models_give_what_they_gave():
         rows, gave = expected["rows"], results(expected["rows"])
         if first:  # Its corrections are all there, but now have a limit.
             fitted = MCAE.load("mcae-model")._fitted
-            whole = fitted.pipeline.clean(fitted.pipeline.complete(fitted.to_model(rows)))
-            limited, gave["denoised"] = gave["denoised"].to_numpy(), fitted._to_data(whole)
+            whole = fitted.pipeline.clean(fitted.row_model.complete(fitted.view(rows).known).values)
+            limited, gave["denoised"] = gave["denoised"].to_numpy(), fitted.to_data(whole)
             shares = ((limited - rows) / (gave["denoised"] - rows))[~np.isnan(rows)]
             assert 0.5 < shares.min() <= shares.max() < 1.001
         for name, values in gave.items():
-            np.testing.assert_allclose(values, expected[name], rtol=2e-3, atol=2e-3, err_msg=name)
+            # Standard errors come from random draws, which differ between releases.
+            tolerance = np.array([2e-3, 0.1])[:, None, None] if "kind" in name else 2e-3
+            assert np.isclose(values, expected[name], rtol=tolerance, atol=2e-3).all(), name
 
 
 @pytest.mark.filterwarnings("ignore:these rows are too few")

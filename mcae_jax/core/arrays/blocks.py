@@ -33,3 +33,8 @@ def in_blocks(
         return np.asarray(function(full))[: len(block)]
 
     return in_parts(padded, rows, size)
+
+
+def by_rows(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that keeps the shape of independent rows, extended to stacks of such rows."""
+    return lambda stack: function(stack.reshape(-1, stack.shape[-1])).reshape(stack.shape)

@@ -9,7 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import norm
 
-# Acting on twice the true variance would begin to do harm.
+# Correcting for a variance does harm once the true one is below this share of it.
+HARMLESS_SHARE = 0.5
+# So the level to act on stays within this factor of the lowest that the rows allow.
 OVER_LOW = 1.5
 # Pairs of quantiles, whose distance noise can only widen.
 SPANS = np.array([[0.02, 0.2], [0.1, 0.5], [0.25, 0.75], [0.5, 0.9], [0.8, 0.98]])
@@ -34,7 +36,7 @@ class Evidence(NamedTuple):
         low = estimate * (1 - below)
         return cls(low, np.minimum(estimate, OVER_LOW * low), estimate * (1 + above))
 
-    def times(self, factors: np.ndarray) -> "Evidence":
+    def times(self, factors: np.ndarray | float) -> "Evidence":
         return Evidence(*(part * factors for part in self))
 
     def at_most(self, levels: np.ndarray) -> "Evidence":

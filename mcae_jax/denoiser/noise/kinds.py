@@ -32,14 +32,19 @@ class Gaussian:
         key: its name in `noise_kind`, and in a saved model.
         by_cell: whether `stabilise` is all that it needs, and takes each cell by itself.
         jump_deviations: the least distance of a jump, over the usual noise after `stabilise`.
-        gains_more: the share of the stated error that may be left, thanks to what it does itself.
+        grows, mixes_columns: whether `stabilise` bends each column's scale, or mixes the columns.
+        is_sparse: whether a column that is mostly one value can be a measurement.
+        error_range: factors on the least and the most error left, as it ends not quite Gaussian.
         bias: the squared error that comes with it, over that of the noise that passes.
     """
 
     key: ClassVar[str] = "gaussian"
     by_cell: ClassVar[bool] = True
     jump_deviations: ClassVar[float] = 5
-    gains_more: ClassVar[float] = 1
+    grows: ClassVar[bool] = False
+    mixes_columns: ClassVar[bool] = False
+    is_sparse: ClassVar[bool] = False
+    error_range: ClassVar[tuple[float, float]] = 1, 1
     bias: ClassVar[float] = 0
 
     def __str__(self) -> str:
@@ -60,6 +65,22 @@ class Gaussian:
     def deviations(self) -> np.ndarray | float:
         """What a deviation of 1 after `stabilise` is, at each column's centre."""
         return 1.0
+
+    def slopes(self, centred: np.ndarray) -> np.ndarray | float:
+        """The same at these values."""
+        return 1.0
+
+    def transposed(self, stable: np.ndarray) -> np.ndarray:
+        """The transpose of `stabilise`, where that is linear."""
+        return stable
+
+    def keeping_totals(self, noisy: np.ndarray, cleaned: np.ndarray) -> Self:
+        """Such that `restore` gives the columns of `cleaned` the totals of `noisy`."""
+        return self
+
+    def tail_cells(self, axes: Axes, rows: np.ndarray, deviations: float) -> np.ndarray:
+        """Those that `evened` draws in from further out. Frequent events look just the same."""
+        return np.zeros(rows.shape, bool)
 
     def evened(self, axes: Axes, rows: np.ndarray) -> np.ndarray:
         """Complete rows in the model's units, without what the stages should not see."""
@@ -83,6 +104,8 @@ class Growing(Gaussian):
         positive: whether the clean values lie above it.
         ratios: keep each column's total, which a bent scale and the stop at zero would move.
     """
+
+    grows, error_range = True, (1, 1.08)
 
     follow: np.ndarray
     zero: np.ndarray
@@ -135,7 +158,7 @@ class Growing(Gaussian):
 class Counts(Growing):
     """A variance of `gain` × (value + `floor`). The floor holds read-out noise, less any offset."""
 
-    key = "counts"
+    key, is_sparse = "counts", True
 
     gain: float
     floor: float
@@ -197,7 +220,8 @@ class Proportional(Growing):
 class Shared(Gaussian):
     """Each column's noise carries on a share of the noise of the column before it."""
 
-    key, by_cell, bias = "shared", False, 0.3
+    key, by_cell, mixes_columns = "shared", False, True
+    bias, error_range = 0.3, (1, 1.08)
 
     correlation: float
 
@@ -229,8 +253,8 @@ class Shared(Gaussian):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class HeavyTailed(Gaussian):
-    key, by_cell, jump_deviations, gains_more = "heavy_tailed", False, 15, 0.5
-    bias = 0.45
+    key, by_cell, jump_deviations = "heavy_tailed", False, 15
+    bias, error_range = 0.45, (0.5, 1.08)
 
     def __str__(self) -> str:
         return "heavy-tailed"
@@ -243,13 +267,16 @@ class HeavyTailed(Gaussian):
             even = clean + (rows - clean).clip(-reach, reach)
         return even
 
+    def tail_cells(self, axes: Axes, rows: np.ndarray, deviations: float) -> np.ndarray:
+        return np.abs(rows - self.evened(axes, rows)) > deviations - HUBER
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class UnevenRows(Gaussian):
     """A row's energy along the columns of `detail` tells how much of its floor is fine detail."""
 
-    key, by_cell, gains_more = "uneven_rows", False, 0.8
+    key, by_cell, error_range = "uneven_rows", False, (0.8, 1.08)
 
     detail: np.ndarray
 

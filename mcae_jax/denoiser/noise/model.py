@@ -1,22 +1,20 @@
 """What the noise is, and the units in which it has size 1."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.noise.background import background_evidence
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, floor_evidence
-from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, Growing, Shared
+from mcae_jax.denoiser.noise.kinds import Gaussian
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS, local_noise
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE, spectral_noise
+from mcae_jax.denoiser.samples import LARGE_SAMPLE
+from mcae_jax.denoiser.settings import Settings
 
-# They fix a column's level to about 1%.
-NOISE_ROWS = 4000
 # Stands in for the noise of clean rows, as a share of their radius, so that α keeps its meaning.
 CLEAN_UNIT = 0.01
 # Estimates of one variance differ by up to this share.
@@ -86,7 +84,7 @@ class NoiseModel(NamedTuple):
     @property
     def least_jumps(self) -> np.ndarray:
         """In the model's units. A column of sparse counts has little noise, but in large steps."""
-        steps = self.unit.clip(max=1) if isinstance(self.kind, Counts) else np.ones_like(self.unit)
+        steps = self.unit.clip(max=1) if self.kind.is_sparse else np.ones_like(self.unit)
         return self.kind.jump_deviations / steps
 
     def exactly(self, deviations: np.ndarray) -> Evidence:
@@ -111,18 +109,6 @@ class NoiseModel(NamedTuple):
         """A gain in a column that is left alone is none. If all are, the embedding needs them."""
         return self.smoothed | ~self.smoothed.any()
 
-    def stretch(self, clean: np.ndarray, changes: Sequence[np.ndarray]) -> np.ndarray:
-        """From the model's units to the data's, for errors of `clean` that are like `changes`."""
-        if isinstance(self.kind, Growing):
-            return self.unit * self.kind.slopes(self.unwhiten(clean))
-        if not isinstance(self.kind, Shared):
-            return self.unit
-        before, after = (sum(f(c) ** 2 for c in changes) for f in (np.asarray, self.unwhiten))
-        return np.sqrt(
-            np.sum(after, axis=1, keepdims=True)
-            / np.sum(before, axis=1, keepdims=True).clip(1e-300)
-        )
-
     def whiten(self, centred: Any) -> Any:
         return self.kind.stabilise(centred) / self.unit
 
@@ -138,5 +124,5 @@ def _telling(columns: Columns) -> np.ndarray:
 
 def _thinned(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """A sample of the wanted rows, unless a column would be constant in it."""
-    thinned = rows[wanted][sample_ids(int(wanted.sum()), NOISE_ROWS)]
+    thinned = rows[wanted][sample_ids(int(wanted.sum()), LARGE_SAMPLE)]
     return thinned if np.ptp(thinned, axis=0).all() else rows

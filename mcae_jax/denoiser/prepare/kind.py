@@ -7,15 +7,16 @@ import numpy as np
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.estimator_settings import Settings
 from mcae_jax.denoiser.noise import recognition
 from mcae_jax.denoiser.noise.counting import poisson_noise
 from mcae_jax.denoiser.noise.kinds import Counts, Gaussian
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows, prepare_for
+from mcae_jax.denoiser.samples import SAMPLE
+from mcae_jax.denoiser.settings import Settings
 
-# Fewer rows bear no sign of a kind, and more add little.
-FEWEST_ROWS, EXAMINED_ROWS = 40, 1000
+# Fewer rows bear no sign of a kind.
+FEWEST_ROWS = 40
 # A kind is the rows' own if it shows noise in this share of the columns.
 SHOWN = 0.8
 # Gaussian noise is even if this share of them has one level.
@@ -39,7 +40,7 @@ def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) ->
 def _candidates(
     raw: np.ndarray, gaussian: Prepared, settings: Settings, random: np.random.Generator
 ) -> Iterator[Prepared]:
-    columns, key, ids = gaussian.columns, settings.noise_kind, sample_ids(len(raw), EXAMINED_ROWS)
+    columns, key, ids = gaussian.columns, settings.noise_kind, sample_ids(len(raw), SAMPLE)
     if key == "auto" and len(columns.varying) <= FEW_COLUMNS:
         return
     given, drawn = columns.centred(raw[ids]), gaussian.noise.unwhiten(gaussian.rows[ids])

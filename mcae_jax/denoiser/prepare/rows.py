@@ -7,14 +7,15 @@ import numpy as np
 from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.estimator_settings import Settings
+from mcae_jax.denoiser.inference.clipping import clipped_sides, unclip
+from mcae_jax.denoiser.inference.outliers import find_jumps
+from mcae_jax.denoiser.inference.row_precision import fill
 from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, HeavyTailed, UnevenRows
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.noise.recognition import is_a_walk
 from mcae_jax.denoiser.noise.spectral import most_noise
-from mcae_jax.denoiser.prepare import gaps
-from mcae_jax.denoiser.prepare.jumps import find_jumps
+from mcae_jax.denoiser.settings import Settings
 
 # Drawn gaps settle within a few passes, and clipped cells within about a dozen.
 FEWEST_PASSES, MOST_PASSES = 4, 14
@@ -56,7 +57,7 @@ def prepare_for(
         """Of the stabilised rows, which is all that this function sees."""
         return (known_noise or NoiseModel.rough(rows, settings, columns))._replace(kind=Gaussian())
 
-    sides = gaps.clipped_sides(known, limits)
+    sides = clipped_sides(known, limits)
     inside = not ((known < limits[0]) | (known > limits[1])).any()
     clipped = bool(settings.noisy and inside and np.mean(sides != 0) > CLIPPED_SHARE)
     sides *= (clipped := clipped and not isinstance(kind, Counts))
@@ -70,13 +71,13 @@ def prepare_for(
         # With an axis per row, any guess at a gap would fit, and so would never be mended.
         axes = axes.first(max(axes.rank if settings.noisy else min(axes.rank, len(rows) // 3), 1))
         clean = axes.shrink(rows).clip(*noise.whiten(limits))
-        rows = gaps.unclip(noise.whiten(known), sides, clean, random)
+        rows = unclip(noise.whiten(known), sides, clean, random)
         rows[find_jumps(axes, rows, thresholds)] = np.nan
         measured = ~np.isnan(rows)
         if measured.all() and not clipped and not isinstance(kind, HeavyTailed):
             rows = known
             break
-        rows = gaps.draw_fill(axes, rows, random) if settings.noisy else gaps.fill(axes, rows)
+        rows = fill(axes, rows, random if settings.noisy else None)
         rows = noise.unwhiten(kind.evened(axes, rows))
         before, noise = noise, rough(rows)
         drifts = (

@@ -1,1 +1,0 @@
-"""Judges denoisers on held-out noisy rows."""

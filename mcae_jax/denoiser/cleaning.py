@@ -1,0 +1,124 @@
+"""Cleans any number of rows and clips in bounded memory, and decides which values to keep."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcae_jax.core.arrays.blocks import BLOCK_ROWS
+from mcae_jax.core.arrays.clips import Clip
+from mcae_jax.core.arrays.rows import float_type
+from mcae_jax.core.parallel.workers import in_threads
+from mcae_jax.denoiser.fitted import Fitted, View
+from mcae_jax.denoiser.inference.correction import Correction, correct
+from mcae_jax.denoiser.inference.standard_errors import error_variances
+from mcae_jax.denoiser.models.linear import Linear
+from mcae_jax.denoiser.models.temporal.frames import long_enough, stretches
+from mcae_jax.denoiser.prepare.units import error_scales
+
+# Standard errors hold a version of the cells for each probe, and so take an eighth of this.
+CELLS_AT_ONCE = 2**19
+
+# The numbers of some rows, their clip if they have one, and those of them that are no mere context.
+Part = tuple[np.ndarray, Clip | None, slice]
+
+
+class Cleaned(NamedTuple):
+    """The result of `MCAE.examine`. Each part has the shape of the rows.
+
+    Attributes:
+        values: as from `denoise`.
+        jumps, guesses, errors: as from `jumps`, `guesses` and `standard_error`. The last two are
+            None unless errors were asked for.
+    """
+
+    values: Any
+    jumps: Any
+    guesses: Any = None
+    errors: Any = None
+
+
+def clean(
+    fitted: Fitted,
+    rows: np.ndarray,
+    clips: Sequence[Clip] = (),
+    keep_jumps: bool | None = None,
+    with_errors: bool = False,
+) -> Cleaned:
+    """Rows that are in no clip, or in a very short one, are taken one by one."""
+    replacing = fitted.tracked if keep_jumps is None else np.full(rows.shape[1], not keep_jumps)
+    types = [float_type(rows), bool, bool, float_type(rows)][: 4 if with_errors else 2]
+    result: list[np.ndarray] = [np.zeros(rows.shape, dtype) for dtype in types]
+    alone, parts = np.ones(len(rows), bool), list[Part]()
+    for clip in long_enough(clips):
+        alone[clip.rows] = False
+        parts += [(part.rows, part, own) for part, own in stretches(clip)]
+    blocks = CELLS_AT_ONCE // rows.shape[1] // BLOCK_ROWS
+    size, ids = BLOCK_ROWS * max(blocks // 8 if with_errors else blocks, 1), np.flatnonzero(alone)
+    parts += [(ids[start : start + size], None, slice(None)) for start in range(0, len(ids), size)]
+
+    def clean_part(part: Part) -> None:
+        ids, clip, own = part
+        found = _clean(fitted, rows[ids], clip, replacing, with_errors)
+        for whole, values in zip(result, found, strict=False):
+            whole[ids[own]] = values[own]
+
+    in_threads(clean_part, parts[:1])  # Or each thread would compile the same code.
+    in_threads(clean_part, parts[1:])
+    return Cleaned(*result)
+
+
+def without_networks(fitted: Fitted) -> Fitted:
+    """It finds the same jumps, far sooner."""
+    return replace(fitted, pipeline=replace(fitted.pipeline, weights={Linear.key: 1.0}))
+
+
+def with_counts(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip] = ()) -> Fitted:
+    """Notes the gaps and jumps of the fitted rows, and makes denoising keep their totals."""
+    model = fitted if fitted.noise.kind.grows else without_networks(fitted)
+    (values, jumps, *_), gaps = clean(model, rows, clips), np.isnan(rows)
+    measured = (fitted.columns.centred(np.where(jumps | gaps, np.nan, x)) for x in (rows, values))
+    noise = fitted.noise._replace(kind=fitted.noise.kind.keeping_totals(*measured))
+    return replace(fitted, noise=noise).noting(
+        gaps=int(gaps.sum()), jumps=int(jumps.sum()), replaced=int(jumps[:, fitted.tracked].sum())
+    )
+
+
+def _clean(
+    fitted: Fitted, rows: np.ndarray, clip: Clip | None, replacing: np.ndarray, with_errors: bool
+) -> Cleaned:
+    view, columns, noise = fitted.view(rows, clip), fitted.columns, fitted.noise
+    correction = correct(view.model, view.known, view.evidence.level if noise.noisy else None)
+    whitened = view.rest + view.scale * view.spread(correction.clean)
+    values, records = columns.possible(fitted.to_data(whitened), rows), fitted.statistics.records
+    values[:, records] = values[:, records].round()
+
+    smoothed = noise.smoothed & ~columns.discrete
+    # Time contradicts a value even where no noise was shown, unless the user says there is none.
+    is_exact = fitted.statistics.outcome == "left unchanged"
+    judged = ~columns.discrete & (not is_exact) if clip else smoothed
+    jumps = fitted.by_column(view.spread(correction.completed.outliers) & judged)
+    kept = np.where(jumps, ~replacing, ~np.isnan(rows) & ~fitted.by_column(smoothed))
+    values = np.where(kept, rows, values)
+    if not with_errors:
+        return Cleaned(values, jumps)
+
+    variances, guesses = _variances(fitted, view, correction), np.zeros(view.known.shape, bool)
+    if clip:
+        guesses = fitted.in_time[0].guesses(variances, correction.completed.seen)
+    as_measured = np.where(noise.smoothed, noise.whitened.level, 1) * (
+        ~columns.discrete & ~fitted.records & (not is_exact)
+    )
+    variances = view.scale**2 * view.spread(variances)
+    variances[:, np.setdiff1d(np.arange(len(smoothed)), view.columns)] = 1
+    variances = np.where(kept[:, columns.varying], as_measured, variances)
+    errors = fitted.by_column(np.sqrt(variances) * error_scales(noise, view.model, whitened))
+    return Cleaned(values, jumps, fitted.by_column(view.spread(guesses)) & np.isnan(rows), errors)
+
+
+def _variances(fitted: Fitted, view: View, correction: Correction) -> np.ndarray:
+    variances = error_variances(view.model, correction, view.evidence.level)
+    if fitted.noise.noisy:
+        return variances
+    return np.where(correction.completed.seen, correction.whole**2, variances)

@@ -1,0 +1,95 @@
+"""The rows of one fit, split into folds, with each fold's own principal axes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mcae_jax.core.arrays.blocks import by_rows
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.errors import InputError
+from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.inference.folds import FOLDS, make_folds
+from mcae_jax.denoiser.inference.risk import Risk, probe_count, signs
+from mcae_jax.denoiser.prepare.rows import Prepared, informative_rows
+from mcae_jax.denoiser.samples import LARGE_SAMPLE, SAMPLE
+from mcae_jax.denoiser.settings import Settings
+
+MOST_AXES = 512
+
+# Cleans rows with what the fold of the given number has learnt.
+FoldDenoiser = Callable[[int, np.ndarray], np.ndarray]
+
+
+class Improvement(NamedTuple):
+    """The mean decrease of a row's squared error."""
+
+    mean: float
+    standard_error: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.mean > self.standard_error
+
+
+class CrossValidation:
+    """`held_out` has a mask for every fold, and `scored` for those that `risk` uses."""
+
+    def __init__(self, prepared: Prepared, groups: np.ndarray | None, settings: Settings) -> None:
+        used = informative_rows(prepared.measured)
+        self.settings, self.limits = settings, prepared.limits
+        self.rows = prepared.rows[used]
+        self.measured = prepared.measured[used] & prepared.noise.scored
+        if len(self.rows) < FOLDS:
+            raise InputError(f"MCAE needs {FOLDS} rows with values in them, not {len(self.rows)}")
+        folds = make_folds(len(self.rows), None if groups is None else groups[used])
+        self.held_out = folds.held_out()
+        # With many rows, two folds score well enough, in half the time.
+        self.scored = self.held_out[:2] if len(self.rows) >= SAMPLE else self.held_out
+
+        axes = fit_axes(self.rows, settings.noisy)
+        wanted = settings.latent_dim if isinstance(settings.latent_dim, int) else 1
+        # Curvature hides signal on axes that look like noise from afar, so some more are kept.
+        count = max(min(2 * axes.rank + 2, MOST_AXES), axes.rank * settings.noisy, wanted)
+        count = min(count, len(axes.gains))
+        self.axes = axes.first(count)
+        self.fold_axes = [
+            fit_axes(self.rows[~held], settings.noisy).first(count) for held in self.held_out
+        ]
+        self._ids = [
+            ids[sample_ids(len(ids), LARGE_SAMPLE // len(self.scored))]
+            for ids in map(np.flatnonzero, self.scored)
+        ]
+        self._blocks = folds.block[np.concatenate(self._ids)]
+
+    def risk(self, denoise: FoldDenoiser) -> Risk:
+        """Every denoiser is scored on the same held-out rows with the same probes."""
+
+        def bounded(fold: int, rows: np.ndarray) -> np.ndarray:
+            return denoise(fold, rows).clip(*self.limits)
+
+        count, parts = self.settings.noisy * probe_count(self._blocks.size * self.rows[0].size), []
+        for fold, ids in enumerate(self._ids):
+            rows, seen = self.rows[ids], self.measured[ids]
+            probes = signs(count, rows.shape, fold)
+            parts.append(Risk.of(by_rows(partial(bounded, fold)), rows, seen, probes))
+        return Risk.joined(parts)
+
+    def improvement(self, better: Risk, worse: Risk) -> Improvement:
+        """Neighbouring rows may be alike, so the spread between blocks counts if it is larger."""
+        gains = worse.by_row - better.by_row
+        by_block = np.bincount(self._blocks, gains - gains.mean())
+        blocks = len(np.unique(self._blocks))
+        between = np.sqrt(np.sum(by_block**2) * blocks / max(blocks - 1, 1)) / len(gains)
+        within = gains.std(ddof=1) / np.sqrt(len(gains))
+        return Improvement(float(gains.mean()), float(max(between, within)))
+
+    def error(self, risk: Risk, undetected: float = 0) -> float:
+        """A row's mean error. It is rough, since a small fault in the noise level swamps it.
+
+        `undetected` is the signal per row that was taken for noise. A denoiser's error is at least
+        about its divergence, which is far steadier.
+        """
+        noise = risk.seen.sum(axis=1).mean() * self.settings.noisy
+        return float(max(risk.mean - noise + undetected, risk.divergences.mean(), 1e-6))

@@ -1,0 +1,160 @@
+"""The signal's covariance between columns, in each band of frequency. The noise is 1."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.fft import dct, idct
+from scipy.optimize import isotonic_regression
+
+from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.inference.folds import FOLDS
+
+# As shares of the highest frequency. Bands are a third of an octave wide, unless that is too few.
+BAND_RATIO, LOWEST_EDGE, FEWEST_COEFFICIENTS = 2 ** (1 / 3), 1 / 512, 12
+# With more columns, only the principal axes have a covariance, and the rest one variance.
+MOST_COLUMNS, MOST_AXES = 192, 64
+# In coefficients: how much a band borrows from those beside it, and from the other axes of a point.
+FROM_BANDS, FROM_AXES, FADE = 100, 150, 0.3
+LARGEST_VARIANCE = 1e10
+
+Response = Callable[[np.ndarray], np.ndarray]
+
+
+class Filter(NamedTuple):
+    """A function of the covariance, applied to frames of shape (time, columns)."""
+
+    edges: np.ndarray
+    basis: np.ndarray
+    matrices: np.ndarray
+    rest: np.ndarray
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        coefficients = dct(frames, axis=0, norm="ortho")
+        wide = self.basis.shape[1] < len(self.basis)
+        along = coefficients @ self.basis if wide else coefficients
+        bands = list(_slices(self.edges, len(frames)))
+        for band, matrix in zip(bands, self.matrices, strict=True):
+            along[band] = along[band] @ matrix
+        if wide:
+            for band, rest in zip(bands, self.rest, strict=True):
+                coefficients[band] *= rest
+            coefficients += along @ self.basis.T
+        return idct(coefficients, axis=0, norm="ortho", overwrite_x=True)
+
+    def diagonals(self) -> np.ndarray:
+        """Shape (bands, columns): what each column passes on to itself."""
+        return np.sum(self.basis @ self.matrices * self.basis, axis=2) + self.rest[:, None]
+
+    def kernels(self, diagonals: np.ndarray, lags: int) -> np.ndarray:
+        """Shape (lags, columns): the impulse responses of these gains by band."""
+        integrals = self.edges * np.sinc(np.arange(lags)[:, None] * self.edges)
+        return np.diff(integrals, axis=1) @ diagonals
+
+
+class Bands(NamedTuple):
+    """In each band, `variances` along the `vectors` within `basis`, and `rest` outside it."""
+
+    edges: np.ndarray
+    basis: np.ndarray
+    vectors: np.ndarray
+    variances: np.ndarray
+    rest: np.ndarray
+
+    def filter(self, response: Response) -> Filter:
+        vectors, basis = self.vectors.astype(float), self.basis.astype(float)
+        rest = response(self.rest) * (basis.shape[1] < len(basis))
+        gains = response(self.variances.astype(float)) - rest[:, None]
+        return Filter(self.edges, basis, vectors * gains[:, None] @ vectors.mT, rest)
+
+    def times(self, factor: float) -> "Bands":
+        return self._replace(variances=self.variances * factor, rest=self.rest * factor)
+
+
+def fit_bands(pieces: Sequence[np.ndarray], points: np.ndarray) -> Bands:
+    """From complete noisy frames. Each variance is measured on what its vector was not fitted to.
+
+    That is the shrinkage of Abadir et al. (2014), and holds for any way of choosing the vectors.
+    """
+    columns, edges = pieces[0].shape[1], _edges([len(piece) for piece in pieces])
+    basis = np.eye(columns)
+    if columns > MOST_COLUMNS:
+        axes = fit_axes(np.concatenate(pieces))
+        basis, points = axes.vectors[:, : np.clip(axes.rank, 1, MOST_AXES)], points[:0]
+    moments, energy, counts = _moments(pieces, edges, basis)
+    total, count = moments.sum(axis=0), counts.sum(axis=0)
+    held_out = np.zeros(total.shape[:2])
+    for held, number in zip(moments, counts, strict=True):
+        vectors = _vectors(total - held, count - number, points)
+        held_out += np.sum(vectors * (held @ vectors), axis=1)
+    variances = np.array([isotonic_regression(band).x for band in held_out]) / count[:, None]
+    outside = (energy - np.trace(total, axis1=1, axis2=2)) / max(columns - basis.shape[1], 1)
+    return Bands(
+        edges,
+        basis.astype(np.float32),
+        _vectors(total, count, points).astype(np.float32),
+        (variances - 1).clip(0, LARGEST_VARIANCE).astype(np.float32),
+        (outside / count - 1).clip(0, LARGEST_VARIANCE),
+    )
+
+
+def _edges(lengths: list[int]) -> np.ndarray:
+    edges, lowest = [1.0], max(LOWEST_EDGE, 2 / max(lengths))
+    width = FEWEST_COEFFICIENTS / sum(lengths)
+    while (edge := min(edges[-1] / BAND_RATIO, edges[-1] - width)) > max(lowest, width / 2):
+        if edges[-1] - edge < 1 / max(lengths):
+            break
+        edges.append(edge)
+    return np.array([0, *edges[::-1]])
+
+
+def _slices(edges: np.ndarray, length: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(np.ceil(edges * length).astype(int))]
+
+
+def _moments(
+    pieces: Sequence[np.ndarray], edges: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By fold and band. Folds are stretches of time or, if those are few, sets of frequencies."""
+    size, bands = basis.shape[1], len(edges) - 1
+    moments, counts = np.zeros((FOLDS, bands, size, size)), np.zeros((FOLDS, bands))
+    energy, lengths = np.zeros(bands), list(map(len, pieces))
+    by_stretch = max(lengths) < 0.3 * sum(lengths)
+    for number, piece in enumerate(pieces):
+        coefficients = dct(piece, axis=0, norm="ortho")
+        along = coefficients @ basis
+        folds = (number + np.arange(len(piece)) * (not by_stretch)) % FOLDS
+        for band, part in enumerate(_slices(edges, len(piece))):
+            energy[band] += np.sum(coefficients[part] ** 2)
+            for fold in np.unique(folds[part]):
+                chosen = along[part][folds[part] == fold]
+                moments[fold, band] += chosen.T @ chosen
+                counts[fold, band] += len(chosen)
+    return moments, energy, counts
+
+
+def _vectors(moments: np.ndarray, counts: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Of each band's covariance, steadied by its neighbours'. The weakest come first."""
+    covariances = moments / counts.clip(1)[:, None, None]
+    strong = np.linalg.eigvalsh(covariances)[:, -max(moments.shape[1] // 4, 1) :]
+    levels = np.exp(np.log(strong.clip(1)).mean(axis=1))
+    apart = np.abs(np.subtract.outer(*[np.arange(len(counts))] * 2))
+    weights = np.where(apart, counts.clip(max=FROM_BANDS) * FADE ** (apart - 1.0), counts)
+    blends = np.tensordot(weights / levels, covariances, 1)
+    if len(points) > 1 and points.shape[1] > 1:
+        for blend, weight in zip(blends, weights.sum(axis=1), strict=True):
+            blend += FROM_AXES / (FROM_AXES + weight) * (_alike_by_axis(blend, points) - blend)
+    return np.linalg.eigh(blends)[1]
+
+
+def _alike_by_axis(covariance: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """With one covariance between points for all axes, which turning around does not change."""
+    block = np.ix_(points.ravel(), points.ravel())
+    by_point = covariance[block].reshape(*points.shape, *points.shape)
+    between = np.einsum("iaja->ij", by_point) / points.shape[1]
+    within = np.einsum("ji,iajb->ab", np.linalg.pinv(between, hermitian=True), by_point)
+    in_point = np.isin(np.arange(len(covariance)), points)
+    result = covariance * np.outer(~in_point, ~in_point)
+    result[block] = np.kron(between, within / len(points))
+    return result

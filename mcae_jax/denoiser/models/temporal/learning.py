@@ -1,0 +1,96 @@
+"""Learns the noise and the bands from stretches with gaps and jumps (stochastic EM)."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from mcae_jax.core.arrays.clips import interpolated
+from mcae_jax.core.parallel.workers import in_threads
+from mcae_jax.denoiser.inference.folds import FOLDS
+from mcae_jax.denoiser.inference.gaps import conditional_draw
+from mcae_jax.denoiser.inference.risk import Risk, risk_on
+from mcae_jax.denoiser.models.temporal.bands import Bands, fit_bands
+from mcae_jax.denoiser.models.temporal.frames import padded
+from mcae_jax.denoiser.models.temporal.jumps import find_jumps, rough_jumps
+from mcae_jax.denoiser.models.temporal.precision import BandPrecision
+from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
+from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.jitter import measure_jitter, rough_jitter
+from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
+
+PASSES = 8
+BURSTS = 2.5
+# Jumps are sought anew in these passes, as the model sharpens.
+JUMP_PASSES = 1, 4
+
+
+class Learnt(NamedTuple):
+    """`bands` and the complete frames `drawn` are in units of `unit`."""
+
+    unit: np.ndarray
+    evidence: Evidence
+    bands: Bands
+    drawn: list[np.ndarray]
+    hidden: list[np.ndarray]
+
+
+def learn(
+    pieces: Sequence[np.ndarray], points: np.ndarray, given: np.ndarray | None, seed: int
+) -> Learnt:
+    """`pieces` are padded and centred. `given` is each column's deviation of noise, if known."""
+    gaps = [np.isnan(piece) for piece in pieces]
+    hidden = [gap | rough_jumps(piece, points) for gap, piece in zip(gaps, pieces, strict=True)]
+    known = [np.where(mask, np.nan, piece) for mask, piece in zip(hidden, pieces, strict=True)]
+    spread = np.nanstd(np.concatenate(pieces), axis=0)
+    least = SMALLEST_SHARE * np.where(spread > 0, spread, 1)
+    unit = rough_jitter(known, 2).clip(least)
+    steady = rough_jitter(known, 4)
+    streams = np.random.default_rng(seed).spawn(len(pieces))
+    drawn = [
+        interpolated(piece) + mask * unit * random.standard_normal(piece.shape)
+        for piece, mask, random in zip(known, hidden, streams, strict=True)
+    ]
+
+    def redraw(precision: BandPrecision, unit: np.ndarray, seeks: bool, index: int) -> None:
+        frames = drawn[index] / unit
+        if seeks:
+            start = np.where(gaps[index], frames, pieces[index] / unit)
+            ones = np.ones(len(unit))
+            jumps, frames = find_jumps(precision, start, gaps[index], points, ones)
+            hidden[index] = gaps[index] | jumps
+        drawn[index] = conditional_draw(precision, frames, hidden[index], streams[index]) * unit
+
+    for number in range(PASSES + 1):
+        unit, evidence = measure_jitter(drawn, np.concatenate(hidden).mean(axis=0))
+        # Sharp peaks also reach the highest frequencies, but only here and there.
+        evidence = evidence.times((evidence.level < BURSTS * steady**2) | (steady == 0))
+        if given is not None:
+            unit, evidence = (
+                np.where(given > 0, given.clip(least), unit),
+                Evidence.exactly(given**2),
+            )
+        bands = fit_bands([frames / unit for frames in drawn], points)
+        if number < PASSES:
+            seeks, precision = number in JUMP_PASSES, BandPrecision(bands)
+            in_threads(partial(redraw, precision, unit, seeks), range(len(pieces)))
+    return Learnt(unit, evidence, bands, [frames / unit for frames in drawn], hidden)
+
+
+def held_out_risk(learnt: Learnt, points: np.ndarray) -> Risk:
+    """Each stretch of time is cleaned with the bands of other stretches."""
+    parts, level = -(-FOLDS // len(learnt.drawn)), learnt.evidence.level / learnt.unit**2
+    drawn, hidden = (
+        [part for piece in pieces for part in np.array_split(piece, parts)]
+        for pieces in (learnt.drawn, learnt.hidden)
+    )
+
+    def without(fold: int) -> Smoother:
+        others = [frames for index, frames in enumerate(drawn) if index % FOLDS != fold]
+        columns = np.arange(len(level))
+        return Smoother(Motion(columns, points, fit_bands(others, points), 0 * level), level)
+
+    known = [padded(np.where(mask, np.nan, x)) for x, mask in zip(drawn, hidden, strict=True)]
+    return risk_on(list(zip(cycle(in_threads(without, range(FOLDS))), known, strict=False)))

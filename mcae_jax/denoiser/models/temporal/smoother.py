@@ -1,0 +1,129 @@
+"""The model of a recording, on one stretch of evenly spaced frames."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import softmax
+from scipy.stats import chi2
+
+from mcae_jax.core.arrays.clips import interpolated
+from mcae_jax.core.files.points import pooled
+from mcae_jax.denoiser.inference.contract import Completed
+from mcae_jax.denoiser.inference.gaps import conditional_draw
+from mcae_jax.denoiser.models.temporal.bands import Bands, Filter
+from mcae_jax.denoiser.models.temporal.jumps import find_jumps
+from mcae_jax.denoiser.models.temporal.precision import BandPrecision
+
+# From a pause to a kick: the factors sₖ on the signal's variance, one for each Wiener filter.
+SIGNAL_SCALES = 1 / 16, 1 / 4, 1, 4, 16, 100, 1000
+# Filter k has weight softmax(−(SUREₖ + 2 |log sₖ|) / 4), with SURE summed over a Gaussian window.
+LOG_SCALE_PENALTY, SOFTMAX_TEMPERATURE, WINDOW_DEVIATION = 2, 4, 8
+# A signal's variance below this may be the noise's own, and so is hardly scaled up.
+FAINT_VARIANCE = 0.3
+# Keeps a direction that the fitted clips never took open to others.
+LEAST_VARIANCE = 0.003
+# A jump must be this many times larger in a column whose unit was not shown to be noise.
+WITHOUT_NOISE = 3
+# A filling is a guess if its error is over this share of its point's spread, and twice the noise.
+GUESS_SHARE = 0.2
+# Slower change than this share of the highest frequency does not count as spread.
+DRIFT_FREQUENCY = 1 / 200
+
+
+class Motion(NamedTuple):
+    """What is saved of a recording.
+
+    Attributes:
+        columns: those of the varying columns that are not discrete. The rest counts among these.
+        points: the columns of each point.
+        responses: how much each column's estimate follows its own cell.
+    """
+
+    columns: np.ndarray
+    points: np.ndarray
+    bands: Bands
+    responses: np.ndarray
+
+
+class Smoother:
+    """A `Model`. `noise` is each column's variance, and 0 where its values are to be believed."""
+
+    excess_mse = 0.0
+
+    def __init__(self, motion: Motion, noise: np.ndarray) -> None:
+        self.points, self.responses, self.noise = motion.points, motion.responses, noise
+        self.bands, self.precision = motion.bands, BandPrecision(motion.bands)
+
+    def complete(self, known: np.ndarray) -> Completed:
+        noise, gaps = np.where(self.noise > 0, self.noise, WITHOUT_NOISE**2), np.isnan(known)
+        jumps, frames = find_jumps(self.precision, interpolated(known), gaps, self.points, noise)
+        return Completed(frames, ~gaps & ~jumps, jumps)
+
+    def sample(self, known: np.ndarray) -> Completed:
+        frames, seen, jumps = self.complete(known)
+        drawn = conditional_draw(self.precision, frames, ~seen, np.random.default_rng(0))
+        return Completed(drawn, seen, jumps)
+
+    def denoise(self, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """A blend of Wiener filters, by Stein's risk of each for that point around that time."""
+        if values.ndim > 2:
+            return np.stack([self.denoise(version, seen) for version in values])
+        removed, weights = self._weighed(values, seen)
+        return values - np.sum(weights * removed, axis=0) * (self.noise > 0)
+
+    def row_levels(self, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return np.ones((len(values), 1))
+
+    def cell_responses(self, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return np.sum(self._weighed(values, seen)[1] * (1 - self._shares), axis=0)
+
+    def guesses(self, variances: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Where errors of these variances are too large for a gap's filling to be believed."""
+        spread = self._variances(lambda frequencies: frequencies > DRIFT_FREQUENCY)
+        most = np.maximum(GUESS_SHARE**2 * spread, 2**2) + 1
+        return (pooled(variances, self.points) > pooled(most, self.points)) | ~seen.any(axis=0)
+
+    def follows(self, frames: np.ndarray) -> bool:
+        """Not if they are shuffled: steps are then thrice too long, and as long as all is wide."""
+        given = np.ma.masked_invalid(frames)
+        steps = np.ma.median(np.diff(given, axis=0) ** 2, axis=0) / chi2.median(1)
+        too_long = steps > 3**2 * self._variances(lambda f: 4 * np.sin(np.pi / 2 * f) ** 2)
+        return bool((too_long & (steps > given.var(axis=0))).filled(False).mean() < 1 / 4)
+
+    def _variances(self, weigh: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Of each column, with a weight for each frequency."""
+        edges = self.bands.edges
+        return (np.diff(edges) * weigh((edges[1:] + edges[:-1]) / 2)) @ self._spectra
+
+    def _weighed(self, frames: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        removed = np.array([choice(frames) for choice in self._choices])
+        noise = np.where(self.noise > 0, self.noise, 1)
+        risks = pooled((removed**2 / noise - 2 * self._shares) * seen, self.points)
+        risks = gaussian_filter1d(risks, WINDOW_DEVIATION, axis=1)
+        risks *= WINDOW_DEVIATION * np.sqrt(2 * np.pi)
+        risks += risks.mean(axis=2, keepdims=True)
+        risks += LOG_SCALE_PENALTY * np.abs(np.log(SIGNAL_SCALES))[:, None, None]
+        return removed, softmax(-risks / SOFTMAX_TEMPERATURE, axis=0)
+
+    @cached_property
+    def _spectra(self) -> np.ndarray:
+        return self.bands.filter(lambda variances: 1 + variances).diagonals()
+
+    @cached_property
+    def _choices(self) -> list[Filter]:
+        return [self.bands.filter(partial(_removed, scale)) for scale in SIGNAL_SCALES]
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """Of its own noise, that each choice removes from each column."""
+        return np.array([np.diff(one.edges) @ one.diagonals() for one in self._choices])[:, None]
+
+
+def _removed(scale: float, variances: np.ndarray) -> np.ndarray:
+    if scale == SIGNAL_SCALES[-1]:  # A step fits no band, and is best left as it is.
+        return 0 * variances
+    power = variances / (variances + FAINT_VARIANCE) if scale > 1 else 1
+    return 1 / (1 + (variances + LEAST_VARIANCE) * scale**power)

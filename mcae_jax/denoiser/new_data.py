@@ -1,0 +1,139 @@
+"""A fitted model on other rows or recordings: their noise, and whether it helps them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from mcae_jax.core.arrays.clips import JUDGED_CELLS, Clip, sampled
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.points import find_points
+from mcae_jax.denoiser.columns import kinds_of_columns
+from mcae_jax.denoiser.fitted import Fitted, View
+from mcae_jax.denoiser.inference.outliers import raised_thresholds
+from mcae_jax.denoiser.inference.risk import risk_on
+from mcae_jax.denoiser.inference.verdict import Verdict
+from mcae_jax.denoiser.models.temporal.frames import long_enough
+from mcae_jax.denoiser.models.temporal.learning import learn
+from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.kinds import Gaussian
+from mcae_jax.denoiser.noise_ratios import FEWEST_ROWS, SAME_NOISE, NoiseRatios
+from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.samples import LARGE_SAMPLE, SAMPLE, SMALL_SAMPLE
+from mcae_jax.denoiser.settings import Level, Settings
+
+# Jumps are rare. A column with more of them than this has another origin, unit or meaning.
+MOST_JUMPS, FEWEST_JUMPS = 0.1, 5
+
+
+def at_noise(
+    fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip], noise: Level | None
+) -> Fitted:
+    """The model at the given noise, at the measured one or, with None, at no more than its own."""
+    is_given = noise is not None and noise != "auto"
+    if is_given and np.any(noise) and not fitted.noise.noisy:
+        raise InputError("this model was fitted with noise 0, so it cannot remove any; fit again")
+    if not fitted.noise.noisy or (noise is None and not fitted.noise.smoothed.any()):
+        return fitted
+    columns, clips = fitted.columns, _informative(rows, clips)
+    if not fitted.noise.kind.is_sparse:
+        mostly, coded = kinds_of_columns(rows[sample_ids(len(rows), SAMPLE)][:, columns.varying])
+        # In time, few values are coarse pixels rather than codes.
+        columns = columns._replace(discrete=columns.discrete | mostly | (coded & (not clips)))
+    if is_given:
+        evidence = fitted.noise.exactly(np.resize(np.array(noise), rows.shape[1])[columns.varying])
+    else:
+        evidence = _shown(fitted, rows, clips)
+        evidence = evidence.at_most(fitted.noise.evidence.level) if noise is None else evidence
+    deviations = np.sqrt(evidence.level) / fitted.noise.unit
+    thresholds = raised_thresholds(fitted.pipeline.jump_deviations, deviations)
+    pipeline = replace(fitted.pipeline, jump_deviations=thresholds)
+    fitted = replace(fitted, columns=columns, pipeline=pipeline)
+    usable = ~columns.discrete & (True if clips else ~_contradicted(fitted, rows))
+    fitted = replace(fitted, noise=fitted.noise._replace(evidence=evidence.times(usable)))
+    verdict = Verdict("left unchanged" if noise == 0 else "cannot tell")
+    return fitted.with_verdict(verdict).with_records(fitted.records & (not is_given))
+
+
+def assessed(
+    fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip], noise: Level | None
+) -> Fitted:
+    """As `at_noise`, with the verdict for these rows."""
+    fitted = at_noise(fitted, rows, clips, noise)
+    if not fitted.noise.noisy or fitted.statistics.outcome == "left unchanged":
+        return fitted.noting(gain=None)
+    views = _views(fitted, rows, _informative(rows, clips), SAMPLE)
+    return fitted.judged(risk_on([(view.model, view.known) for view in views]), views[0])
+
+
+def with_ratios(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Fitted:
+    """With the ratios by which it knows its own rows, and others like them."""
+    if not fitted.noise.evidence.level.any():
+        return fitted
+    views = _views(fitted, rows, _informative(rows, clips), SMALL_SAMPLE)
+    return fitted.noting(shown=NoiseRatios.of(views, fitted.pipeline.axes).saved)
+
+
+def _informative(rows: np.ndarray, clips: Sequence[Clip]) -> list[Clip]:
+    return [clip for clip in long_enough(clips) if not np.isnan(rows[clip.rows]).all()]
+
+
+def _views(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip], count: int) -> list[View]:
+    """Of about `count` rows. Frames are alike, so more of them are needed."""
+    if not clips:
+        return [fitted.view(rows[sample_ids(len(rows), count)])]
+    pieces = sampled(clips, rows, JUDGED_CELLS * count // SAMPLE)
+    return [fitted.view(rows[piece.rows], piece) for piece in pieces]
+
+
+def _contradicted(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+    """The varying columns that the model takes for jumps far too often."""
+    known = _views(fitted, rows, (), SMALL_SAMPLE)[0].known
+    most = np.maximum(MOST_JUMPS * np.sum(~np.isnan(known), axis=0), FEWEST_JUMPS)
+    return fitted.row_model.outliers(known).sum(axis=0) > most
+
+
+def _shown(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Evidence:
+    """Rows that behave like the fitted ones share their evidence. Others need their own."""
+    low, level, high = fitted.noise.evidence
+    if level.any():
+        ratios = NoiseRatios.of(_views(fitted, rows, clips, SMALL_SAMPLE), fitted.pipeline.axes)
+        if ratios.are_fitted(fitted, len(rows)):
+            return Evidence(low * min(ratios.moved, 1), level, high * max(ratios.moved, 1))
+    return _in_time(fitted, rows, clips) if clips else _by_rows(fitted, rows)
+
+
+def _by_rows(fitted: Fitted, rows: np.ndarray) -> Evidence:
+    kind, varying = fitted.noise.kind, fitted.columns.varying
+    rows = fitted.settings.widened(rows[sample_ids(len(rows), LARGE_SAMPLE)])
+    told: dict[str, object]
+    if kind.grows or kind.mixes_columns:  # Its transform is kept, and only the level is new.
+        rows, told = kind.stabilise(fitted.columns.centred(rows)), {"noise_kind": Gaussian.key}
+    else:
+        rows, told = rows[:, varying], {"noise_kind": kind.key, "bounds": fitted.settings.bounds}
+    rows = rows[~np.isnan(rows).all(axis=1)]
+    present = np.flatnonzero(~np.isnan(rows).all(axis=0))
+    if len(rows) >= FEWEST_ROWS:
+        with suppress(InputError):  # Too little varies, or the rows lie beyond the bounds.
+            own = prepare(rows[:, present], Settings.model_validate(told), np.random.default_rng(0))
+            return own.noise.evidence.spread_over(present[own.columns.varying], len(varying))
+    return Evidence.exactly(np.zeros(len(varying)))
+
+
+def _in_time(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Evidence:
+    """A column whose bound on its noise agrees with the fitted level keeps that evidence."""
+    views, (low, level, high) = _views(fitted, rows, clips, SAMPLE), fitted.noise.evidence
+    frames = np.concatenate([view.known for view in views])
+    varies = np.ma.masked_invalid(frames).std(axis=0).filled(0) > 0
+    moving, ratios = views[0].columns[varies], np.full(len(level), np.inf)
+    if not len(moving):
+        return fitted.noise.evidence
+    points = find_points(frames[:, varies], fitted.columns.varying[moving], fitted.shape, None)
+    learnt = learn([view.scale * view.known[:, varies] for view in views], points, None, 0)
+    own = learnt.evidence.spread_over(moving, len(level)).times(fitted.noise.unit**2)
+    ratios[moving] = learnt.unit**2
+    alike = (np.abs(np.log(ratios)) < np.log(SAME_NOISE)) & (level > 0)
+    ratios = np.where(alike, ratios, 1)
+    return Evidence(*np.where(alike, [low * ratios.clip(max=1), level, high * ratios.clip(1)], own))

@@ -1,0 +1,30 @@
+"""What is known of a fit beyond its model."""
+
+from dataclasses import dataclass
+
+from mcae_jax.denoiser.inference.verdict import Outcome
+from mcae_jax.denoiser.models.blend import Structure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    """All is of the fitted rows, or after `MCAE.assess` of others.
+
+    Attributes:
+        outcome, share_left: the `Verdict`.
+        gain: over PCA of `pca_rank` on held-out rows, in dB, and its standard error.
+        jumps, replaced: the cells that were found to be jumps, and those of them that are replaced.
+        records: the columns of whole numbers that are left alone.
+        shown: the two ratios of `NoiseRatios`. Other rows have this noise if they show as much.
+    """
+
+    structure: Structure
+    pca_rank: int
+    outcome: Outcome = "cannot tell"
+    share_left: tuple[float, float] | None = None
+    gain: tuple[float, float] | None = None
+    gaps: int = 0
+    jumps: int = 0
+    replaced: int = 0
+    records: tuple[int, ...] = ()
+    shown: tuple[float, ...] = ()
