@@ -27,6 +27,7 @@ from mcae_jax.core.config.schema import validated
 from mcae_jax.core.maths.precision import Dtype
 from mcae_jax.core.storage.checkpoints import Folder
 from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.older import column_names
 from mcae_jax.core.storage.run_folder import claim_folder, describing
 
 _DEFAULT = StackSettings()
@@ -47,9 +48,10 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         random_state: a seed. The same one gives the same model on the same CPU devices.
         verbose: whether to show a progress bar.
 
-    >>> rows = np.random.default_rng(0).normal(size=(40, 5))
-    >>> InAE(hidden=(8,), steps_per_round=5, random_state=0).fit_transform(rows).shape
-    (40, 8)
+    Examples:
+        >>> rows = np.random.default_rng(0).normal(size=(40, 5))
+        >>> InAE(hidden=(8,), steps_per_round=5, random_state=0).fit_transform(rows).shape
+        (40, 8)
     """
 
     def __init__(
@@ -145,8 +147,8 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         model = cls(**config.model.model_dump(include=_SETTINGS), random_state=config.seed)
         model._config, model._stack = config, load_stack(Path(folder), config.model.hidden)
         model.n_features_in_ = len(model._stack.shift)
-        if description.get("feature_names"):
-            model.feature_names_in_ = np.array(description["feature_names"], object)
+        if names := column_names(description["format"], description.get("feature_names")):
+            model.feature_names_in_ = np.array(names, object)
         return model
 
     def _rows(self, X: Any, **options: Any) -> np.ndarray:

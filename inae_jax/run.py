@@ -9,7 +9,7 @@ import numpy as np
 from inae_jax.metrics import can_score, fisher_eigenvalue, svm_errors
 from inae_jax.pictures import draw_rounds, keep_view
 from inae_jax.saving import KIND, save_stack
-from inae_jax.settings import ModelConfig, predates_sigma
+from inae_jax.settings import ModelConfig
 from inae_jax.stack import Stack, check_fit, fit_stack, layer_folder
 from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import Splits, load_splits
@@ -18,7 +18,7 @@ from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.core.storage.atomic import write_text
 from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.storage.privacy import private_as
-from mcae_jax.core.storage.run_folder import FILE_NAME, describing, running_in
+from mcae_jax.core.storage.run_folder import as_begun, running_in
 from mcae_jax.core.training.history import read_history, write_history
 
 
@@ -27,7 +27,7 @@ class RunSettings(ModelConfig):
 
 
 def run(settings: RunSettings, folder: Path) -> None:
-    settings = _with_width_of(folder, settings)
+    settings = as_begun(folder, KIND, settings)
     splits = load_splits(settings.data, settings.seed)
     rows = splits.train.noisy
     check_fit(settings.model, rows)
@@ -40,16 +40,6 @@ def run(settings: RunSettings, folder: Path) -> None:
         stack = fit_stack(settings.model, rows, settings.seed, folder, True, after_round)
         if first:
             _report(stack, settings, splits, folder)
-
-
-def _with_width_of(folder: Path, settings: RunSettings) -> RunSettings:
-    """A run that began with one Gaussian width goes on with it, under the same command."""
-    model = settings.model
-    if model.sigma is None and model.weights == "gaussian" and (folder / FILE_NAME).exists():
-        with describing(folder, KIND) as saved:
-            if predates_sigma(saved["config"]["model"]):
-                model = model.model_copy(update={"sigma": "median"})
-    return settings.model_copy(update={"model": model})
 
 
 def _report(stack: Stack, settings: RunSettings, splits: Splits, folder: Path) -> None:

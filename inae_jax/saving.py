@@ -24,6 +24,4 @@ def load_stack(folder: Path, hidden: tuple[int, ...]) -> Stack:
     shapes = zip((len(notes["shift"]), *hidden), hidden, strict=False)
     like = jax.eval_shape(lambda: [init_layer(jax.random.key(0), *shape) for shape in shapes])
     layers = jax.device_get(saved.item("layers", like))
-    # Format 1 has no means. Its shift is the median, or the zero of intensities.
-    means = notes["means" if saved.format > 1 else "shift"]
-    return Stack(np.array(notes["shift"]), notes["scale"], layers, np.array(means))
+    return Stack(np.array(notes["shift"]), notes["scale"], layers, np.array(notes["means"]))

@@ -1,6 +1,6 @@
 """The settings of a stack of layers: the `model` section of a config, and `InAE`'s arguments."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import (
     Field,
@@ -26,11 +26,6 @@ DEFAULT_ALPHA = {"solve": 2.0, "penalty": 0.3}
 DEFAULT_K = {"knn": 5, "adaptive": 30}
 MIN_STEPS_PER_ROUND = 700
 EPOCHS_PER_ROUND = 10
-SAVED_BEFORE_SIGMA = {
-    *("method", "hidden", "alpha", "tau", "rounds", "form", "keep_variance", "graph", "k"),
-    *("weights", "rebuild_graph", "corruption", "noise", "copies", "average_copies"),
-    *("reconstruction", "contraction", "steps_per_round", "batch_size", "learning_rate", "dtype"),
-}
 
 
 class StackSettings(Section):
@@ -90,18 +85,3 @@ class ModelConfig(Section):
 
     model: StackSettings = StackSettings()
     seed: Seed = 0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _saved_before_local_widths(cls, config: Any) -> Any:
-        """What is saved names every setting. Without `sigma`, it was fitted with the median."""
-        model = config.get("model") if isinstance(config, dict) else None
-        if predates_sigma(model):
-            return config | {"model": config["model"] | {"sigma": "median"}}
-        return config
-
-
-def predates_sigma(model: Any) -> bool:
-    """Whether this is the `model` section of a format 1 or 2 that had one Gaussian width."""
-    whole = isinstance(model, dict) and model.keys() == SAVED_BEFORE_SIGMA
-    return whole and model["weights"] == "gaussian"

@@ -59,7 +59,8 @@ def benchmark_curvature(
         rows: one batch of samples.
         points: the numbers of curvature points to time, beside the whole batch.
         paper: whether to time the paper's Eq. 7 too, which takes several times the memory.
-        rounds: the steps take this many turns, and each one's median counts.
+        rounds: how often each kind of step is timed, in turn with the others. The median is
+            reported.
     """
     if rounds < 1:
         raise ValueError(f"rounds must be at least 1, not {rounds}")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TypeVar
 
-import cpuinfo
 import jax
 import joblib
 
@@ -31,6 +30,6 @@ def median_seconds(
 @cache
 def machine() -> str:
     device = jax.devices()[0]
-    processor = f"{joblib.cpu_count()} core(s) of {cpuinfo.get_cpu_info().get('brand_raw', 'CPU')}"
+    processor = f"{joblib.cpu_count()} core(s) of {platform.machine()}"
     name = processor if device.platform == "cpu" else f"{device.device_kind} with {processor}"
     return f"{name}, Python {platform.python_version()}, JAX {jax.__version__}"

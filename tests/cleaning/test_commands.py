@@ -1,4 +1,6 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from inae_jax import InAE
 from mcae_jax import MCAE
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.formats.folder import SampleFolder
-from mcae_jax.core.storage.lock import reserved
+from mcae_jax.core.storage.lock import locked
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\frac$"
 NAMES = [HOSTILE, *(f"c{index}" for index in range(1, 25))]
@@ -188,6 +190,7 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
         ((source, "-o", folder / "out.tsv"), "out.html already exists"),
         ((source, "-o", out, "--save-model", model), "already exists"),
         ((source, "-o", out, "--model", model, "--dim", 2), "cannot go with --dim"),
+        ((source, "-o", out, "--model", model, "--keep", "x"), "cannot go with --columns"),
         ((source, "-o", out, "--changes", source, "--force"), "is the input"),
         ((source, "-o", out, "--changes", out), "keep them apart"),
         ((source, "-o", out, "--changes", folder / "changes.csv"), "already exists"),
@@ -208,8 +211,10 @@ def test_mistakes_are_one_line_and_change_nothing(work, tmp_path):
     for command, verb in (mcae, "embed"), (inae, "features"):
         assert_refused(command(verb, source, "-o", source, "--force"), "is the input")
     assert_refused(mcae("embed", source, "-o", out, "--keep-jumps"), "are for denoise")
-    with reserved(out):
-        assert_refused(mcae("denoise", source, "-o", out, "--force"), "another run is writing")
+    with ThreadPoolExecutor(1) as other, ExitStack() as held:
+        other.submit(held.enter_context, locked(out, replaced=True)).result()
+        assert_refused(mcae("denoise", source, "-o", out, "--force"), "another run is using")
+        other.submit(held.close).result()
     assert (contents(folder), contents(tmp_path)) == before
 
 

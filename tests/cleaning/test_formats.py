@@ -7,6 +7,7 @@ import zipfile
 
 import ezc3d
 import h5py
+import imagecodecs
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -186,16 +187,13 @@ def test_an_arrays_confidences_and_strays_pass_through(tmp_path):
     )
 
 
-def test_a_models_markers_are_found_by_name_and_a_first_formats_by_place(tmp_path):
+def test_a_models_markers_are_found_by_name(tmp_path):
     (path := tmp_path / "in.csv").write_text(
         VICON.replace("hip,,,toe", "toe,,,hip") + lines(XYZ, "{},0,")
     )
     np.testing.assert_array_equal(
         opened(path, model_columns=tuple(MARKERS)).values, np.roll(XYZ, 3, 1)
     )
-    older = opened(path, model_columns=("X", "Y", "Z", "X (2)", "Y (2)", "Z (2)"))
-    np.testing.assert_array_equal(older.values, XYZ)
-    assert "must be in its order" in older.notes[-1]
     with pytest.raises(InputError, match="needs: knee X"):
         opened(path, model_columns=("hip X", "knee X"))
 
@@ -364,6 +362,21 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):
     (tmp_path / "in.h5").touch()
     with pytest.raises(InputError, match=r"pip install '\.\[hdf5\]' in the checkout"):
         opened(tmp_path / "in.h5")
+
+
+def test_only_rare_images_need_the_extra_codecs(tmp_path, monkeypatch):
+    pixels = np.arange(4 * 5 * 6, dtype=np.uint16).reshape(4, 5, 6)
+    tifffile.imwrite(tmp_path / "lzw.tif", pixels, compression="lzw", photometric="minisblack")
+    tifffile.imwrite(tmp_path / "zlib.tif", pixels, compression="zlib", photometric="minisblack")
+    for name, image in ("grey", pixels[0]), ("colour", pixels[..., :3].copy()):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "0.png").write_bytes(imagecodecs.png_encode(image))
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    np.testing.assert_array_equal(opened(tmp_path / "zlib.tif").values, pixels)
+    np.testing.assert_array_equal(opened(tmp_path / "grey").values, pixels[:1])
+    for name in "lzw.tif", "colour":
+        with pytest.raises(InputError, match=r"needs imagecodecs; run pip install '\.\[codecs\]'"):
+            opened(tmp_path / name)
 
 
 def test_what_is_too_large_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):

@@ -1,10 +1,12 @@
 import contextlib
 import shutil
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import optax
+import orbax.checkpoint as ocp
 import pytest
 
 import mcae_jax
@@ -32,6 +34,7 @@ def test_what_is_saved_opens_also_after_a_move(tmp_path, name, caplog):
         save_state(tmp_path / name, state_at(step))
     assert "merge" not in caplog.text
     assert checkpoints.saved_steps(tmp_path / name) == [2, 3]
+    assert (tmp_path / name / "checkpoints/3/state/manifest.ocdbt").exists()
     assert all(path.is_relative_to(tmp_path / name) for path in contents(tmp_path))
     assert restored(tmp_path / name) == [3] * 3
     assert restored((tmp_path / name).rename(tmp_path / "plain")) == [3] * 3
@@ -40,8 +43,7 @@ def test_what_is_saved_opens_also_after_a_move(tmp_path, name, caplog):
 @pytest.mark.parametrize("name", [*NAMES, "e\\f/.draft-12ab-model"])
 def test_what_was_saved_without_precautions_opens_and_goes_on(tmp_path, name, monkeypatch):
     with monkeypatch.context() as unguarded:
-        unguarded.setattr(checkpoints, "is_pattern", lambda path: False)
-        unguarded.setattr(checkpoints, "plainly_named", contextlib.nullcontext)
+        unguarded.setattr(checkpoints, "_plainly_named", contextlib.nullcontext)
         save_state(tmp_path / name, state_at(1))
     folder = (tmp_path / name).rename(tmp_path / name.replace(".draft-12ab-", ""))
     assert not (folder / "checkpoints/1/state/manifest.ocdbt").exists()
@@ -50,6 +52,15 @@ def test_what_was_saved_without_precautions_opens_and_goes_on(tmp_path, name, mo
     assert contents(tmp_path) == before
     save_state(folder, state_at(2))
     assert restored(folder) == [2] * 3
+
+
+def test_a_checkpoint_with_a_folder_for_each_array_opens(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        handler = partial(ocp.StandardCheckpointHandler, use_ocdbt=False)
+        earlier.setattr(ocp, "StandardCheckpointHandler", handler)
+        save_state(folder := tmp_path / NAMES[0], state_at(1))
+    assert (folder / "checkpoints/1/state/params.W").is_dir()
+    assert restored(folder) == [1] * 3
 
 
 def test_a_url_is_refused_and_makes_no_folder(tmp_path, monkeypatch):

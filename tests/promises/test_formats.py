@@ -62,15 +62,34 @@ def test_a_stopped_run_goes_on():
         chex.assert_trees_all_close(found, expected, rtol=tolerance)
 
 
-@pytest.mark.parametrize(
-    ("name", "part"), [("inae-run", "layer-1/checkpoints"), ("mcae-experiment", "cells")]
-)
-def test_finished_work_is_not_done_again(name, part):
-    before = contents(Path(name, part))
-    run_command(name)
-    after = contents(Path(name, part))
-    # From format 2 on, an experiment's cells are run again by a library that has changed.
-    assert after == before or ("-" in next(iter(before)).name and before.items() <= after.items())
+def test_finished_work_is_not_done_again(monkeypatch):
+    earlier = contents(cells := Path("mcae-experiment/cells"))
+    run_command("mcae-experiment")  # The cells of another release are run again, and stay.
+    assert earlier.items() < contents(cells).items()
+
+    def refuse(*arguments):
+        pytest.fail("finished work was done again")
+
+    monkeypatch.setattr("mcae_jax.core.training.driver.Driver._call", refuse)
+    monkeypatch.setattr("mcae_jax.experiments.experiment.score_cells", refuse)
+    for name in COMMANDS:
+        run_command(name)
+
+
+@pytest.mark.parametrize("among_saved_work", [1], indirect=True)
+def test_a_model_that_names_only_axes_takes_the_columns_in_order():
+    rows = np.load("expected.npz")["rows"][1:]
+    expected = InAE.load("inae-model").transform(pd.DataFrame(rows).add_prefix("x"))
+    names = ["X", "Y", *(f"{axis} ({marker})" for marker in range(2, 11) for axis in "XY")]
+    for path in Path().glob("*-model/run.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"feature_names": names}))
+    header = pd.MultiIndex.from_product([[f"joint{i}" for i in range(10)], ["X", "Y"]])
+    pd.DataFrame(rows, columns=header).to_csv("in.csv", index=False)
+    result = inae("features", "in.csv", "-o", "f.npy", "--model=inae-model", "--columns=joint*")
+    assert "must be in its order" in result.stderr
+    np.testing.assert_allclose(np.load("f.npy"), expected, atol=1e-5)
+    with pytest.warns(RuntimeWarning, match="must be in its order"):
+        assert not hasattr(MCAE.load("mcae-model"), "feature_names_in_")
 
 
 def test_saving_again_changes_nothing():

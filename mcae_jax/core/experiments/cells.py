@@ -24,13 +24,13 @@ class Cell(NamedTuple):
     seed: int
 
 
-def cell_path(folder: Path, cell: Cell, data_checksum: str, library: str | None) -> Path:
-    """`library` is a checksum of our source. The cells of format 1 have none."""
+def cell_path(folder: Path, cell: Cell, data_checksum: str, library: str) -> Path:
+    """`library` is a checksum of our source."""
     # The checksum stands for the data settings, so moving a file loses nothing.
     settings = cell.setup.model_dump(mode="json", exclude={"data"}, exclude_defaults=True)
     identity = settings, cell.method.version, cell.coefficient, cell.seed, data_checksum
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return folder / "cells" / (f"{digest[:20]}-{library}.npz" if library else f"{digest[:20]}.npz")
+    return folder / "cells" / f"{digest[:20]}-{library}.npz"
 
 
 def source_checksum(*packages: str) -> str:

@@ -1,7 +1,6 @@
 """Runs the cells that an experiment's folder lacks."""
 
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import as_completed
@@ -81,7 +80,7 @@ class _Runner:
 
     def finish(self, cells: Iterable[Cell], stage: str) -> None:
         wanted = [cell for cell in dict.fromkeys(cells) if cell not in self.outcomes]
-        self.outcomes |= {cell: kept for cell in wanted if (kept := self._kept(cell))}
+        self.outcomes |= {cell: kept for cell in wanted if (kept := read_cell(self._path(cell)))}
         missing = [cell for cell in wanted if cell not in self.outcomes]
         if not missing:
             return
@@ -97,20 +96,11 @@ class _Runner:
         data = [self.load(cell.setup.data, cell.seed) for cell in group]
         outcomes = dict(zip(group, self.study.run(group, data), strict=True))
         for cell, outcome in outcomes.items():
-            write_cell(self._path(cell, self.library), outcome)
+            write_cell(self._path(cell), outcome)
         return outcomes
 
-    def _kept(self, cell: Cell) -> Outcome | None:
-        if own := read_cell(self._path(cell, self.library)):
-            return own
-        if released := read_cell(self._path(cell, None)):
-            advice = "delete it to run them with this one"
-            message = f"{self.folder / 'cells'} holds results of an earlier release; {advice}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-        return released
-
-    def _path(self, cell: Cell, library: str | None) -> Path:
-        return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed], library)
+    def _path(self, cell: Cell) -> Path:
+        return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed], self.library)
 
     def _groups(self, cells: list[Cell]) -> Iterable[list[Cell]]:
         """Methods take turns, so that two workers seldom wait for the same compilation."""

@@ -52,7 +52,7 @@ def _trc(head: Head) -> Layout | None:
     axes = head.rows[last]
     names = _joined(head.rows[at], [axis[:1] for axis in axes])
     layout = head.layout("TRC", last, names, [bool(axis) for axis in axes])
-    return layout._replace(former_names=numbered(axes), zeros_are_gaps=True)
+    return layout._replace(zeros_are_gaps=True)
 
 
 def _motive(head: Head) -> Layout | None:
@@ -67,7 +67,7 @@ def _motive(head: Head) -> Layout | None:
         parts = "" if what.casefold() == "marker" else what, name, "" if position else kind
         names.append(" ".join(filter(None, (*parts, axes[column]))))
         measured.append(position and not name.casefold().startswith("unlabeled"))
-    return head.layout("Motive", at, names, measured)._replace(former_names=numbered(axes))
+    return head.layout("Motive", at, names, measured)
 
 
 def _qualisys(head: Head) -> Layout | None:
@@ -156,7 +156,6 @@ def _vicon(rows: Sequence[list[str]], head: Head, wanted: str | None) -> Layout 
     ]
     return head.layout(program, last - 1, names, measured)._replace(
         end=min((place for place in sections.values() if place > sections[title]), default=None),
-        former_names=numbered(axes),
         zeros_are_gaps=title == "trajectories",
     )
 

@@ -25,7 +25,6 @@ class Layout(NamedTuple):
 
     Attributes:
         measured: the columns of measurements, if the `program` that wrote them is known.
-        former_names: those that a model of format 1 has for them.
         computed: the columns that cannot take a new value, such as formulas.
     """
 
@@ -34,7 +33,6 @@ class Layout(NamedTuple):
     names: list[str]
     program: str = ""
     measured: list[int] | None = None
-    former_names: Sequence[str] = ()
     zeros_are_gaps: bool = False
     computed: frozenset[int] = frozenset()
 
@@ -89,10 +87,7 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
     top = named - 1
     while top > 0 and starts[top - 1] == starts[top] - 1 and names_columns(rows[top - 1], 1 / 5):
         top -= 1
-    names = _names(rows[max(top, 0) : named], width, body)
-    return Layout(
-        starts[first], None, names, former_names=_names(rows[named - 1 : named], width, body)
-    )
+    return Layout(starts[first], None, _names(rows[max(top, 0) : named], width, body))
 
 
 def _is_title(row: list[str], numeric: list[int]) -> bool:

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -43,7 +42,7 @@ def read_image(path: Path) -> np.ndarray:
     """Upright, as a viewer shows it."""
     # Pillow warns of sizes that are refused here anyway.
     with (
-        as_damage(OSError, Image.DecompressionBombError, imagecodecs.PngError),
+        as_damage(OSError, Image.DecompressionBombError),
         warnings.catch_warnings(action="ignore"),
         Image.open(path) as image,
     ):
@@ -63,7 +62,7 @@ def write_image(source: Path, path: Path, pixels: np.ndarray) -> None:
         swaps, reversed_axes = _turn(image)
         pixels = np.ascontiguousarray(np.flip(pixels, reversed_axes).swapaxes(0, swaps))
         if image.format == "PNG":
-            new = _with_png_chunks(bytes(imagecodecs.png_encode(pixels)), old)
+            new = _with_png_chunks(_as_png(pixels), old)
         elif header := NETPBM.match(old):
             new = _with_netpbm_pixels(old, header, pixels)
         elif raw:
@@ -85,8 +84,13 @@ def _pixels(image: Image.Image, path: Path) -> np.ndarray:
     if header := NETPBM.match(content):
         return _netpbm_pixels(content, header)
     if image.format == "PNG" and content[PNG_DEPTH] == 16:
+        if image.mode.startswith("I"):
+            return np.asarray(image).astype(np.uint16)
+        import imagecodecs
+
         needed = (c for kind, c in _png_chunks(content) if kind in (b"IHDR", b"IDAT", b"IEND"))
-        return imagecodecs.png_decode(content[:8] + b"".join(needed))
+        with as_damage(imagecodecs.PngError):
+            return imagecodecs.png_decode(content[:8] + b"".join(needed))
     if image.mode not in ARRAY_MODES:
         colours = "RGBA" if image.has_transparency_data else "RGB"
         image = image.convert("L" if image.mode == "1" else colours)
@@ -108,6 +112,15 @@ def _saved_like(image: Image.Image, pixels: np.ndarray) -> bytes:
     if image.mode == "CMYK":
         new = Image.frombytes("CMYK", new.size, pixels.tobytes())
     new.save(draft, image.format, **options, **SAVE_OPTIONS.get(str(image.format), {}))
+    return draft.getvalue()
+
+
+def _as_png(pixels: np.ndarray) -> bytes:
+    if pixels.dtype == np.uint16 and pixels.ndim == 3:  # Pillow has no colours of this depth.
+        import imagecodecs
+
+        return bytes(imagecodecs.png_encode(pixels))
+    Image.fromarray(pixels).save(draft := io.BytesIO(), "PNG")
     return draft.getvalue()
 
 

@@ -1,8 +1,6 @@
 """What `denoise`, `embed` and `features` share: opening the input, and writing all or nothing."""
 
 import itertools
-import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,7 +15,7 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.views import open_sources
 from mcae_jax.core.storage.atomic import replacing
-from mcae_jax.core.storage.lock import reserved
+from mcae_jax.core.storage.lock import locked
 from mcae_jax.core.storage.privacy import private_as
 
 FEWEST_ROWS = 4
@@ -44,9 +42,8 @@ class Job:
 
         `fitting` holds the fit's options, and `extras` are written beside the output.
         """
-        choices = {"columns": self.options.columns, "keep": self.options.keep}
-        for name, value in (fitting | choices | {"save_model": self.save_model}).items():
-            if self.model and value not in (None, ()):
+        for name, value in (fitting | {"save_model": self.save_model}).items():
+            if self.model and value is not None:
                 flag = name.replace("_", "-")
                 raise InputError(f"--model applies a fitted model, so it cannot go with --{flag}")
         targets = [self.out, *extras, *filter(None, [self.save_model])]
@@ -55,8 +52,8 @@ class Job:
                 raise InputError(f"{one} would be written over by {other}; keep them apart")
         with ExitStack() as stack:
             for path in targets:
-                _check_writable(path)
-                stack.enter_context(reserved(path))
+                _check_name(path)
+                stack.enter_context(locked(path, replaced=True))
             self._check_free(targets)
             stack.enter_context(private_as(self.sources, targets))
             yield
@@ -79,6 +76,10 @@ class Job:
     def read(self, model: Any) -> Document:
         """With a fitted estimator, a table's columns are found by the names that it knows."""
         names = tuple(getattr(model, "feature_names_in_", ()))
+        if names and (self.options.columns or self.options.keep):
+            raise InputError(
+                "the model names its columns, so it cannot go with --columns or --keep"
+            )
         needed = getattr(model, "n_features_in_", None)
         options = replace(self.options, model_columns=names, model_size=needed)
         document = open_sources(self.sources, options, self.several)
@@ -115,17 +116,11 @@ def _holds_something(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
-def _check_writable(path: Path) -> None:
-    folder = path.resolve().parent
+def _check_name(path: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         path.lstat()  # It raises for a name that is too long.
-    if not folder.is_dir():
+    if not path.resolve().parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist")
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"the folder {path.parent} cannot be written to")
-    disk = shutil.disk_usage(folder)
-    if disk.total and not disk.free:  # Some mounts report no size at all.
-        raise InputError(f"the disk of {path} is full")
 
 
 def _save(model: Any, folder: Path) -> str | None:

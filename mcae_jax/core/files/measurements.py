@@ -45,9 +45,6 @@ def choose(
     """The columns to model. Guesses that could go either way are added to `told`."""
     names = layout.names
     if wanted := options.model_columns:
-        if set(wanted) <= set(layout.former_names) and not set(wanted) <= set(names):
-            told.append("The model has no names for the markers, so they must be in its order.")
-            return match(layout.former_names, wanted)
         return match(names, wanted)
     if options.columns:
         chosen = pick(names, options.columns, "--columns")

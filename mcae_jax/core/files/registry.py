@@ -25,7 +25,10 @@ class Format(NamedTuple):
     extra: str | None = None
 
 
-FOLDER, TEXT = Format("folder", ()), Format("text", (".csv", ".tsv", ".txt", ".trc", ".tab"))
+FOLDER, TEXT = (
+    Format("folder", (), "codecs"),
+    Format("text", (".csv", ".tsv", ".txt", ".trc", ".tab")),
+)
 FORMATS = [
     TEXT,
     Format("workbook", (".xlsx", ".xlsm")),
@@ -33,7 +36,7 @@ FORMATS = [
     Format("numpy_files", (".npy", ".npz")),
     Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5"),
     Format("matlab", (".mat",), "hdf5"),
-    Format("tiff", (".tif", ".tiff")),
+    Format("tiff", (".tif", ".tiff"), "codecs"),
     Format("c3d", (".c3d",)),
     Format("data_sets", (".amat", ".bin", ".skeleton", "-ubyte", "-ubyte.gz", ".idx", ".idx.gz")),
 ]

@@ -17,6 +17,8 @@ LOSSLESS = {
     COMPRESSION[name]
     for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")
 }
+# tifffile reads and writes these by itself.
+BUILT_IN = COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE
 JPEG = COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY
 # The fill order, the predictor, and the tables and settings of JPEG and of its colour space.
 OLD_ENCODING = {266, 317, 347, *range(512, 522), *range(529, 533)}
@@ -43,6 +45,13 @@ def check_pages(file: TiffFile) -> None:
                 raise ValueError("a page lacks some of its pixels")
             if (page.shape, page.dtype) != (series.keyframe.shape, series.keyframe.dtype):
                 raise ValueError("a page differs from the others of its stack")
+
+
+def check_codecs(page: TiffPage) -> None:
+    """Without the extra, this fails for a page that needs it, and not only after the fit."""
+    packed = page.bitspersample not in (1, 8, 16, 32, 64)
+    if page.compression not in BUILT_IN or page.predictor not in (1, 2) or packed:
+        import imagecodecs  # noqa: F401
 
 
 def patch_pixels(path: Path, pixels: np.ndarray, follow_ome: bool = True) -> None:

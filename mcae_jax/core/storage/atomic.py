@@ -3,26 +3,42 @@
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 DRAFT_PREFIX = ".draft-"
 # Of up to four bytes each, so that a draft's name is never too long.
 NAME_KEPT = 50
 
+_temporary: set[Path] = set()
+
+
+@contextmanager
+def temporary(path: Path) -> Iterator[None]:
+    """Removes a draft or a lock at the end. `remove_temporary` does so if there is no end."""
+    _temporary.add(path)
+    try:
+        yield
+    finally:
+        _remove(path)
+        _temporary.discard(path)
+
+
+def remove_temporary() -> None:
+    for path in _temporary.copy():
+        _remove(path)
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which takes the place of `path` if nothing goes wrong."""
     draft = path.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(4)}-{path.name[-NAME_KEPT:]}")
-    try:
+    with temporary(draft):
         yield draft
         if draft.is_dir() and path.is_dir():
             _swap_folders(draft, path)
         else:
             draft.replace(path)
-    finally:
-        _remove(draft)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -42,7 +58,8 @@ def _swap_folders(draft: Path, path: Path) -> None:
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    with suppress(OSError):  # It may be gone, or open on Windows.
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

@@ -1,12 +1,14 @@
 """Pytrees on disk. The only module that knows Orbax."""
 
 import asyncio
+import glob
 import json
 import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +20,9 @@ import orbax.checkpoint as ocp
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.parallel.hosts import ALONE, Hosts
 from mcae_jax.core.paths import local_folder
-from mcae_jax.core.storage.awkward_paths import (
-    is_pattern,
-    plainly_named,
-    readable,
-    without_merge_warning,
-)
 from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.storage.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
+from mcae_jax.core.storage.older import upgraded_notes, with_index
 from mcae_jax.core.storage.version import FORMAT, check_format
 
 Folder = str | os.PathLike[str]
@@ -79,6 +76,12 @@ def write_checkpoint(
 ) -> None:
     """Saves named pytrees, and notes as JSON. Only then are all but the newest `keep` dropped."""
     leaves = {name: to_leaves(tree) for name, tree in items.items()}
+    hosts.on_first(lambda: _write(folder, step, leaves, notes, keep))
+
+
+def _write(
+    folder: Folder, step: int, leaves: dict[str, Leaves], notes: dict, keep: int | None
+) -> None:
     manifest = {
         "format": FORMAT,
         "layouts": {name: layout_of(own) for name, own in leaves.items()},
@@ -86,17 +89,13 @@ def write_checkpoint(
         "checksum": _checksum(leaves, notes),
     }
     arrays = {name: ocp.args.StandardSave(own) for name, own in _stored(leaves).items()}
-    hosts.on_first(lambda: directory(folder).mkdir(parents=True, exist_ok=True))
+    directory(folder).mkdir(parents=True, exist_ok=True)
     try:
-        with (
-            without_merge_warning(),
-            plainly_named(directory(folder)) as path,
-            _manager(path, arrays, hosts, keep) as manager,
-        ):
+        with _plainly_named(directory(folder)) as path, _manager(path, arrays, keep) as manager:
             contents = ocp.args.Composite(manifest=ocp.args.JsonSave(manifest), **arrays)
             manager.save(step, args=contents, force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        for draft in directory(folder).glob(f"{step}.*") if hosts.first else ():
+        for draft in directory(folder).glob(f"{step}.*"):
             shutil.rmtree(draft, ignore_errors=True)
         cause = str(error).partition(" [")[0]
         raise OSError(
@@ -159,21 +158,35 @@ def _read(folder: Folder, step: int) -> Checkpoint:
     }
     for name, blank in _stored(items).items():
         handler = ocp.PyTreeCheckpointHandler(
-            multiprocessing_options=_processes(ALONE),
+            multiprocessing_options=_alone(),
             type_handler_registry=ocp.type_handlers.create_type_handler_registry(
                 (np.ndarray, _PatientReader()), (jax.Array, ocp.type_handlers.ArrayHandler())
             ),
         )
         args = ocp.args.PyTreeRestore(blank, ocp.checkpoint_utils.construct_restore_args(blank))
-        with readable(path / name) as item:
+        with with_index(path / name) as whole, _plainly_named(whole) as item:
             items[name] |= _restore(handler, item, args)
     if _checksum(items, manifest["notes"]) != manifest["checksum"]:
         raise ValueError("the checksum is wrong")
-    return Checkpoint(folder, step, items, manifest["notes"], manifest["format"])
+    notes = upgraded_notes(manifest["format"], manifest["notes"])
+    return Checkpoint(folder, step, items, notes, manifest["format"])
+
+
+@contextmanager
+def _plainly_named(path: Path) -> Iterator[Path]:
+    """A link to the folder, if Orbax would take its path for a pattern, or TensorStore split it."""
+    text = path.as_posix()
+    if glob.escape(text) == text and not any(mark in text for mark in ("\\", "/gs:/")):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch, path.name)
+        link.symlink_to(path, target_is_directory=True)
+        yield link
 
 
 def _restore(handler: Any, path: Path, args: Any) -> Any:
-    with ocp.Checkpointer(handler, multiprocessing_options=_processes(ALONE)) as checkpointer:
+    with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as checkpointer:
         return checkpointer.restore(path, args=args)
 
 
@@ -198,24 +211,23 @@ class _Manager(ocp.CheckpointManager):
         return False
 
 
-def _manager(path: Path, arrays: Iterable[str], hosts: Hosts, keep: int | None) -> _Manager:
+def _manager(path: Path, arrays: Iterable[str], keep: int | None) -> _Manager:
     settings = ocp.CheckpointManagerOptions(
         create=False,
         enable_async_checkpointing=False,
-        multiprocessing_options=_processes(hosts),
+        multiprocessing_options=_alone(),
         max_to_keep=keep,
         cleanup_tmp_directories=True,
     )
-    handler = ocp.StandardCheckpointHandler(
-        multiprocessing_options=_processes(hosts), use_ocdbt=not is_pattern(path)
-    )
-    notes = ocp.JsonCheckpointHandler(multiprocessing_options=_processes(hosts))
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
+    notes = ocp.JsonCheckpointHandler(multiprocessing_options=_alone())
     handlers = dict.fromkeys(arrays, handler) | {"manifest": notes}
     return _Manager(path, options=settings, item_handlers=handlers)
 
 
-def _processes(hosts: Hosts) -> ocp.options.MultiprocessingOptions:
-    if hosts.several or jax.process_count() == 1:
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Each process holds every array, so none needs another to read or write."""
+    if jax.process_count() == 1:
         return ocp.options.MultiprocessingOptions()
     own = jax.process_index()
     return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})

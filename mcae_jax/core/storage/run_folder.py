@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mcae_jax.core.config.schema import Section, validated
 from mcae_jax.core.errors import InputError
@@ -12,9 +12,20 @@ from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.paths import local_folder
 from mcae_jax.core.storage.atomic import DRAFT_PREFIX, write_text
 from mcae_jax.core.storage.lock import LOCK_NAME, locked
+from mcae_jax.core.storage.older import with_defaults_of
 from mcae_jax.core.storage.version import FORMAT, check_format
 
 FILE_NAME = "run.json"
+
+Config = TypeVar("Config", bound=Section)
+
+
+def as_begun(folder: Path, kind: str, config: Config) -> Config:
+    """With the defaults that the folder's run began with, so that the same command resumes it."""
+    if not ((folder / FILE_NAME).exists() and _holds_work(folder)):
+        return config
+    with describing(folder, kind) as saved:
+        return validated(type(config), with_defaults_of(saved["format"], kind, config.model_dump()))
 
 
 @contextmanager
@@ -62,10 +73,10 @@ def describing(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
         raise FileNotFoundError(f"{folder} holds no {FILE_NAME}, so no {kind}")
     try:
         content = json.loads(path.read_bytes())
-        check_format(int(content.pop("format")), folder)
+        check_format(int(content["format"]), folder)
         if (found := content.pop("kind")) != kind:
             raise InputError(f"{folder} holds an {found}, not an {kind}")
-        yield content
+        yield content | {"config": with_defaults_of(content["format"], kind, content["config"])}
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -19,6 +19,7 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.positions import tracked_columns
 from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.core.storage.older import column_names
 from mcae_jax.core.storage.run_folder import claim_folder, describing
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.fitted import Fitted
@@ -67,7 +68,7 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     fitted = Fitted(settings, shape, columns, noise, pipeline, statistics, tracked, motion)
     if "replaced" not in facts and tracked.any():
         fitted = fitted.noting(replaced=statistics.jumps)
-    return fitted.with_records(fitted.records), names
+    return fitted.with_records(fitted.records), column_names(saved.format, names)
 
 
 def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:

@@ -15,7 +15,7 @@ from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.damage import as_damage
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.ome import Planes
-from mcae_jax.core.files.tiff_pages import check_pages, open_tiff, patch_pixels
+from mcae_jax.core.files.tiff_pages import check_codecs, check_pages, open_tiff, patch_pixels
 from mcae_jax.core.limits import check_document_size
 
 # What tifffile raises when tags contradict each other. Its codecs raise RuntimeError.
@@ -150,6 +150,7 @@ def _check_stack(path: Path, file: TiffFile, size: int, kinds: set[tuple]) -> No
     if not _has_levels(file) and not file.is_imagej:
         raise InputError(NO_LEVELS.format(path))
     for page in (series.keyframe for series in file.series):
+        check_codecs(page)
         if page.compression not in TIFF.DECOMPRESSORS:
             name = getattr(page.compression, "name", page.compression)
             raise InputError(f"{path} has the compression {name}, which is not read; use zlib")

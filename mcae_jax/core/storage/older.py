@@ -1,0 +1,72 @@
+"""What earlier formats saved differently. The denoiser's own tree is in its `saved/older.py`."""
+
+import glob
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mcae_jax.core.storage.atomic import DRAFT_PREFIX
+
+INDEX, FIRST_PROCESS, UNFINISHED = "manifest.ocdbt", "ocdbt.process_0", ".orbax-checkpoint-tmp"
+
+
+def with_defaults_of(version: int, kind: str, config: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3, InAE's Gaussian weights had one width for all rows."""
+    if version < 3 and kind == "InAE model" and config["model"]["weights"] == "gaussian":
+        model = config["model"]
+        return config | {"model": model | {"sigma": model.get("sigma") or "median"}}
+    return config
+
+
+def upgraded_notes(version: int, notes: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has no means for InAE to fill gaps with. Its shift, the median or zero, serves."""
+    return notes | {"means": notes["shift"]} if version == 1 and "shift" in notes else notes
+
+
+def column_names(version: int, names: list[str] | None) -> list[str] | None:
+    """Those by which a model finds its columns, or None if it has to take them in order.
+
+    Format 1 read only a header's last row. Below the names of markers, that holds `X`, `Y`, `Z`,
+    `X (2)` or `X1`, `Y1`, `Z1`, which the readers no longer give.
+    """
+    if version > 1 or not names:
+        return names
+    if names[:3] != ["X1", "Y1", "Z1"] and not any(f"{name} (2)" in names for name in names):
+        return names
+    message = "the model has no names for its markers, so the columns must be in its order"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return None
+
+
+@contextmanager
+def with_index(item: Path) -> Iterator[Path]:
+    """An item's folder, or a mended copy if an awkward path kept Orbax from indexing its arrays."""
+    if (database := _unmerged_database(item)) is None:
+        yield item
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(database, Path(scratch, item.name))
+        for note in filter(Path.is_file, item.iterdir()):
+            shutil.copy(note, copy)
+        yield copy
+
+
+def _unmerged_database(item: Path) -> Path | None:
+    """The first process writes all our arrays, so its own database is the whole."""
+    if (item / INDEX).exists():
+        return None
+    if (item / FIRST_PROCESS).is_dir():
+        return item / FIRST_PROCESS
+    if "\\" not in item.as_posix() or any(path.is_dir() for path in item.iterdir()):
+        return None
+    # TensorStore wrote where the backslashes lead, under the names of unfinished folders.
+    step, checkpoints, folder = item.parents[:3]
+    inside = f"{checkpoints.name}/{step.name}{UNFINISHED}/{item.name}{UNFINISHED}/{FIRST_PROCESS}"
+    parent, name = (glob.escape(x.replace("\\", "/")) for x in (str(folder.parent), folder.name))
+    patterns = (f"{parent}/{draft}{name}/{inside}" for draft in ("", f"{DRAFT_PREFIX}*-"))
+    found = [Path(path) for pattern in patterns for path in glob.glob(pattern)]  # noqa: PTH207
+    return max(found, key=lambda path: path.stat().st_mtime, default=None)
