@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits, load_sample_images
 from sklearn.feature_extraction.image import extract_patches_2d
 
 from mcae_jax.core.arrays.rows import as_float
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 from mcae_jax.runs.measures import mse, psnr
 
 FILES = "mnist", "fashion", "salsa", "martial"
@@ -54,7 +54,7 @@ def clean_rows(
     if name in FILES:
         if getattr(files, name) is None:
             raise SystemExit(f"the case {name} needs --{name} FILE")
-        arrays = read_arrays(getattr(files, name))
+        arrays = open_arrays(getattr(files, name))
         train = arrays.get("train", next(iter(arrays.values())))
         if name in ("salsa", "martial"):
             return np.concatenate([train, random.permutation(arrays["test"])]), len(train), 0.1

@@ -16,7 +16,7 @@ from sklearn.neighbors import kneighbors_graph
 from inae_jax import diffuse, knn_graph
 from mcae_jax.benchmark.timing import machine, median_seconds
 from mcae_jax.core.arrays.rows import as_float
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 from mcae_jax.core.report.tables import markdown_table
 
 K, COLUMNS, TAU_TIMES_DEGREE, TOLERANCE = 10, 256, 3, 1e-5
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", type=int, default=[2000, 6000, 20_000, 60_000])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    images = read_arrays(options.images)["train"]
+    images = open_arrays(options.images)["train"]
     rows = images.reshape(len(images), -1)
     table = [measure(as_float(rows[:count]), options.rounds) for count in options.rows]
     header = ["Rows", "Graph, s", "scikit-learn, s", "Ratio", "Solve, s", "SciPy, s", "Ratio"]

@@ -8,7 +8,7 @@ from round_trip_arrays import ARRAYS
 from round_trip_tables import TABLES
 
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.registry import FOLDER, FORMATS, format_of, open_document
+from mcae_jax.core.files.registry import FOLDER, FORMATS, IDX, format_of, open_document
 
 CASES = TABLES | ARRAYS
 SEEDS = range(3)
@@ -46,11 +46,12 @@ def test_all_but_the_cleaned_cells_survive(name, tmp_path):
     for seed in SEEDS:
         (folder := tmp_path / str(seed)).mkdir()
         make(path := folder / name, seed)
-        is_only_read = format_of(path) == FORMATS[-1]
+        is_only_read = format_of(path) == IDX
         assert_round_trip(path, folder / f"clean_{path.name}{'.npy' * is_only_read}", read, seed)
 
 
 def test_every_format_has_a_case():
     covered = {FOLDER if name.endswith("/") else format_of(Path(name)) for name in CASES}
-    assert covered >= {FOLDER, *FORMATS}
+    only_read = {"amat", "cifar", "skeletons"}  # They are written as IDX is.
+    assert covered >= {FOLDER, *(each for each in FORMATS if each.module not in only_read)}
     assert not TABLES.keys() & ARRAYS.keys()

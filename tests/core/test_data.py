@@ -7,7 +7,7 @@ import pytest
 from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (20, 3, 4), np.uint8)
 IDX = b"\0\0\x08\x03" + struct.pack(">3I", *IMAGES.shape) + IMAGES.tobytes()
@@ -48,12 +48,12 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, name):
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match="cut off"):
-            read_arrays(path)
+            open_arrays(path)
 
 
 def test_idx_floats_are_big_endian(tmp_path):
     (tmp_path / "f").write_bytes(b"\0\0\x0d\x02" + struct.pack(">2I2f", 1, 2, 0.5, -3))
-    assert read_arrays(tmp_path / "f")["train"].tolist() == [[0.5, -3]]
+    assert open_arrays(tmp_path / "f")["train"].tolist() == [[0.5, -3]]
 
 
 @pytest.mark.parametrize(

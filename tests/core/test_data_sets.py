@@ -16,7 +16,7 @@ from mcae_jax.core.data.noise import add_noise
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.data.variants import draw_shapes, vary_digits
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 
 RNG = np.random.default_rng(0)
 COLOUR, LABELS = RNG.integers(0, 256, (6, 32, 32, 3), np.uint8), np.uint8([3, 0, 9, 1, 0, 4])
@@ -107,7 +107,7 @@ def test_cut_files_are_refused(tmp_path):
         for share in 0, 0.01, 0.3, 0.7, 0.95:
             (tmp_path / name).write_bytes(whole[: int(share * len(whole))])
             with pytest.raises(InputError, match="cut off"):
-                read_arrays(tmp_path / name)
+                open_arrays(tmp_path / name)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,8 @@ import numpy as np
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.formats.folder import IMAGE_SUFFIXES
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.formats.skeletons import read_skeletons
 from mcae_jax.core.files.registry import open_arrays
-from mcae_jax.core.files.skeletons import read_skeletons
 
 FILE_NAMES = {
     "train": r"train-images.idx3-ubyte(\.gz)?|data_batch_\d\.bin|train_32x32\.mat",
@@ -31,7 +30,7 @@ def read_folder(folder: Path, action: int | None) -> dict[str, np.ndarray]:
         return {"train": read_skeletons(skeletons, action)}
     arrays = {}
     for part, pattern in FILE_NAMES.items():
-        found = [read_arrays(path) for path in paths if re.fullmatch(pattern, path.name.lower())]
+        found = [open_arrays(path) for path in paths if re.fullmatch(pattern, path.name.lower())]
         if len({piece["train"].shape[1:] for piece in found}) > 1:
             raise InputError(f"{folder} holds several data sets; give each its own folder")
         for name in found[0] if found else ():

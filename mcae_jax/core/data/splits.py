@@ -13,7 +13,7 @@ from mcae_jax.core.data.sources import STREAMED_ABOVE, Samples, Source, check_he
 from mcae_jax.core.data.synthetic import CURVES, moons
 from mcae_jax.core.data.variants import SHAPES, draw_shapes, original_files, vary_digits
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.image_sets import AMAT_SIDE
+from mcae_jax.core.files.formats.amat import AMAT_SIDE
 
 HELD_OUT_SHARE = 0.1
 MOST_SAMPLED_ROWS = 10_000

@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull, QhullError
 from sklearn.datasets import load_sample_images
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.image_sets import AMAT_SIDE as SIDE
+from mcae_jax.core.files.formats.amat import AMAT_SIDE as SIDE
 from mcae_jax.core.paths import user_path
 
 Task = Literal[

@@ -21,6 +21,12 @@ DAMAGE = (
 )
 
 
+def check_length(promised: int, held: int) -> None:
+    if held != promised:
+        follow = "more" if held > promised else f"{held:,}"
+        raise ValueError(f"its header promises {promised:,} bytes and {follow} follow")
+
+
 @contextmanager
 def as_damage(*kinds: type[Exception]) -> Iterator[None]:
     """For a call to a library that reports damage with errors which elsewhere mean a bug."""

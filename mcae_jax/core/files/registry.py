@@ -17,39 +17,39 @@ class Format(NamedTuple):
     """`module`, in `formats/`, has `read(path, options) -> Document`.
 
     It may also have `arrays(path)`, for training, and `export(path, names, columns)`, which writes
-    a new table. `extra` installs its library, where that is optional.
+    a new table under the suffixes in `exported`. `extra` installs its optional library.
     """
 
     module: str
     suffixes: tuple[str, ...]
     extra: str | None = None
+    exported: tuple[str, ...] = ()
 
 
-FOLDER, TEXT = (
-    Format("folder", (), "codecs"),
-    Format("text", (".csv", ".tsv", ".txt", ".trc", ".tab")),
-)
+# A new table is one row of names above the cells. A .trc or an .xlsm file would need more.
+PLAIN_TEXT = tuple(f".{name}{end}" for name in ("csv", "tsv", "txt", "tab") for end in ("", ".gz"))
+TEXT = Format("text", (*PLAIN_TEXT, ".trc", ".trc.gz"), exported=PLAIN_TEXT)
+IDX = Format("idx", ("-ubyte", "-ubyte.gz", ".idx", ".idx.gz"))
+FOLDER = Format("folder", (), "codecs")
 FORMATS = [
     TEXT,
-    Format("workbook", (".xlsx", ".xlsm")),
-    Format("parquet", (".parquet", ".pq"), "parquet"),
+    Format("workbook", (".xlsx", ".xlsm"), exported=(".xlsx",)),
+    Format("parquet", (".parquet", ".pq"), "parquet", exported=(".parquet", ".pq")),
     Format("numpy_files", (".npy", ".npz")),
     Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5"),
     Format("matlab", (".mat",), "hdf5"),
     Format("tiff", (".tif", ".tiff"), "codecs"),
     Format("c3d", (".c3d",)),
-    Format("data_sets", (".amat", ".bin", ".skeleton", "-ubyte", "-ubyte.gz", ".idx", ".idx.gz")),
+    Format("amat", (".amat",)),
+    Format("cifar", (".bin",)),
+    Format("skeletons", (".skeleton",)),
+    IDX,
 ]
 NOT_READ = ".xls", ".ods", ".pkl", ".pickle", ".zip"
-# A new table is one row of names above the cells. A .trc or an .xlsm file would need more.
-PLAIN_TEXT = ".csv", ".tsv", ".txt", ".tab"
-EXPORTED = *PLAIN_TEXT, *(f"{suffix}.gz" for suffix in PLAIN_TEXT), ".xlsx", ".parquet", ".pq"
 
 
 def format_of(path: Path) -> Format | None:
-    name = path.name.lower()
-    listed = next((each for each in FORMATS if name.endswith(each.suffixes)), None)
-    return TEXT if name.removesuffix(".gz").endswith(TEXT.suffixes) else listed
+    return next((each for each in FORMATS if path.name.lower().endswith(each.suffixes)), None)
 
 
 def open_document(path: Path, options: ReadOptions) -> Document:
@@ -66,7 +66,7 @@ def open_arrays(path: Path, array: str | None = None) -> dict[str, np.ndarray]:
     """For training: the arrays by name. A file with an unknown suffix is taken for IDX."""
     if not path.exists():
         raise InputError(f"the data file {path} is missing")
-    with _reading(FOLDER if path.is_dir() else format_of(path) or FORMATS[-1], path) as module:
+    with _reading(FOLDER if path.is_dir() else format_of(path) or IDX, path) as module:
         if hasattr(module, "arrays") and (found := module.arrays(path)) is not None:
             return found
         document = module.read(path, ReadOptions(array=array))
@@ -75,9 +75,10 @@ def open_arrays(path: Path, array: str | None = None) -> dict[str, np.ndarray]:
 
 
 def check_export(path: Path) -> None:
-    if path.is_dir() or not path.name.lower().endswith(EXPORTED):
+    chosen = format_of(path) or TEXT
+    if path.is_dir() or not path.name.lower().endswith(chosen.exported):
         raise InputError(f"a table goes in a .csv, .tsv, .xlsx or .parquet file, not in {path}")
-    with _using(format_of(path) or TEXT, path):
+    with _using(chosen, path):
         pass  # Its library may be missing.
 
 

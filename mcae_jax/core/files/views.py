@@ -10,9 +10,9 @@ import numpy as np
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files import roles
 from mcae_jax.core.files.document import Document, ReadOptions, check_folder
-from mcae_jax.core.files.formats.data_sets import DataSet
 from mcae_jax.core.files.large_array import LargeArray
 from mcae_jax.core.files.numbers import is_number
+from mcae_jax.core.files.read_only import ReadOnly
 from mcae_jax.core.files.registry import open_document
 from mcae_jax.core.limits import MOST_DOCUMENT_VALUES, check_limit
 
@@ -133,7 +133,7 @@ class Several:
 
     @staticmethod
     def _output_name(file: str, part: Document) -> str:
-        return f"{file}.npy" if isinstance(part, DataSet) else file
+        return f"{file}.npy" if isinstance(part, ReadOnly) else file
 
     @staticmethod
     def _entries_name(file: str, part: Document) -> str:

@@ -12,7 +12,7 @@ from mcae_jax.core.files.damage import DAMAGE
 from mcae_jax.core.files.document import ReadOptions, check_folder
 from mcae_jax.core.files.formats import tiff
 from mcae_jax.core.files.images import read_image, write_image
-from mcae_jax.core.files.readers import read_arrays
+from mcae_jax.core.files.registry import open_arrays
 from mcae_jax.core.limits import check_document_size, check_row_size
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -101,7 +101,7 @@ def _is_grey(images: np.ndarray) -> bool:
 
 
 def _read_array(path: Path) -> np.ndarray:
-    mapped = read_arrays(path)["train"]
+    mapped = open_arrays(path)["train"]
     check_row_size(mapped.shape, path)
     return np.array(mapped)
 

@@ -8,8 +8,7 @@ import numpy as np
 from mcae_jax.core.files.arrays import ArrayFile, choose_array
 from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.mat_variables import find_matrices, read_matrix, version, with_matrix
-from mcae_jax.core.files.readers import read_arrays
-from mcae_jax.core.limits import check_document_size
+from mcae_jax.core.limits import check_document_size, check_file_size
 
 HDF5 = 7
 
@@ -45,7 +44,10 @@ def read(path: Path, options: ReadOptions) -> Document:
 
 
 def arrays(path: Path) -> dict[str, np.ndarray] | None:
-    """SVHN's images lie along the last axis."""
+    """SVHN's images lie along the last axis, and its zeros have the label 10."""
     found = {} if version(path) == HDF5 else find_matrices(path)
-    is_svhn = {"X", "y"} <= found.keys() and len(found["X"].shape) == 4
-    return read_arrays(path) if is_svhn else None
+    if not {"X", "y"} <= found.keys() or len(found["X"].shape) != 4:
+        return None
+    check_file_size(path, sum(math.prod(found[name].shape) for name in "Xy"))
+    images, labels = (read_matrix(path, found[name]) for name in "Xy")
+    return {"train": np.moveaxis(images, -1, 0), "train_labels": labels.ravel().astype(int) % 10}

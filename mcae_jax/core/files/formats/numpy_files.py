@@ -1,19 +1,20 @@
 """NumPy's .npy and .npz files."""
 
 import copy
+import math
 import shutil
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.arrays import ArrayFile
-from mcae_jax.core.files.damage import DAMAGE, as_damage
+from mcae_jax.core.files.damage import DAMAGE, as_damage, check_length
 from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.files.readers import read_arrays
-from mcae_jax.core.limits import MOST_DOCUMENT_VALUES, check_document_size
+from mcae_jax.core.limits import MOST_DOCUMENT_VALUES, check_document_size, check_file_size
 
 
 class NumpyFile(ArrayFile):
@@ -60,10 +61,38 @@ class NumpyFile(ArrayFile):
 
 
 def read(path: Path, options: ReadOptions) -> Document:
-    held = read_arrays(path, check_document_size)
+    held = arrays(path, check_document_size)
     if path.suffix.lower() == ".npy" and held["train"].size > MOST_DOCUMENT_VALUES:
         return LargeArray(held["train"], path, options)
     return NumpyFile(path, held, options)
 
 
-arrays = read_arrays
+def arrays(
+    path: Path, check_size: Callable[[Path, int], None] = check_file_size
+) -> dict[str, np.ndarray]:
+    try:
+        if path.suffix.lower() == ".npy":
+            # Mapping refuses a header that promises more than the file holds, before allocating.
+            return {"train": np.lib.format.open_memmap(path, mode="r")}
+        # zipfile raises it for a method or a flag that it does not know.
+        with as_damage(RuntimeError), zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            check_size(path, sum(_promised_values(archive, member) for member in members))
+            return {m.filename[:-4]: np.lib.format.read_array(archive.open(m)) for m in members}
+    except ValueError as error:
+        if not isinstance(error, InputError) and "object" in str(error).lower():
+            raise InputError(f"{path} holds Python objects; save arrays of numbers") from None
+        raise
+
+
+def _promised_values(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """NumPy would allocate whatever the header says."""
+    if member.header_offset < 0:
+        raise ValueError("an array starts before the file does")
+    with archive.open(member) as file:
+        short = np.lib.format.read_magic(file) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read(file)
+        if not dtype.hasobject:
+            check_length(math.prod(shape) * dtype.itemsize, member.file_size - file.tell())
+    return math.prod(shape) * -(-dtype.itemsize // 8)

@@ -3,16 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mcae_jax.core.errors import InputError
+from mcae_jax.core.files.read_only import ReadOnly
 from mcae_jax.core.limits import check_text_size
 
 JOINTS = 25
 SPINE_BASE, SPINE_MIDDLE, LEFT_HIP = 0, 1, 12  # The paper's key points 1, 2 and 13.
 SHORTEST_BONE = 1e-4
+
+
+def arrays(path: Path) -> dict[str, np.ndarray]:
+    return {"train": read_skeletons([path], action=None)}
+
+
+read = partial(ReadOnly, arrays)
 
 
 def read_skeletons(paths: Sequence[Path], action: int | None) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""The papers' data sets in their makers' formats. They are read, and written as .npy."""
+"""A file in a format that is only read, such as a paper's data set. It is written as .npy."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.arrays import ArrayFile, save_blocks
 from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.readers import read_arrays
 
 
-class DataSet(ArrayFile):
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        held = read_arrays(path)
+class ReadOnly(ArrayFile):
+    def __init__(
+        self, arrays: Callable[[Path], dict[str, np.ndarray]], path: Path, options: ReadOptions
+    ) -> None:
+        held = arrays(path)
         super().__init__(held["train"], path, options)
         self.keep_beside(held)
 
@@ -22,6 +24,3 @@ class DataSet(ArrayFile):
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         save_blocks(path, [self._typed(values)], len(values))
-
-
-read, arrays = DataSet, read_arrays
