@@ -40,7 +40,7 @@ def products_of_a_step(loss, params, batch):
     state = jax.eval_shape(lambda params: mcae_jax.init_state(params, ADAM, KEY), params)
     batches = jax.tree.map(lambda leaf: np.stack([leaf[None]] * 2), batch)
     steps = mapped_steps(loss, ADAM, tuple(jax.devices()[:2]))
-    text = lowered(steps, state, batches, np.ones(1, bool))
+    text = lowered(steps, state, batches, 0, 1)
     assert set(re.findall(r"all_reduce.*\n.*tensor<(\w+)>", text)) == {"f32"}
     return PRODUCT.findall(text)
 

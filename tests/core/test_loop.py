@@ -104,7 +104,10 @@ def test_early_stopping_returns_the_best_parameters_and_stays_stopped(tmp_path):
     ("cliff", "message"),
     [
         (lambda height: jnp.where(height < 16, 0, jnp.nan), "the term 'cliff' is not finite"),
-        (lambda height: 0 * jnp.sqrt(16 - height), "the gradient of the loss .* is not finite"),
+        (
+            lambda height: 0 * jnp.sqrt(16 - height),
+            "^the gradient of the term 'cliff' is not finite",
+        ),
     ],
 )
 def test_a_non_finite_step_is_named_and_the_last_checkpoint_kept(tmp_path, cliff, message):

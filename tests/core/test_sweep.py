@@ -102,7 +102,9 @@ def test_each_worker_trains_on_its_own_device(four_devices):
 
 
 def test_slack_prefers_later_models_and_tolerance_ignores_small_gains():
-    rule = EarlyStopping(2, slack=1).after(5)
-    assert (rule.keeps(5.9), rule.keeps(6.1), rule.after(5.9).stale_reports) == (True, False, 0)
-    rule = EarlyStopping(2, tolerance=1).after(5).after(4.5)
-    assert (rule.keeps(4.2), rule.exhausted, rule.after(4.2).exhausted) == (True, False, True)
+    rule = EarlyStopping(2, slack=1).after(5, "first")
+    near, far = rule.after(5.9, "later"), rule.after(6.1, "later")
+    assert (near.kept, near.stale_reports, far.kept) == ("later", 0, "first")
+    rule = EarlyStopping(2, tolerance=1).after(5, "first").after(4.5, "second")
+    last = rule.after(4.2, "third")
+    assert (rule.exhausted, last.exhausted, last.kept) == (False, True, "third")

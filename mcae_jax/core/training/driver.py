@@ -53,6 +53,7 @@ class Driver:
     """Every process runs one. They decide alike, from numbers that they have shared."""
 
     run: Runner
+    run_term: Callable[[str], Runner]  # On one named term of the loss alone.
     hosts: Hosts
     data: Any  # Rounds, or what `open_feed` takes.
     open_feed: OpenFeed
@@ -119,9 +120,15 @@ class Driver:
         return record
 
     def _call(self, record: Record, block: Block) -> Record:
+        def grad_norm(term: str, index: int) -> float:
+            slot = block.start + index
+            before, _ = self.run(record.state, block.batches, block.start, slot)
+            _, own = self.run_term(term)(first_replica(before), block.batches, slot, slot + 1)
+            return np.asarray(own["grad_norm"])[slot]
+
         state, metrics = self.run(record.state, *block)
         taken = {name: np.asarray(x)[block.start : block.stop] for name, x in metrics.items()}
-        check_finite(taken, record.step)
+        check_finite(taken, record.step, grad_norm)
         return record.advanced(first_replica(state), taken)
 
     def _out_of_batches(self, record: Record, failure: Exception | None) -> Record:

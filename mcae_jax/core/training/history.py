@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,18 +13,22 @@ from mcae_jax.core.storage.atomic import write_text
 FILE_NAME = "metrics.jsonl"
 
 
-def check_finite(metrics: dict[str, np.ndarray], first_step: int) -> None:
-    """Raises for the first step whose loss or gradient is not finite, and names the terms."""
+def check_finite(
+    metrics: dict[str, np.ndarray], first_step: int, grad_norm: Callable[[str, int], float]
+) -> None:
+    """Raises for the first step whose loss or gradient is not finite, and names the terms at fault.
+
+    `grad_norm(name, index)` is that of one term alone, at the step with this index in `metrics`.
+    """
     healthy = np.isfinite(metrics["loss"]) & np.isfinite(metrics["grad_norm"])
     if healthy.all():
         return
     index = int(np.argmin(healthy))
-    names = [name for name in metrics if name not in ("loss", "grad_norm")]
-    broken = [repr(name) for name in names if not np.isfinite(metrics[name][index]).all()]
-    if np.isfinite(metrics["loss"][index]):
-        cause = f"the gradient of the loss ({', '.join(names) or 'no named terms'})"
-    else:
-        cause = "the term " + " and the term ".join(broken) if broken else "the loss"
+    values = {name: x[index] for name, x in metrics.items() if name not in ("loss", "grad_norm")}
+    if of_gradient := np.isfinite(metrics["loss"][index]):
+        values = {name: grad_norm(name, index) for name, x in values.items() if not np.ndim(x)}
+    broken = [f"the term {name!r}" for name, x in values.items() if not np.isfinite(x).all()]
+    cause = ("the gradient of " if of_gradient else "") + (" and ".join(broken) or "the loss")
     raise FloatingPointError(f"{cause} is not finite at step {first_step + index + 1}")
 
 

@@ -1,6 +1,7 @@
 """`train`: checks its arguments and hands the run to a driver."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_STEPS, check_limit
+from mcae_jax.core.maths.objective import at_step
 from mcae_jax.core.parallel.hosts import hosts_of
 from mcae_jax.core.parallel.workers import own_devices
 from mcae_jax.core.storage.checkpoints import CHECKPOINTS_KEPT, Folder
@@ -119,6 +121,7 @@ def train(
 
     driver = Driver(
         make_runner(loss, optimizer, devices),
+        lambda name: make_runner(partial(_term, loss, name), optimizer, devices),
         hosts,
         data,
         open_feed,
@@ -132,6 +135,11 @@ def train(
         result = driver.finish(Record(state, setup, EarlyStopping(patience)), progress).result
     mesh = jax.sharding.get_mesh()
     return result if mesh.empty else jax.device_put(result, NamedSharding(mesh, PartitionSpec()))
+
+
+def _term(loss: Callable[..., tuple], name: str, *args: Any, step: ArrayLike) -> tuple:
+    _, values, *model_state = at_step(loss, step)(*args)
+    return jax.numpy.asarray(values[name], float), {}, *model_state
 
 
 def _own_shards(devices: Sequence[Any]) -> list[int]:

@@ -28,7 +28,6 @@ class Record:
     sums: dict[str, Any] = field(default_factory=dict)  # Of the metrics since the last report.
     summed: int = 0
     round_params: Any = None
-    best_model: tuple[Any, ...] | None = None
 
     @property
     def step(self) -> int:
@@ -37,7 +36,7 @@ class Record:
     @property
     def result(self) -> Any:
         """The state, with the best model if early stopping has chosen one."""
-        return with_model(self.state, self.best_model) if self.best_model else self.state
+        return with_model(self.state, self.stopping.kept) if self.stopping.kept else self.state
 
     def advanced(self, state: Any, metrics: dict[str, np.ndarray]) -> Self:
         """The sums go step by step, so they do not depend on where a run was stopped."""
@@ -53,8 +52,7 @@ class Record:
         return replace(self, sums={}, summed=0), means
 
     def scored(self, score: float) -> Self:
-        best = model_of(self.state) if self.stopping.keeps(score) else self.best_model
-        return replace(self, best_model=best, stopping=self.stopping.after(score))
+        return replace(self, stopping=self.stopping.after(score, model_of(self.state)))
 
     def save(self, folder: Path, hosts: Hosts, keep: int | None) -> None:
         # "state" is the result, so that restore_state gives what train returned.
@@ -62,7 +60,7 @@ class Record:
         notes: dict[str, Any] = {"setup": self.setup, "sums": self.sums, "summed": self.summed}
         if self.round_params is not None:
             items["round_params"] = self.round_params
-        if self.best_model:
+        if self.stopping.kept:
             model = model_of(self.state)
             items |= dict(zip(LAST_MODEL, static_leaves(model).removed_from(model), strict=False))
             notes["stopping"] = {name: getattr(self.stopping, name) for name in SAVED_STOPPING}
@@ -99,6 +97,6 @@ class Record:
             last = tuple(map(saved.item, LAST_MODEL, static.removed_from(model_of(state))))
             record = replace(record, state=with_model(state, static.put_into(last)))
             if self.stopping.patience is not None:
-                stopping = replace(self.stopping, **notes["stopping"])
-                record = replace(record, best_model=model_of(state), stopping=stopping)
+                stopping = replace(self.stopping, **notes["stopping"], kept=model_of(state))
+                record = replace(record, stopping=stopping)
         return record

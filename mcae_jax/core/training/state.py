@@ -13,7 +13,10 @@ from mcae_jax.core.training.fixed_leaves import FixedLeaves, static_leaves, untr
 
 
 class TrainState(NamedTuple):
-    """A pytree. `key` never changes: each step derives its randomness from it and `step`."""
+    """The state of training: a named tuple of `params`, `opt_state`, `step` and `key`.
+
+    `key` never changes. Each step derives its randomness from it and `step`.
+    """
 
     params: Any
     opt_state: Any

@@ -1,4 +1,4 @@
-"""One pure optimisation step, written for one shard."""
+"""One pure optimisation step, written for one shard, and the loop that repeats it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -88,6 +88,27 @@ def make_train_step(
         return with_model(state, model)._replace(opt_state=opt_state, step=state.step + 1), metrics
 
     return step
+
+
+def run_steps(step: Step, state: Any, batches: Any, start: Array | int, stop: Array) -> tuple:
+    """The state after `batches[start:stop]`, and the metrics in the same slots.
+
+    One compiled program serves every range, so a step's arithmetic does not depend on where a run
+    was stopped.
+    """
+    step = jax.jit(step)  # So that eval_shape and the loop share a trace.
+    slots = len(jax.tree.leaves(batches)[0])
+
+    def take(state: Any, slot: Array | int) -> tuple[Any, dict[str, Array]]:
+        return step(state, jax.tree.map(lambda leaf: leaf[slot], batches))
+
+    def advance(slot: Array, carry: tuple) -> tuple:
+        state, metrics = take(carry[0], slot)
+        return state, jax.tree.map(lambda past, own: past.at[slot].set(own), carry[1], metrics)
+
+    shapes = jax.eval_shape(take, state, start)[1]
+    blank = jax.tree.map(lambda like: jnp.zeros((slots, *like.shape), like.dtype), shapes)
+    return jax.lax.fori_loop(start, stop, advance, (state, blank))
 
 
 def _types(tree: Any) -> list:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class EarlyStopping:
     Attributes:
         slack: a later model is preferred while its score is within this of the best.
         tolerance: a smaller improvement does not count against the patience.
+        kept: the model to use. One whose score is not finite never is.
     """
 
     patience: int | None = None
@@ -19,15 +20,17 @@ class EarlyStopping:
     tolerance: float = 0
     best_score: float = math.inf
     stale_reports: int = 0
+    kept: Any = None
 
     @property
     def exhausted(self) -> bool:
         return self.stale_reports >= (self.patience or math.inf)
 
-    def keeps(self, score: float) -> bool:
-        """Whether a model with this score takes the place of the one kept so far."""
-        return score < self.best_score + self.slack
-
-    def after(self, score: float) -> Self:
-        stale = 0 if self.keeps(score + self.tolerance) else self.stale_reports + 1
-        return replace(self, best_score=min(self.best_score, score), stale_reports=stale)
+    def after(self, score: float, model: Any) -> Self:
+        bar = self.best_score + self.slack
+        return replace(
+            self,
+            best_score=min(self.best_score, score),
+            stale_reports=0 if score + self.tolerance < bar else self.stale_reports + 1,
+            kept=model if -math.inf < score < bar else self.kept,
+        )

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from mcae_jax.core.maths.objective import at_step
 from mcae_jax.core.parallel.workers import Pool, own_devices, stop_if_cancelled
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.state import TrainState
-from mcae_jax.core.training.step import make_train_step
+from mcae_jax.core.training.step import make_train_step, run_steps
 from mcae_jax.core.training.stopping import EarlyStopping
 
 # Each member's parameters and score.
@@ -65,7 +66,7 @@ class Sweep:
                 return at_step(loss, step)(params, data, ids, key), {}
 
             step = make_train_step(on_data, optimizer)
-            state = jax.lax.fori_loop(0, count, lambda i, state: step(state, ids[i])[0], state)
+            state, _ = run_steps(lambda *args: (step(*args)[0], {}), state, ids, 0, count)
             return state, validate(state.params, data)
 
         def advance_all(states: TrainState, data: Any, ids: Array, count: Array) -> Any:
@@ -97,19 +98,17 @@ class Sweep:
         devices = itertools.cycle(pool.devices if pool else own_devices()[:1])
         runs = [self._reports(g, next(devices), steps, batch_size, report_every) for g in groups]
         results = [Trained(m.state.params, m.state.params, 0, []) for m in members]
-        rules = dict.fromkeys(range(len(members)), stopping)
+        rules = {i: replace(stopping, kept=(m.state.params, 0)) for i, m in enumerate(members)}
         for step in range(0, steps, report_every):
             reports = _in_step(runs, pool, step == 0) if pool else next(runs[0])
             on_report(reached := min(step + report_every, steps))
             for index, rule in list(rules.items()):
                 params, score = reports[index]
                 score = sum(score for _, score in reports) if pool else score
-                result = results[index]._replace(last=params)
-                result.scores.append(score)
-                if not result.diverged and rule.keeps(score):
-                    result = result._replace(best=params, best_step=reached)
-                results[index], rules[index] = result, rule.after(score)
-                if result.diverged or rules[index].exhausted:
+                rule = rules[index] = rule.after(score, (params, reached))
+                best, best_step = rule.kept
+                results[index] = Trained(params, best, best_step, [*results[index].scores, score])
+                if results[index].diverged or rule.exhausted:
                     del rules[index]
             if not rules:
                 break
