@@ -5,6 +5,7 @@ from typing import Annotated
 from mcae_jax.core.commands import cluster
 from mcae_jax.core.commands import file_options as flags
 from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
+from mcae_jax.core.commands.deadline import stopping_promptly
 
 app = make_app("Learn robust features with incremental auto-encoders.")
 
@@ -35,7 +36,7 @@ def features(
     given = dict(locals())
     from inae_jax.features import run
 
-    with one_line_errors():
+    with one_line_errors(), stopping_promptly():
         run(
             flags.make_job(given),
             {"hidden": hidden, "steps_per_round": steps_per_round, "seed": seed},

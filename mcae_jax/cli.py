@@ -8,6 +8,7 @@ import typer
 from mcae_jax.core.commands import cluster
 from mcae_jax.core.commands import file_options as flags
 from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
+from mcae_jax.core.commands.deadline import stopping_promptly
 
 app = make_app("Learn a manifold from few or noisy samples with minimum-curvature autoencoders.")
 
@@ -86,7 +87,7 @@ def clean(
     request = Request(
         context.info_name == "embed", color_by, keep_jumps, changes, temporal, max_gap, errors
     )
-    with one_line_errors():
+    with one_line_errors(), stopping_promptly():
         run(flags.make_job(given), request, fitting)
 
 

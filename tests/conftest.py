@@ -59,6 +59,8 @@ def little_compiling(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
+        # Or a command in a process of its own would keep its cache in the home folder.
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
         for module in "denoiser.fit", "core.experiments.runner":
             patch.setattr(f"mcae_jax.{module}.usual_workers", lambda: 1)
         yield

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from mcae_jax.core.commands.cache import keep_compilations
 from mcae_jax.core.errors import InputError
 
 Config = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped config.")]
@@ -28,13 +29,14 @@ def make_app(summary: str) -> typer.Typer:
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    """Also shortens warnings, and lets SIGTERM unwind, so that no draft is left behind."""
+    """Also shortens warnings, keeps compiled code, and lets SIGTERM unwind to remove drafts."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may not fit the console.
         sys.stdout.reconfigure(errors="backslashreplace")
     usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            keep_compilations()
             yield
     except (InputError, OSError, FloatingPointError, MemoryError) as error:
         _say("error", error if str(error) else "out of memory")

@@ -1,0 +1,27 @@
+"""Keeps compiled programs from one command to the next."""
+
+import warnings
+from contextlib import suppress
+
+import platformdirs
+
+MOST_BYTES = 128 * 2**20
+# JAX lists the whole cache to add a program, which the quickest ones would not repay.
+LEAST_COMPILE_SECONDS = 0.1
+
+
+def keep_compilations() -> None:
+    """In the user's cache folder, unless JAX has been given another or told to keep none."""
+    import jax
+
+    options = jax.config.values
+    if options["jax_compilation_cache_dir"] is None and options["jax_enable_compilation_cache"]:
+        with suppress(OSError):
+            folder = platformdirs.user_cache_path("mcae-jax", appauthor=False)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            folder.chmod(0o700)  # Whoever can write there can run code as this user.
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", LEAST_COMPILE_SECONDS)
+            # A full disk or a damaged entry only costs the time to compile.
+            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")

@@ -1,0 +1,40 @@
+"""Ends a command soon after SIGTERM or Ctrl-C, whatever it is doing."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mcae_jax.core.storage.atomic import remove_temporary
+
+GRACE_SECONDS = 2
+
+
+@contextmanager
+def stopping_promptly() -> Iterator[None]:
+    """For work that has no checkpoint to save.
+
+    Python answers a signal only once a call into XLA or LAPACK has returned, and drops the
+    exception if it is raised in a callback of the garbage collector. So a thread listens too.
+    """
+    reader, writer = socket.socketpair()
+    ended = threading.Event()
+
+    def watch() -> None:
+        with reader:
+            while received := reader.recv(1):
+                if received[0] in (signal.SIGTERM, signal.SIGINT) and not ended.wait(GRACE_SECONDS):
+                    remove_temporary()
+                    os._exit(128 + received[0])
+
+    writer.setblocking(False)
+    usual = signal.set_wakeup_fd(writer.fileno())
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        signal.set_wakeup_fd(usual)
+        writer.close()
