@@ -17,10 +17,18 @@ COMMAND_TESTS := tests/test_benchmark.py::test_the_command_writes_its_table_and_
 	$(addprefix tests/experiments/test_commands.py::test_,the_figures_of_curves_are_drawn \
 		inae_scores_both_layers_and_labels_generated_tasks)
 
-.PHONY: demo test test-gpu test-lowest test-newest benchmark-gpu gpu-kernels accelerator lint
+.PHONY: demo docs test test-gpu test-lowest test-newest benchmark-gpu gpu-kernels accelerator lint
 
 demo: $(VENV)/.installed
 	$(BIN)/mcae demo
+
+docs: $(VENV)/.installed-dev
+	rm -rf build/manual
+	mkdir -p build/manual/examples build/manual/benchmarks
+	cp -R README.md CHANGELOG.md docs build/manual
+	cp examples/*.py build/manual/examples
+	cp benchmarks/*.py build/manual/benchmarks
+	$(BIN)/mkdocs build --strict
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2

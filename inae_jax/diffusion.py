@@ -67,16 +67,17 @@ def diffuse(
         tau: the step's length, not negative. Divide by `graph.degrees.mean()` to make it mean
             the same on every graph.
         tolerance: the relative residual to reach: by default 1e-5, or 1e-10 in float64.
-        max_iterations: where to give up.
+        max_iterations: the limit on the iterations of each solve.
         devices: devices to split the columns among, of any hosts. Each gets the whole graph and
             the whole result. Without them, or under `jax.set_mesh`, those of the mesh
             that `h` is on are used.
         keep_variance: whether to stretch each column about its mean, back to its variance in `h`.
             A long step leaves little of it. `residual` is then that of the centred columns' solve.
 
-    >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
-    >>> diffuse(pair, jnp.array([[3.0], [0.0]]), 1.0).value.round(4).tolist()
-    [[2.0], [1.0]]
+    Examples:
+        >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
+        >>> diffuse(pair, jnp.array([[3.0], [0.0]]), 1.0).value.round(4).tolist()
+        [[2.0], [1.0]]
     """
     features = node_features(graph, h)
     h = real_parts(features)

@@ -32,9 +32,10 @@ def diffusion_loss(
 
     The trace is Σ S_ij ‖h_i − h_j‖² with each edge counted once, half of the paper's double sum.
 
-    >>> pair, h = Graph.from_scipy([[0, 1], [1, 0]]), jnp.array([[2.0], [1.0]])
-    >>> float(diffusion_loss(pair, h, jnp.array([[3.0], [0.0]]), 1.0))
-    1.5
+    Examples:
+        >>> pair, h = Graph.from_scipy([[0, 1], [1, 0]]), jnp.array([[2.0], [1.0]])
+        >>> float(diffusion_loss(pair, h, jnp.array([[3.0], [0.0]]), 1.0))
+        1.5
     """
     h = node_features(graph, h)
     energies = by_columns(_energies, real_parts(replicated(h)).reshape(graph.nodes, -1), graph)
@@ -82,7 +83,8 @@ def penalty_form_loss(
     Args:
         h: the features of a batch of rows.
         previous: those rows' features at the start of the round. No gradient flows into them.
-        h_first, h_second: the features of the rows `first` and `second` from `sample_edges`.
+        h_first: the features of the rows `first` from `sample_edges`.
+        h_second: the features of its rows `second`.
         weights: that sample's weights.
         tau: the step's length.
     """

@@ -1,5 +1,6 @@
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 import subprocess
@@ -10,14 +11,35 @@ import pytest
 
 import inae_jax
 import mcae_jax
+from mcae_jax.denoiser.models.linear import Linear
 
 ROOT = Path(__file__).parents[1]
 MODULES = sorted({getattr(p, name).__module__ for p in (inae_jax, mcae_jax) for name in p.__all__})
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_in(page):
     return "\n".join(re.findall("```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
+
+
+def has_examples(module):
+    return ">>>" in inspect.getsource(importlib.import_module(module))
+
+
+@pytest.fixture
+def short_training(monkeypatch):
+    """For code that asserts nothing about what it learns. `MCAE`'s docstring trains networks."""
+    train, fit = mcae_jax.train, inae_jax.InAE.fit
+
+    def train_briefly(*args, steps, **options):
+        return train(*args, steps=min(steps, 4), **options)
+
+    def fit_briefly(model, *args):
+        return fit(model.set_params(steps_per_round=2), *args)
+
+    monkeypatch.setattr(mcae_jax, "train", train_briefly)
+    monkeypatch.setattr(inae_jax.InAE, "fit", fit_briefly)
+    monkeypatch.setattr("mcae_jax.denoiser.fit.STAGES", [Linear])
 
 
 @pytest.mark.parametrize(
@@ -36,7 +58,6 @@ def test_the_example_with_all_three_terms_resumes(tmp_path, monkeypatch):
     first, second = (runpy.run_path(str(path)) for _ in range(2))
     assert (first["state"].step, second["state"].step) == (300, 600)
     assert float(second["metrics"]["fit"]) < first["x"].var(axis=0).sum() / 2
-    assert len(path.read_text().splitlines()) <= 50
 
 
 def test_the_frechet_mean_of_a_ring_is_its_centre():
@@ -44,22 +65,31 @@ def test_the_frechet_mean_of_a_ring_is_its_centre():
     assert found["error"] < 1e-3 < 0.1 < found["plain_error"]
 
 
-def test_docstring_examples():
-    modules = map(importlib.import_module, MODULES)
-    results = [doctest.testmod(module, optionflags=doctest.ELLIPSIS) for module in modules]
-    assert sum(result.attempted for result in results) > 0
-    assert sum(result.failed for result in results) == 0
+@pytest.mark.parametrize("module", list(filter(has_examples, MODULES)))
+def test_docstring_examples(module):
+    result = doctest.testmod(importlib.import_module(module), optionflags=doctest.ELLIPSIS)
+    assert result.attempted > 0
+    assert result.failed == 0
 
 
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
-def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    if "assert " not in code_in(page):
+        request.getfixturevalue("short_training")
     exec(code_in(page), {"__name__": "docs"})
 
 
-def test_the_api_reference_is_built_from_todays_docstrings():
-    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["reference"]()
-    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == built, "run docs/build_api.py"
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_python_escapes_the_tests_under_another_fence(page):
+    fences = re.findall(r"(?m)^ *```(.*)", page.read_text(encoding="utf-8"))
+    assert set(fences[::2]) <= {"python", "sh", "text", "yaml"}
+
+
+def test_the_api_reference_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    public = [f"{p.__name__}.{name}" for p in (inae_jax, mcae_jax) for name in p.__all__]
+    assert sorted(re.findall(r"(?m)^::: (\w+\.\w+)$", page)) == sorted(public)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

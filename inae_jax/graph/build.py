@@ -52,8 +52,9 @@ def knn_graph(
         exact: search exactly past 100,000 rows too, in time quadratic in the rows. Otherwise an
             index finds about 97% of the neighbours there, and rows almost as near for the rest.
 
-    >>> knn_graph([[0.0], [1.0], [3.0]], k=1).pairs.tolist()
-    [[0, 1], [1, 2]]
+    Examples:
+        >>> knn_graph([[0.0], [1.0], [3.0]], k=1).pairs.tolist()
+        [[0, 1], [1, 2]]
     """
     rows = _checked(x, k, weights, sigma)
     if _traced(rows, sigma):

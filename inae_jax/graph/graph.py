@@ -34,8 +34,9 @@ class Graph:
         nodes: their number, by default one more than the largest in `pairs`. Where `pairs` is
             traced it must be given, as a Python integer.
 
-    >>> Graph([[0, 1], [2, 1]], [1.0, 0.5]).degrees.tolist()
-    [1.0, 1.5, 0.5]
+    Examples:
+        >>> Graph([[0, 1], [2, 1]], [1.0, 0.5]).degrees.tolist()
+        [1.0, 1.5, 0.5]
     """
 
     pairs: Int[Array, "*graphs edges 2"]

@@ -29,8 +29,9 @@ class Cleaned(NamedTuple):
 
     Attributes:
         values: as from `denoise`.
-        jumps, guesses, errors: as from `jumps`, `guesses` and `standard_error`. The last two are
-            None unless errors were asked for.
+        jumps: as from `jumps`.
+        guesses: as from `guesses`, or None unless errors were asked for.
+        errors: as from `standard_error`, or None likewise.
     """
 
     values: Any

@@ -78,17 +78,20 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         verbose: whether to show a progress bar.
 
     Attributes:
-        latent_dim_, alpha_, n_steps_: the manifold's, as given or chosen.
+        latent_dim_: the manifold's dimension, as given or chosen.
+        alpha_: the weight of curvature that it was trained with.
+        n_steps_: the number of steps that it was trained for.
         noise_: each column's standard deviation, in the shape of a sample. It is 0 where none
             could be shown. If it grows with the signal, it is that at the column's median.
         noise_kind_: the kind, as given or found.
         temporal_: whether rows are cleaned in time, which needs an order that they bear out.
 
-    >>> t = np.linspace(-1, 1, 60)
-    >>> rows = np.stack([t, t**2], axis=1) + np.random.default_rng(0).normal(0, 0.05, (60, 2))
-    >>> model = MCAE(max_steps=150, random_state=0, verbose=False).fit(rows)
-    >>> model.latent_dim_, model.denoise(rows).shape
-    (1, (60, 2))
+    Examples:
+        >>> t = np.linspace(-1, 1, 60)
+        >>> rows = np.stack([t, t**2], axis=1) + np.random.default_rng(0).normal(0, 0.05, (60, 2))
+        >>> model = MCAE(max_steps=150, random_state=0, verbose=False).fit(rows)
+        >>> model.latent_dim_, model.denoise(rows).shape
+        (1, (60, 2))
     """
 
     def __init__(
@@ -163,7 +166,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 noise. "fitted" takes that noise on trust, so no row's result depends on another.
             keep_jumps: True keeps every cell that `jumps` finds, and False replaces them all. By
                 default only those of tracked positions are replaced, as any other may be an event.
-            groups, times: of a recording, as in `fit`. No clip is smoothed into another.
+            groups: of a recording, as in `fit`. No clip is smoothed into another.
+            times: of a recording, as in `fit`.
             max_gap: of a recording, the most frames of a gap that is filled. Longer ones stay NaN.
         """
         if max_gap is not None and not (isinstance(max_gap, Integral) and max_gap >= 0):

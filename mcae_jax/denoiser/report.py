@@ -31,7 +31,10 @@ class Report:
         outcome: "helps", "cannot tell" or "left unchanged".
         share_left: if it helps, the least and the most root mean square error, over the input's.
         gain: over PCA in dB, and its standard error, where that can be told.
-        headline, reasons, noise, details: the summary's sentences.
+        headline: the verdict as a sentence.
+        reasons: which columns and cells are not smoothed, and why.
+        noise: the kind and the level of the noise, in words.
+        details: the summary's other sentences.
     """
 
     outcome: Outcome

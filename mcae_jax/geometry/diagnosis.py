@@ -21,9 +21,10 @@ def check_decoder(decode: Decoder, zs: Any, *, context: Any = None) -> list[str]
     Call it once, outside `jit`, with some encoded rows. `zs` and `context` are as in
     `curvature_loss`. Each reason is also issued as a warning.
 
-    >>> import jax.numpy as jnp
-    >>> check_decoder(lambda z: jnp.append(z, jnp.sin(z)), jnp.array([[-1.0], [1.0]]))
-    []
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> check_decoder(lambda z: jnp.append(z, jnp.sin(z)), jnp.array([[-1.0], [1.0]]))
+        []
     """
     problems = find_problems(decode, zs, context)
     for problem in problems:

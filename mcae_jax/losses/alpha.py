@@ -15,21 +15,22 @@ MAIN_SHARE = 0.9
 
 
 def auto_alpha(rows: ArrayLike, noise: ArrayLike) -> Float[Array, ""]:
-    """An α for `curvature_loss` beside `reconstruction_loss` or `recorruption_loss`.
+    """A weight α for `curvature_loss`, beside `reconstruction_loss` or `recorruption_loss`.
 
-    It is e² N S / n, where N and S are the parts of the n rows' summed variance that are noise
-    and signal. N / n is what one more degree of freedom gains by fitting noise, and 1 / S is the
-    curvature of a bend as large as the data. The same bend is sharper along a short axis, so e is
-    the geometric over the arithmetic mean of the main axes' variances. α follows the rows' units,
-    and is 0 without noise.
+    α = e² N S / n, where n is the number of rows, and N and S are the total variances of their
+    noise and their signal. N / n is what one more degree of freedom gains by fitting noise, and 1 /
+    S is the curvature of a bend as large as the data. The same bend is sharper along a short axis,
+    so e is the ratio of the geometric to the arithmetic mean of the leading principal variances. α
+    scales with the rows' units, and is 0 without noise.
 
     Args:
         rows: all the rows that are trained on, such as `warm_start`'s, without gaps or repeats.
-        noise: their deviation of noise: one number, or one per value of a sample. For complex rows
-            it is that of each part.
+        noise: the standard deviation of their noise, as one number or one per value of a sample.
+            For complex rows it is that of the real and of the imaginary part.
 
-    >>> round(float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1)), 3)
-    4.0
+    Examples:
+        >>> round(float(auto_alpha(jnp.array([[-3.0], [3.0]]), noise=1)), 3)
+        4.0
     """
     rows = jax.lax.stop_gradient(sample_batch(rows))
     centred = real_parts(rows - rows.mean(axis=0, keepdims=True)).reshape(len(rows), -1)

@@ -21,8 +21,9 @@ def dcae_loss(decode: Decoder, zs: Any, key: Array) -> Float[Array, ""]:
     `zs` is an array of shape (batch, ...), or a pytree of them. Complex latents and outputs count
     as their real and imaginary parts.
 
-    >>> float(dcae_loss(lambda z: 3 * z, jnp.ones((4, 2)), jax.random.key(0)))
-    18.0
+    Examples:
+        >>> float(dcae_loss(lambda z: 3 * z, jnp.ones((4, 2)), jax.random.key(0)))
+        18.0
     """
     flat, zs, _ = chart_over(decode, zs)
     zs = varying_with(zs, key)
@@ -35,8 +36,9 @@ def dhae_loss(decode: Decoder, zs: Any, key: Array) -> Float[Array, ""]:
 
     `zs` is as in `dcae_loss`.
 
-    >>> float(dhae_loss(jnp.square, jnp.ones((4, 2)), jax.random.key(0)))
-    8.0
+    Examples:
+        >>> float(dhae_loss(jnp.square, jnp.ones((4, 2)), jax.random.key(0)))
+        8.0
     """
     flat, zs, _ = chart_over(decode, zs)
     zs = varying_with(zs, key)
@@ -53,8 +55,10 @@ def irae_loss(
     and to more for anything else. It is a ratio of means, so each shard has its own, and few
     points bias it. `zs`, `points` and `eta` are as in `curvature_loss`.
 
-    >>> round(float(irae_loss(lambda z: 3 * z, jnp.ones((50_000, 2)), jax.random.key(0))), 1)
-    0.5
+    Examples:
+        >>> compiled = jax.jit(irae_loss, static_argnums=0)
+        >>> round(float(compiled(lambda z: 3 * z, jnp.ones((50_000, 2)), jax.random.key(0))), 1)
+        0.5
     """
     mixup_key, probe_key = jax.random.split(key)
     flat, zs, _ = chart_over(decode, zs)

@@ -31,7 +31,8 @@ def curvature_loss(
 ) -> Float[Array, ""]:
     """The mean estimated curvature over mix-up points: C in the MCAE paper's Eq. 6.
 
-    Gradients reach the decoder's parameters and, through `zs`, the encoder's.
+    A mix-up point is a random point on the line through two of `zs`. Gradients reach the decoder's
+    parameters and, through `zs`, the encoder's.
 
     Args:
         decode: maps one latent point to an array of any shape, or a pytree of them.
@@ -41,18 +42,22 @@ def curvature_loss(
             of `zs`. The call is then `decode(z, row)`, with the row of a point's nearer end.
         weights: a local α for each row, shape (batch,). A mix-up point's weight lies between those
             of its two ends, and is the nearer one's beyond them.
-        points: look at this many random points at most, instead of one per row. The mean stays
-            the same and the cost falls in proportion.
+        points: the most mix-up points to use; by default one per row. The expected value stays the
+            same, and the cost falls in proportion.
         eta: how far beyond the two ends of a pair a mix-up point may lie.
-        scale: measure by finite differences, at steps of this length in the decoder's output.
-            0 asks for exact derivatives. By default a smooth decoder gets those. One that has
-            kinks, as ReLU makes them, or only reverse mode, gets a quarter of the decoded batch's
-            spread along one direction.
-        method, inverse, iterations: as in `estimate_curvature`.
+        scale: the step of finite differences, as a length in the decoder's output. 0 asks for exact
+            derivatives, which a smooth decoder gets by default. For one that has kinks, as with
+            ReLU, or only reverse mode, the default is a quarter of the decoded batch's standard
+            deviation along one direction.
+        method: as in `estimate_curvature`.
+        inverse: as in `estimate_curvature`.
+        iterations: as in `estimate_curvature`.
 
-    >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
-    >>> round(float(curvature_loss(circle, jnp.array([[0.0], [1.0]]), jax.random.key(0))), 4)
-    0.5
+    Examples:
+        >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
+        >>> compiled = jax.jit(curvature_loss, static_argnums=0)
+        >>> round(float(compiled(circle, jnp.array([[0.0], [1.0]]), jax.random.key(0))), 4)
+        0.5
     """
     estimator = Estimator(method, inverse, iterations, scale)
     decode, zs, _ = chart_over(decode, zs)

@@ -24,11 +24,12 @@ def dae_loss(
     """The mean of ‖x − f(g(x + ε))‖², the MCAE paper's Eq. 8. It is a whole loss.
 
     `encode` is g and `decode` is f, each of one sample, with any array or pytree between them.
-    ε is Gaussian with deviation `noise`, in each part if the rows are complex.
+    ε is Gaussian with standard deviation `noise`, in each part if the rows are complex.
 
-    >>> same = lambda x: x
-    >>> float(dae_loss(same, same, jnp.ones((4, 3)), jax.random.key(0), noise=0))
-    0.0
+    Examples:
+        >>> same = lambda x: x
+        >>> float(dae_loss(same, same, jnp.ones((4, 3)), jax.random.key(0), noise=0))
+        0.0
     """
     rows = sample_batch(rows)
     noisy = rows + real_noise(noise) * drawn_by_parts(normal_like, key, rows)
@@ -38,9 +39,10 @@ def dae_loss(
 def rcae_loss(encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array) -> Float[Array, ""]:
     """An unbiased estimate of the mean of ‖∂(f ∘ g)/∂x‖²_F, the penalty in Eq. 9.
 
-    >>> double = lambda x: 2 * x
-    >>> float(rcae_loss(double, double, jnp.ones((4, 3)), jax.random.key(0)))
-    48.0
+    Examples:
+        >>> double = lambda x: 2 * x
+        >>> float(rcae_loss(double, double, jnp.ones((4, 3)), jax.random.key(0)))
+        48.0
     """
     rows = varying_with(sample_batch(rows), key)
     probes = drawn_by_parts(signs_like, key, rows)

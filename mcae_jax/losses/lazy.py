@@ -25,8 +25,9 @@ def lazy_penalty(penalty: Callable[[], Result], step: ArrayLike, *, every: int) 
             and `compose` give it to a function with a keyword-only `step` that has no default.
         every: the steps from one penalty to the next.
 
-    >>> [float(lazy_penalty(lambda: jnp.array(0.5), step, every=3)) for step in range(4)]
-    [1.5, 0.0, 0.0, 1.5]
+    Examples:
+        >>> [float(lazy_penalty(lambda: jnp.array(0.5), step, every=3)) for step in range(4)]
+        [1.5, 0.0, 0.0, 1.5]
     """
     if operator.index(every) < 1:
         raise ValueError(f"every must be at least 1, not {every}")

@@ -29,9 +29,10 @@ def nrae_loss(
     T is the Taylor expansion of f at z, of `order` 1 or 2, and λ is `weight`. `neighbours` holds
     the x_n of each row, with shape (batch, k, ...). z may be any array or pytree.
 
-    >>> rows, neighbours = jnp.ones((4, 1)), jnp.full((4, 3, 1), 2.0)
-    >>> float(nrae_loss(lambda x: x, jnp.square, rows, neighbours, weight=0.5))
-    1.5
+    Examples:
+        >>> rows, neighbours = jnp.ones((4, 1)), jnp.full((4, 3, 1), 2.0)
+        >>> float(nrae_loss(lambda x: x, jnp.square, rows, neighbours, weight=0.5))
+        1.5
     """
     rows, neighbours = sample_batch(rows), at_least_float32(neighbours)
     if neighbours.shape[:1] + neighbours.shape[2:] != rows.shape:

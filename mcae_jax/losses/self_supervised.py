@@ -25,24 +25,27 @@ def recorruption_loss(
     noise: ArrayLike,
     strength: float = 1.0,
 ) -> Float[Array, ""]:
-    """A whole loss that aims at the clean rows without seeing them (Pang et al. 2021).
+    """The squared error against the clean rows, from noisy ones alone (Pang et al. 2021).
 
-    With fresh noise e, the network is fed x + a e and aims at x − e / a. The two noises are
-    independent, so on average that is aiming at the clean row, even without a bottleneck. The mean
-    is the error on rows with √(1 + a²) times the noise, plus a constant. −e is used too, which
-    steadies the gradient.
+    For a noisy row x and fresh noise e of the same level, the input is x + a e and the target is x
+    − e / a, where a is `strength`. The noises of input and target are then independent, so the
+    expected loss is, up to a constant, the error against the clean row for inputs with √(1 + a²)
+    times the noise. It is a whole loss, and needs no bottleneck. The antithetic draw −e is used
+    too, to reduce the gradient's variance.
 
     Args:
-        encode, decode: each takes one sample, and the latent between them is any array or pytree.
+        encode: maps one sample to its latent point, which is any array or pytree.
+        decode: maps that back to a sample.
         rows: the noisy batch.
         key: the source of e. Use a new one at every step.
-        noise: the deviation of the rows' Gaussian noise: one number, or one per value of a sample.
-            For complex rows it is that of each part.
-        strength: a. A smaller one has less bias, and a gradient that scatters more.
+        noise: the standard deviation of the rows' Gaussian noise, as one number or one per value of
+            a sample. For complex rows it is that of the real and of the imaginary part.
+        strength: a smaller value gives less bias, and a gradient of higher variance.
 
-    >>> same, rows = lambda x: x, jnp.ones((4, 3))
-    >>> float(recorruption_loss(same, same, rows, jax.random.key(0), noise=0))
-    0.0
+    Examples:
+        >>> same, rows = lambda x: x, jnp.ones((4, 3))
+        >>> float(recorruption_loss(same, same, rows, jax.random.key(0), noise=0))
+        0.0
     """
     rows = sample_batch(rows)
     fresh = noise_levels(noise, rows) * drawn_by_parts(normal_like, key, rows)
@@ -57,19 +60,24 @@ def recorruption_loss(
 def stein_risk(
     denoise: Callable[[Array], Array], rows: ArrayLike, key: Array, *, noise: ArrayLike
 ) -> Float[Array, ""]:
-    """Stein's unbiased estimate of `reconstruction_loss` against the clean rows.
+    """Stein's unbiased estimate of `reconstruction_loss` against the clean rows (SURE).
 
-    It is a validation score: the rows must be ones that `denoise` did not learn from. Compare
-    scores with one key; they can be negative. Too high a `noise` favours the denoiser that follows
-    its input less, but shifts alike the scores of projections of equal dimension.
+    It is the mean over the rows x of ‖d(x) − x‖² + Σ_i σ_i² (2 ∂d_i/∂x_i − 1), where d is `denoise`
+    and σ is `noise`. One random probe per row estimates the sum.
+
+    Use it as a validation score, on rows that `denoise` did not learn from. Scores can be negative,
+    and should be compared under one key. Too high a `noise` favours the denoiser that follows its
+    input less, but shifts alike the scores of projections of equal dimension.
 
     Args:
-        denoise: maps one noisy sample to its estimate, without a jump.
-        rows, noise: as in `recorruption_loss`.
-        key: the source of one probe per row.
+        denoise: maps one noisy sample to its estimate. It must be continuous.
+        rows: the noisy held-out rows.
+        key: the source of the probes.
+        noise: as in `recorruption_loss`.
 
-    >>> float(stein_risk(lambda x: x, jnp.ones((4, 3)), jax.random.key(0), noise=2))
-    12.0
+    Examples:
+        >>> float(stein_risk(lambda x: x, jnp.ones((4, 3)), jax.random.key(0), noise=2))
+        12.0
     """
     rows = varying_with(sample_batch(rows), key)
     probes = noise_levels(noise, rows) * drawn_by_parts(signs_like, key, rows)

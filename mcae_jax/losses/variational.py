@@ -30,9 +30,10 @@ def vae_loss(
     The two are arrays of any shape, or pytrees of one structure. For a complex mean, a real log
     variance is that of each part, and a complex one holds the two parts' own.
 
-    >>> posterior = lambda x: (x, jnp.zeros(2))
-    >>> float(vae_loss(posterior, jnp.ones_like, jnp.ones((4, 2)), jax.random.key(0), beta=3))
-    3.0
+    Examples:
+        >>> posterior = lambda x: (x, jnp.zeros(2))
+        >>> float(vae_loss(posterior, jnp.ones_like, jnp.ones((4, 2)), jax.random.key(0), beta=3))
+        3.0
     """
     rows = sample_batch(rows)
 

@@ -18,15 +18,17 @@ from mcae_jax.own_loop.rows import flat_rows
 
 
 def estimate_noise(rows: ArrayLike) -> np.ndarray:
-    """Each column's deviation of independent noise, in the shape of a sample.
+    """The standard deviation of each column's independent noise, in the shape of a sample.
 
-    NaN marks a gap. Columns that are mostly one value, or codes of up to 12 values, get 0. Where
-    the rows cannot tell noise from a column's own variation, the level is only an upper bound, and
-    a warning says so. Call it outside `jit`.
+    NaN marks a missing value. Columns that are mostly one value, or categorical with up to 12
+    values, get 0. Where the rows cannot separate noise from a column's own variation, the result is
+    only an upper bound, and a warning says so. Call it outside `jit`.
 
-    >>> rows = np.random.default_rng(0).normal(0, 0.1, (500, 20)) + np.linspace(0, 1, 500)[:, None]
-    >>> round(float(estimate_noise(rows).mean()), 2)
-    0.1
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(0, 0.1, (500, 20))
+        >>> rows = np.linspace(0, 1, 500)[:, None] + noise
+        >>> round(float(estimate_noise(rows).mean()), 2)
+        0.1
     """
     flat, shape = flat_rows(rows, "allow-nan")
     check_columns(flat, None)

@@ -46,24 +46,26 @@ def mcae_objective(
 
     The result is the pure function `objective(encode, decode, batch, key, step=step)`, which
     returns the loss and a dict of its terms. `encode` and `decode` take one sample, and `step`
-    counts from 0. It is a pytree too, with the attributes `noise` and `alpha`.
+    counts from 0. It is also a pytree, with the attributes `noise` and `alpha`.
 
-    The networks learn the batch's part in the subspace of the signal, from inputs with fresh noise.
-    The decoder's curvature is penalised at a few points of every fourth step, with a gradient that
-    needs no clipping. For up to four dimensions, the first 500 steps pull the encoder to a chart
-    that does not fold the manifold.
+    The targets are the batch projected onto the principal components that stand out from the noise,
+    and the inputs are the targets with fresh noise. The decoder's curvature is penalised at a few
+    points of every fourth step, with a bounded gradient. For up to four dimensions, the first 500
+    steps also pull the encoder towards the coordinates from `warm_start`.
 
     Args:
         rows: all the training rows, without gaps, in the units of the batches.
         latent_dim: the manifold's dimension.
-        noise: their deviation of noise: one number, or one per value of a sample. By default it is
-            `estimate_noise`'s.
-        alpha: the weight of curvature. By default it is `auto_alpha`'s for the targets, and 0 where
-            no noise can be shown.
+        noise: the standard deviation of their noise, as one number or one per value of a sample. By
+            default it comes from `estimate_noise`.
+        alpha: the weight of curvature. By default it comes from `auto_alpha` for the targets, and
+            is 0 if the rows give no evidence of noise.
 
-    >>> rows = np.random.default_rng(0).normal(0, 0.1, (500, 20)) + np.linspace(0, 1, 500)[:, None]
-    >>> round(float(mcae_objective(rows, 1).noise.mean()), 2)
-    0.1
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(0, 0.1, (500, 20))
+        >>> rows = np.linspace(0, 1, 500)[:, None] + noise
+        >>> round(float(mcae_objective(rows, 1).noise.mean()), 2)
+        0.1
     """
     if alpha is not None and not (_is_a_number(alpha) and 0 <= alpha < np.inf):
         raise InputError(f"alpha must be a number, 0 or more, not {alpha!r}")

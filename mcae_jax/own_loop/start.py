@@ -37,21 +37,23 @@ class Start(NamedTuple):
 
 
 def warm_start(rows: ArrayLike, latent_dim: int, noise: ArrayLike) -> Start:
-    """Latent points that do not fold the manifold, and rows to train on. Call it outside `jit`.
+    """Initial codes that do not fold the manifold, and rows to train on. Call it outside `jit`.
 
-    No penalty undoes a chart that joins the rows in the wrong order, so pull the encoder to `codes`
-    for the first steps. They are Isomap's of the linearly denoised rows, which suits up to about
-    four dimensions. The codes of a closed manifold go round it once, as an angle does.
+    No penalty repairs an encoder that has put the rows in the wrong order, so pull it towards the
+    result's `codes` for the first steps. They are the Isomap embedding of the linearly denoised
+    rows, which suits up to about four dimensions. The codes of a closed manifold go round it once,
+    as an angle does.
 
     Args:
         rows: all the training rows, without gaps.
         latent_dim: the manifold's dimension.
-        noise: their deviation of noise: one number, or one per value of a sample.
+        noise: the standard deviation of their noise, as one number or one per value of a sample.
 
-    >>> t = np.linspace(0, 5, 50)
-    >>> codes = warm_start(np.stack([np.cos(t), np.sin(t)], axis=1), 1, noise=0).codes[:, 0]
-    >>> round(abs(float(np.corrcoef(codes, t)[0, 1])), 2)
-    1.0
+    Examples:
+        >>> t = np.linspace(0, 5, 50)
+        >>> codes = warm_start(np.stack([np.cos(t), np.sin(t)], axis=1), 1, noise=0).codes[:, 0]
+        >>> round(abs(float(np.corrcoef(codes, t)[0, 1])), 2)
+        1.0
     """
     flat, shape = flat_rows(rows, True)
     check_limit("there are {} rows", len(flat), MOST_ROWS)

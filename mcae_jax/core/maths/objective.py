@@ -30,8 +30,9 @@ def reconstruction_loss(output: Any, target: Any) -> Float[Array, ""]:
     A list whose entries have one shape stands for one array, so put several outputs in a tuple or
     a dict. The error of a complex value is that of its real part plus that of its imaginary part.
 
-    >>> float(reconstruction_loss(jnp.zeros((5, 3)), jnp.ones((5, 3))))
-    3.0
+    Examples:
+        >>> float(reconstruction_loss(jnp.zeros((5, 3)), jnp.ones((5, 3))))
+        3.0
     """
     if any(map(_is_one_array, (output, target))):
         if isinstance(output, list) and any(map(np.ndim, jax.tree.leaves(output))):
@@ -80,10 +81,12 @@ def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:
     without a default, so has the loss, and the trainer fills it in. A term may return
     `(value, metrics)`, whose metrics are reported as `term.metric`.
 
-    >>> loss = compose({"fit": (1.0, lambda x, key: x**2), "size": (0.5, lambda x, key: abs(x))})
-    >>> total, values = loss(-2.0, jax.random.key(0))
-    >>> float(total), float(values["size"])
-    (5.0, 2.0)
+    Examples:
+        >>> fit, size = lambda x, key: x**2, lambda x, key: abs(x)
+        >>> loss = compose({"fit": (1.0, fit), "size": (0.5, size)})
+        >>> total, values = loss(-2.0, jax.random.key(0))
+        >>> float(total), float(values["size"])
+        (5.0, 2.0)
     """
     terms = dict(terms)
     if not terms:
