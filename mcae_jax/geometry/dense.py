@@ -9,6 +9,10 @@ from jaxtyping import Float
 
 from mcae_jax.geometry.metric import matmul, ridge, whitener
 
+# Beyond it the Jacobian takes longer than the solves do; docs/benchmarks.md has the times.
+MOST_DENSE_DIMENSIONS = 128
+# A variational autoencoder's idle units move the output under this share as far as the others.
+WEAK = 1 / 16
 # The filter of weak directions is the 2³ = 8th power of G (G + ridge)⁻¹.
 SQUARINGS = 3
 

@@ -16,7 +16,7 @@ from jaxtyping import Float
 
 from mcae_jax.core.maths.precision import full_precision_by_default
 from mcae_jax.core.maths.sharding import on_mesh_of, typed_like, varying_with
-from mcae_jax.geometry.dense import dense_space
+from mcae_jax.geometry.dense import MOST_DENSE_DIMENSIONS, dense_space
 from mcae_jax.geometry.derivatives import Decoder, check_room, given
 from mcae_jax.geometry.differences import Steps, central_difference, choose_steps
 from mcae_jax.geometry.fast import TangentSpace, by_derivatives, by_differences
@@ -30,8 +30,6 @@ Inverse = Literal["direct", "newton_schulz"]
 
 # Newton-Schulz inverts any ridged float32 metric in this many, as its condition is below 2²³.
 ITERATIONS = 30
-# Beyond it the Jacobian takes longer than the solves do; docs/benchmarks.md has the times.
-MOST_DENSE_DIMENSIONS = 128
 # A direction that moves the output less than this share of the average is no part of the manifold.
 WEAK_DIRECTION = 1 / 200
 # The tangents of all points that go through the decoder at once fill at most this many numbers.
@@ -50,28 +48,30 @@ def estimate_curvature(
     inverse: Inverse = "direct",
     iterations: int = ITERATIONS,
 ) -> Float[Array, ""]:
-    """One random draw of `extrinsic_curvature(decode, z)`.
+    """A Monte Carlo estimate, from one pair of probes, of `extrinsic_curvature(decode, z)`.
 
     Args:
         decode: maps one latent point to an array of any shape, or a pytree of them.
         z: one latent point: an array of any shape, or a pytree of them, with m numbers in all.
         key: the source of the random probes.
-        scale: measure by finite differences, at steps of this length in the decoder's output.
-            0 asks for exact derivatives, which see no kink. By default a smooth decoder gets
-            those, and any other a quarter of its output's spread along one direction, for latent
-            points that spread as a standard normal does around `z`.
+        scale: the step of finite differences, as a length in the decoder's output. 0 asks for exact
+            derivatives, which miss kinks, and which a smooth decoder gets by default. For any
+            other, the default is a quarter of the output's standard deviation along one direction,
+            for standard normal latent points around `z`.
         method: "dense" forms the Jacobian. It is never negative and is exact for m = 1. Its value
             and first derivatives are unbiased; its higher derivatives are not. "matrix_free" is
             the same with iterative solves, whose cost does not grow with m. "fast" is the first
             up to m = 128, and the second beyond. "paper" is the MCAE paper's Eq. 7, which takes
             exact derivatives.
         inverse: how "paper" inverts the metric, directly or by Newton-Schulz (Eq. 16).
-        iterations: those of each matrix-free solve, or of Newton-Schulz.
+        iterations: the number of steps of each matrix-free solve, or of Newton-Schulz.
 
-    >>> import jax, jax.numpy as jnp
-    >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
-    >>> round(float(estimate_curvature(circle, jnp.array([0.3]), jax.random.key(0))), 4)
-    0.5
+    Examples:
+        >>> import jax, jax.numpy as jnp
+        >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
+        >>> compiled = jax.jit(estimate_curvature, static_argnums=0)
+        >>> round(float(compiled(circle, jnp.array([0.3]), jax.random.key(0))), 4)
+        0.5
     """
     estimator = Estimator(method, inverse, iterations, scale)
     decode, z, _ = chart_at(decode, z)

@@ -11,15 +11,15 @@ from jaxtyping import Float
 
 from mcae_jax.core.maths.platforms import by_platform
 from mcae_jax.core.maths.sharding import on_mesh_of
+from mcae_jax.geometry.dense import WEAK
 from mcae_jax.geometry.derivatives import Decoder, second_derivative, tangents
 from mcae_jax.geometry.frames import frame_of, strongest_first
 from mcae_jax.geometry.latents import chart_at
 
 # An accelerator takes this many second derivatives at once: all of them up to m = 32.
 BENDS_AT_ONCE = 1024
-# Heights, as shares of the strongest axis's. A variational autoencoder's idle units are below
-# WEAK. Below COLLAPSED, float32 no longer gives a tangent's direction well enough to measure.
-WEAK, COLLAPSED = 1 / 16, 1 / 2000
+# Below this share of the strongest axis's height, float32 no longer gives a tangent's direction.
+COLLAPSED = 1 / 2000
 # Weak axes are idle if each adds this many times the curvature that a strong one does.
 SHARPER = 10
 
@@ -31,8 +31,9 @@ def pullback_metric(decode: Decoder, z: Any) -> Float[Array, "m m"]:
     leaf by leaf as in `jax.tree.leaves`, each flattened, with an imaginary part after its real one.
     A complex output counts as its two parts too.
 
-    >>> pullback_metric(lambda z: jnp.append(2 * z, z[0]), jnp.zeros(2)).tolist()
-    [[5.0, 0.0], [0.0, 4.0]]
+    Examples:
+        >>> pullback_metric(lambda z: jnp.append(2 * z, z[0]), jnp.zeros(2)).tolist()
+        [[5.0, 0.0], [0.0, 4.0]]
     """
     flat, z, _ = chart_at(decode, z)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
@@ -46,8 +47,9 @@ def volume_element(decode: Decoder, z: Any, *, log: bool = False) -> Float[Array
     Where the Jacobian loses rank it is 0, to rounding, and has no gradient. With many dimensions it
     leaves float32's range, so ask for its `log`.
 
-    >>> round(float(volume_element(lambda z: jnp.append(3 * z, 0), jnp.zeros(2))), 4)
-    9.0
+    Examples:
+        >>> round(float(volume_element(lambda z: jnp.append(3 * z, 0), jnp.zeros(2))), 4)
+        9.0
     """
     flat, z, _ = chart_at(decode, z)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
@@ -66,9 +68,11 @@ def extrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
     held fixed. They are those that move the output under 1/16 as far as the strongest does, if
     they also bend far more sharply than the others, and all that move it under 1/2000 as far.
 
-    >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
-    >>> round(float(extrinsic_curvature(circle, jnp.array([0.3]))), 4)
-    0.5
+    Examples:
+        >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
+        >>> compiled = jax.jit(extrinsic_curvature, static_argnums=0)
+        >>> round(float(compiled(circle, jnp.array([0.3]))), 4)
+        0.5
     """
     squared_norm, _ = _second_fundamental_form(decode, z)
     return 2 * squared_norm
@@ -80,9 +84,11 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
     ‖Σ_a N f''[e_a, e_a]‖² − c(z) / 2, with the symbols of `extrinsic_curvature`. For a surface
     this is twice the Gaussian curvature. Idle units are held fixed, as they are there.
 
-    >>> bowl = lambda z: jnp.append(z, z @ z / 2)
-    >>> round(float(intrinsic_curvature(bowl, jnp.zeros(2))), 4)
-    2.0
+    Examples:
+        >>> bowl = lambda z: jnp.append(z, z @ z / 2)
+        >>> compiled = jax.jit(intrinsic_curvature, static_argnums=0)
+        >>> round(float(compiled(bowl, jnp.zeros(2))), 4)
+        2.0
     """
     squared_norm, trace = _second_fundamental_form(decode, z)
     return jnp.sum(trace**2) - squared_norm

@@ -1,6 +1,5 @@
 """The exponential map of a decoder's manifold, and its inverse."""
 
-import operator
 from typing import Any
 
 import jax
@@ -11,8 +10,8 @@ from jaxtyping import Bool, Float
 from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.broyden import root
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.geodesics import geodesic
-from mcae_jax.geometry.latents import chart_at
+from mcae_jax.geometry.geodesics import check_steps, geodesic
+from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.newton import ROUNDINGS
 from mcae_jax.geometry.steps import Manifold, Step, around
 
@@ -39,16 +38,20 @@ def exp_map(decode: Decoder, z: Any, velocity: Any, *, steps: int = 33) -> Any:
 
     Args:
         decode: maps one latent point to an array or a pytree of arrays.
-        z, velocity: arrays of any one shape, or pytrees of them.
+        z: the starting point, an array of any shape or a pytree of them.
+        velocity: the initial velocity in latent coordinates, shaped as `z`.
         steps: the number of points on the path, ends included.
 
-    >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
-    >>> round(float(exp_map(circle, jnp.array([1.0]), jnp.array([1.5]))[0]), 3)
-    2.0
+    Examples:
+        >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
+        >>> compiled = jax.jit(exp_map, static_argnums=0)
+        >>> round(float(compiled(circle, jnp.array([1.0]), jnp.array([1.5]))[0]), 3)
+        2.0
     """
-    flat, z, velocity, restore = _pair(decode, z, velocity, "z and velocity", steps)
+    flat, z, velocity, restore = chart_of_pair(decode, z, velocity, "z and velocity")
+    check_steps(steps)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        return restore(_or_nan(*_shoot(around(flat, z), z, velocity, steps)))
+        return restore(_or_nan(*_shoot(around(flat, z, velocity), z, velocity, steps)))
 
 
 def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
@@ -58,22 +61,28 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
     takes it to `b`. Its length ‖J velocity‖ is the distance on the manifold. Gradients come from
     the equation exp_map(decode, a, velocity) = b.
 
+    Among kinks, as a ReLU decoder has, no shot may come within 2% of the distance from `b`. The
+    result is then the geodesic's own first velocity, whose gradients are NaN.
+
     The result is shaped as `a`. It and its gradients are NaN if the geodesic does not converge, or
-    if `exp_map` still misses `b` by over 2% of the distance.
+    if shooting fails for a smooth decoder.
 
     Args:
         decode: maps one latent point to an array or a pytree of arrays.
-        a, b: arrays of any one shape, or pytrees of them.
+        a: the starting point, an array of any shape or a pytree of them.
+        b: the end point, shaped as `a`.
         steps: the number of points on the path. Give `exp_map` the same.
 
-    >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
-    >>> round(float(log_map(circle, jnp.array([1.0]), jnp.array([2.0]))[0]), 3)
-    1.5
+    Examples:
+        >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
+        >>> compiled = jax.jit(log_map, static_argnums=0)
+        >>> round(float(compiled(circle, jnp.array([1.0]), jnp.array([2.0]))[0]), 3)
+        1.5
     """
-    flat, a, b, restore = _pair(decode, a, b, "a and b", steps)
+    flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")
     with jax.default_matmul_precision("highest"), on_mesh_of(a):
         path = jax.lax.stop_gradient(geodesic(flat, *jax.lax.stop_gradient((a, b)), steps=steps))
-        manifold = around(flat, a)
+        manifold = around(flat, a, path.zs[1] - a)
         stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(path.zs, axis=0))
         length = jnp.sqrt(path.length**2 + stretch)  # In the metric with the springs.
         is_short, floor = manifold.is_short(length), steps * manifold.rounding
@@ -101,7 +110,12 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         move, are_found = jax.lax.scan(
             aim_at, guess, (steps - 1) * jnp.arange(1, stages + 1) // stages
         )
-        return restore(_or_nan((steps - 1) * move, (path.converged | is_short) & are_found[-1]))
+        is_sound = (path.converged | is_short) & are_found[-1]
+        velocity = _or_nan((steps - 1) * move, is_sound)
+        if not manifold.is_smooth:
+            own = manifold.with_speed(a, path.zs[1] - a, path.length)
+            velocity = _replaced(velocity, own, path.converged & ~is_sound)
+        return restore(velocity)
 
 
 def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[Array, Array]:
@@ -150,20 +164,13 @@ def _aim(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps) ** (2 / 3)
 
 
-def _pair(decode: Decoder, first: Any, second: Any, names: str, steps: int) -> tuple:
-    """The flat decoder, both as vectors of its type, and the way back to the first one's form."""
-    (flat, x, restore), (_, y, restore_y) = chart_at(decode, first), chart_at(decode, second)
-    forms = [jax.tree.map(_form, each) for each in (restore(x), restore_y(y))]
-    if forms[0] != forms[1]:
-        raise ValueError(f"{names} must have one shape, not {forms[0]} and {forms[1]}")
-    if operator.index(steps) < 3:
-        raise ValueError(f"steps counts the two ends, so it must be at least 3, not {steps}")
-    dtype = jnp.result_type(x, y, jax.eval_shape(flat, x))
-    return jax.jit(lambda z: flat(z).astype(dtype)), x.astype(dtype), y.astype(dtype), restore
+@jax.custom_jvp
+def _replaced(value: Array, other: Array, is_replaced: Bool[Array, ""]) -> Array:
+    """It keeps the derivatives of `value`. A first step's own do not see the kinks move."""
+    return jnp.where(is_replaced, other, value)
 
 
-def _form(leaf: Array) -> str:
-    return f"complex {leaf.shape}" if jnp.iscomplexobj(leaf) else str(leaf.shape)
+_replaced.defjvp(lambda primals, tangents: (_replaced(*primals), tangents[0]))
 
 
 def _or_nan(value: Array, is_sound: Bool[Array, ""]) -> Array:

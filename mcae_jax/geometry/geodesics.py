@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
-from mcae_jax.geometry.latents import chart_at
+from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
 from mcae_jax.geometry.routes import evenly, route
@@ -56,36 +56,34 @@ def geodesic(
 ) -> Geodesic:
     """The shortest path between two latent points, in even steps on the manifold.
 
-    It minimises the energy Σ ‖decode(z_i+1) − decode(z_i)‖², so the path is the shortest among its
-    neighbours. Directions that the decoder hardly uses stay near the straight line. The search is
-    Newton's for a smooth decoder of up to 8 coordinates without `support`, and L-BFGS otherwise.
+    It finds a local minimum of the energy Σ ‖decode(z_i+1) − decode(z_i)‖². The result has the
+    path's points `zs`, its `length` and `converged`. Directions that the decoder hardly uses stay
+    near the straight line. The optimiser is Newton's method for a smooth decoder of up to 8
+    coordinates without `support`, and L-BFGS otherwise.
 
-    Gradients in `a`, `b` and whatever `decode` closes over come from the equation that the minimum
-    solves. Nothing is raised when the search fails, so check `converged`.
+    Gradients in `a`, `b` and whatever `decode` closes over come from implicit differentiation.
+    Nothing is raised when the search fails, so check `converged`.
 
     Args:
         decode: maps one latent point to an array or a pytree of arrays.
-        a, b: the ends: arrays of any one shape, or pytrees of them.
+        a: the starting point, an array of any shape or a pytree of them.
+        b: the end point, shaped as `a`.
         steps: the number of points, ends included. Raise it if a winding path fails.
         support: the codes of the training rows, shaped as `a` with a first axis of rows. Steps
             away from them then cost more, and the search starts from the shortest path on their
             neighbour graph instead of the straight line. No gradient reaches them.
-        max_iterations: where to give up: by default after 60 of Newton's, or 500 of L-BFGS.
+        max_iterations: the limit on iterations; by default 60 for Newton's method and 500 for
+            L-BFGS.
 
-    >>> circle = lambda z: jnp.concatenate([jnp.cos(z**3), jnp.sin(z**3)])
-    >>> path = geodesic(circle, jnp.array([0.5]), jnp.array([1.5]))
-    >>> round(float(path.length), 3), bool(path.converged)
-    (3.25, True)
+    Examples:
+        >>> circle = lambda z: jnp.concatenate([jnp.cos(z**3), jnp.sin(z**3)])
+        >>> compiled = jax.jit(geodesic, static_argnums=0)
+        >>> path = compiled(circle, jnp.array([0.5]), jnp.array([1.5]))
+        >>> round(float(path.length), 3), bool(path.converged)
+        (3.25, True)
     """
-    (flat, a, restore), (_, b, restore_b) = chart_at(decode, a), chart_at(decode, b)
-    forms = [jax.tree.map(_form, end) for end in (restore(a), restore_b(b))]
-    if forms[0] != forms[1]:
-        raise ValueError(f"a and b must have one shape, not {forms[0]} and {forms[1]}")
-    if operator.index(steps) < 3:
-        raise ValueError(f"steps counts the two ends, so it must be at least 3, not {steps}")
-    dtype = jnp.result_type(a, b, jax.eval_shape(flat, a))
-    a, b = a.astype(dtype), b.astype(dtype)
-
+    flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")
+    check_steps(steps)
     is_smooth = traits_of(flat, a).dependence <= Dependence.SMOOTH
 
     with jax.default_matmul_precision("highest"):
@@ -96,7 +94,7 @@ def geodesic(
             level = jnp.quantile(data.levels, COVERED)
         sampled = np.linspace(0, steps - 1, min(METRIC_POINTS, steps)).astype(int)
         metrics = jax.vmap(lambda z: metric_blocks(flat, z))(start[sampled])
-        springs = springs_for(metrics, None if data is None else data.spread)
+        springs = springs_for(metrics, None if data is None else data.spread, b - a)
 
         def squared_steps(zs: Array) -> Array:
             squares = jnp.sum(jnp.diff(jax.vmap(flat)(zs), axis=0) ** 2, axis=1)
@@ -113,7 +111,7 @@ def geodesic(
             expand = partial(_expansion, flat, springs, line)
             inner, converged = minimise(energy, expand, start[1:-1], max_iterations)
         else:
-            eps = float(jnp.finfo(dtype).eps)
+            eps = float(jnp.finfo(a.dtype).eps)
             rounding = ROUNDINGS * eps * jnp.linalg.norm(flat(a))
             tolerance = eps ** (2 / 3) if is_smooth else KINKED_TOLERANCE
             guess = _preconditioner(springs)
@@ -128,6 +126,11 @@ def geodesic(
             zs = evenly(zs, _norms(jnp.diff(jax.vmap(flat)(zs), axis=0)), steps)
             converged &= data.is_sound
         return Geodesic(jax.vmap(restore)(zs), _length(jax.vmap(flat)(zs)), converged)
+
+
+def check_steps(steps: int) -> None:
+    if operator.index(steps) < 3:
+        raise ValueError(f"steps counts the two ends, so it must be at least 3, not {steps}")
 
 
 def _expansion(decode: Decoder, springs: Springs, line: Array, inner: Array) -> Expansion:
@@ -157,10 +160,6 @@ def _preconditioner(springs: Springs) -> Callable[[Array], Array]:
         return jnp.cumsum(slopes.mean(axis=0, keepdims=True) - slopes, axis=0)[:-1]
 
     return precondition
-
-
-def _form(leaf: Array) -> str:
-    return f"complex {leaf.shape}" if jnp.iscomplexobj(leaf) else str(leaf.shape)
 
 
 def _norms(chords: Float[Array, "n D"]) -> Float[Array, " n"]:

@@ -35,6 +35,18 @@ def chart_at(decode: Decoder, z: Any) -> Chart:
     return _chart(decode, as_vector(z), z, "use jax.vmap for a batch")
 
 
+def chart_of_pair(
+    decode: Decoder, first: Any, second: Any, names: str
+) -> tuple[Decoder, Array, Array, Callable[[Array], Any]]:
+    """As `chart_at`, with two vectors of one type. `names` are those of the user's arguments."""
+    (flat, x, restore), (_, y, restore_y) = chart_at(decode, first), chart_at(decode, second)
+    forms = [jax.tree.map(_form, each) for each in (restore(x), restore_y(y))]
+    if forms[0] != forms[1]:
+        raise ValueError(f"{names} must have one shape, not {forms[0]} and {forms[1]}")
+    dtype = jnp.result_type(x, y, jax.eval_shape(flat, x))
+    return jax.jit(lambda z: flat(z).astype(dtype)), x.astype(dtype), y.astype(dtype), restore
+
+
 def chart_over(decode: Decoder, zs: Any) -> Chart:
     """For a batch of latent points, which every leaf holds along its first axis."""
     zs = _as_arrays(zs, batch_axes=1)
@@ -64,6 +76,10 @@ def _chart(decode: Decoder, z: Array, point: Any, advice: str) -> Chart:
             raise
 
     return Chart(flattened(of_vector), z, restore)
+
+
+def _form(leaf: Array) -> str:
+    return f"complex {leaf.shape}" if jnp.iscomplexobj(leaf) else str(leaf.shape)
 
 
 def _as_arrays(latents: Any, batch_axes: int) -> Any:

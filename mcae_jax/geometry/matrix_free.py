@@ -73,7 +73,7 @@ class MatrixFreeSpace(NamedTuple):
 
         def gains(state: tuple[Array, Array, Solve]) -> Array:
             rounds, before, solve = state
-            return _anywhere(left(solve) < (1 - PROGRESS) * before) & (rounds < MOST_ROUNDS)
+            return anywhere(left(solve) < (1 - PROGRESS) * before) & (rounds < MOST_ROUNDS)
 
         first = jnp.array(0), left(start) + jnp.inf, start
         *_, solve = jax.lax.while_loop(gains, one_round, first)
@@ -110,12 +110,12 @@ class MatrixFreeSpace(NamedTuple):
 
 
 @jax.custom_batching.custom_vmap
-def _anywhere(condition: Array) -> Array:
+def anywhere(condition: Array) -> Array:
     """At any of the mapped points. A loop on an explicit mesh cannot stop for each by itself."""
     return condition.any()
 
 
-_anywhere.def_vmap(lambda size, is_mapped, condition: (_anywhere(condition), False))
+anywhere.def_vmap(lambda size, is_mapped, condition: (anywhere(condition), False))
 
 
 def _over(numerator: Array, denominator: Array) -> Array:

@@ -1,6 +1,7 @@
 """The nearest point of a decoder's manifold."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,13 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
+from mcae_jax.core.maths.sharding import varying_with
 from mcae_jax.core.maths.vectors import as_vector, for_each_part
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_at
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
+from mcae_jax.geometry.matrix_free import anywhere
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
 from mcae_jax.geometry.smoothness import Dependence, traits_of
-from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for, times
+from mcae_jax.geometry.springs import IN_USE, Springs, metric_blocks, springs_for, times
 from mcae_jax.geometry.support import Support, support_of
 
 MOST_NEWTON_DIMENSIONS = 32
@@ -22,6 +25,8 @@ MOST_NEWTON_DIMENSIONS = 32
 COVERED = 0.99
 # The pairs of neighbours that give the decoded size of a neighbourhood.
 PAIRS = 32
+# Shares of the squared distance that is left. Noise in a few outputs can reach the first by chance.
+LARGE_GAIN, NEARLY_ALL = 2 / 3, 0.95
 
 
 class Projection(NamedTuple):
@@ -45,14 +50,15 @@ def project(
     support: Any = None,
     max_iterations: int | None = None,
 ) -> Projection:
-    """The z near `z0` that minimises Σ w |decode(z) − x|².
+    """The z near `z0` that minimises Σ w |decode(z) − x|², where w is `weights`.
 
-    Directions that the decoder hardly uses stay near `z0`. The search is Newton's for a smooth
-    decoder of up to 32 coordinates without `support`, and L-BFGS otherwise.
+    The result has that point as `z`, and `converged`. Directions that the decoder hardly uses stay
+    near `z0`, unless most of the distance lies along them. The optimiser is Newton's method for a
+    smooth decoder of up to 32 coordinates without `support`, and L-BFGS otherwise.
 
-    Gradients in `x`, `weights` and whatever `decode` closes over come from the equation that the
-    minimum solves. Nothing is raised when the search fails, so check `converged`; the gradient
-    is meaningless without it.
+    Gradients in `x`, `weights` and whatever `decode` closes over come from implicit
+    differentiation. Nothing is raised when the search fails, so check `converged`; the gradient is
+    meaningless without it.
 
     Args:
         decode: maps one latent point to an array or a pytree of arrays. It must compute in
@@ -65,12 +71,16 @@ def project(
             them.
         support: the codes of the training rows, shaped as `z0` with a first axis of rows. The
             result then keeps to where there are codes. No gradient reaches them.
-        max_iterations: where to give up: by default after 60 of Newton's, or 500 of L-BFGS.
+        max_iterations: the limit on iterations; by default 60 for Newton's method and 500 for
+            L-BFGS.
 
-    >>> parabola = lambda z: jnp.array([z[0], z[0] ** 2])
-    >>> seen = project(parabola, jnp.array([jnp.nan, 4]), jnp.ones(1), weights=jnp.array([0, 1]))
-    >>> parabola(seen.z).round(4).tolist(), bool(seen.converged)
-    ([2.0, 4.0], True)
+    Examples:
+        >>> parabola = lambda z: jnp.array([z[0], z[0] ** 2])
+        >>> x = jnp.array([jnp.nan, 4])
+        >>> compiled = jax.jit(project, static_argnums=0)
+        >>> seen = compiled(parabola, x, jnp.ones(1), weights=jnp.array([0, 1]))
+        >>> parabola(seen.z).round(4).tolist(), bool(seen.converged)
+        ([2.0, 4.0], True)
     """
     flat, z0, restore = chart_at(decode, z0)
     flat_output, output = jax.eval_shape(flat, z0), jax.eval_shape(decode, restore(z0))
@@ -94,21 +104,25 @@ def project(
             z0, barrier = _kept_to(data, seen, weights, z0)
             is_posed &= data.is_sound
         springs = _springs(seen, target, weights, z0, data)
-        if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
-            stiffness = springs.stiffness[0]
-            z, converged = by_newton(seen, target, weights, z0, max_iterations, stiffness)
-        else:
+
+        def search(springs: Springs, start: Array) -> tuple[Array, Array]:
+            if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
+                return by_newton(seen, target, weights, start, max_iterations, springs.stiffness[0])
 
             def cost(z: Array) -> Array:
-                held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + springs.energy(z - z0)
+                held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + springs.energy(z - start)
                 return held if data is None else held + barrier(z)
 
             eps = float(jnp.finfo(z0.dtype).eps)
             rounding = ROUNDINGS * eps * jnp.sqrt(jnp.sum(weights * target**2))
             tolerance = ROUNDINGS * eps if is_smooth else KINKED_TOLERANCE
             guess = springs.preconditioner()
-            z, converged = descend(cost, guess, z0, tolerance, rounding, max_iterations)
-            is_posed &= springs.metric.any()
+            z, converged = descend(cost, guess, start, tolerance, rounding, max_iterations)
+            return z, converged & springs.metric.any()
+
+        z0 = varying_with(z0, springs.metric)
+        is_held_back = partial(_is_held_back, seen, target, weights)
+        z, converged = _held_then_free(search, is_held_back, springs, z0)
     return Projection(restore(z), converged & is_posed)
 
 
@@ -157,6 +171,47 @@ def _springs(
     metrics = jnp.stack([metric, metric_blocks(decode, ahead)])
     typical = weights.sum() / jnp.maximum(jnp.count_nonzero(weights), 1)
     return springs_for(typical * metrics, None if support is None else support.spread)
+
+
+def _held_then_free(
+    search: Callable, is_held_back: Callable[[Array], Array], springs: Springs, z0: Array
+) -> tuple[Array, Array]:
+    """Searches again without the springs if they cost too much. The loop compiles `search` once."""
+    is_held = jnp.abs(springs.stiffness).max() > jnp.finfo(z0.dtype).eps * springs.metric.max()
+
+    def attempt(last: tuple[Array, Array], is_first: Array) -> tuple[tuple[Array, Array], None]:
+        def is_costly() -> Array:
+            return is_held & is_held_back(jax.lax.stop_gradient(last[0]))
+
+        due = is_first | jax.lax.cond(is_first | ~anywhere(is_held), lambda: is_held, is_costly)
+
+        def again() -> tuple[Array, Array]:
+            stiffness = jnp.where(is_first | ~due, springs.stiffness, 0)
+            found = search(springs._replace(stiffness=stiffness), last[0])
+            return jax.tree.map(partial(jnp.where, due), found, last)
+
+        return jax.lax.cond(anywhere(due), again, lambda: last), None
+
+    return jax.lax.scan(attempt, (z0, is_held), jnp.array([True, False]))[0]
+
+
+def _is_held_back(decode: Decoder, target: Array, weights: Array, z: Array) -> Array:
+    """Whether a free Gauss-Newton step would gain more than one along idle directions does.
+
+    Theirs is long in the latent space, and short on the manifold.
+    """
+
+    def residual(z: Array) -> Array:
+        return jnp.sqrt(weights) * (decode(z) - target)
+
+    (left, pull), metric = jax.vjp(residual, z), metric_blocks(residual, z)
+    move = Springs(0 * metric, metric).preconditioner()(pull(left)[0])
+    chord = jax.jvp(residual, (z,), (move,))[1]
+    share = chord @ left / (chord @ chord)
+    removed = share * (chord @ left)
+    is_long = jnp.linalg.norm(share * move) > 1
+    could_be_idle = is_long & (removed < IN_USE**2 * jnp.trace(metric, axis1=1, axis2=2).sum())
+    return removed > jnp.where(could_be_idle, NEARLY_ALL, LARGE_GAIN) * (left @ left)
 
 
 def _kept_to(

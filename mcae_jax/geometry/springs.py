@@ -11,16 +11,19 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from mcae_jax.geometry.dense import MOST_DENSE_DIMENSIONS, WEAK
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.geometry.metric import invert, ridge
 
 # As shares of the typical singular value of J. A direction is idle below IDLE. In a decoder that
 # has such directions, those up to WEAK are idle ones too, and otherwise those of a stretched chart.
-IDLE, WEAK, SPRING = 1 / 32, 1 / 16, 1 / 2
+IDLE, SPRING = WEAK / 2, 1 / 2
+# A decoded move that is this share of the others' shows that weak directions are in use.
+IN_USE = 1 / 4
 # Each round of 3W² − 2W³ moves W's eigenvalues towards 0 or 1.
 SHARPENINGS = 8
-# Beyond this dimension, random probes give the diagonal of G alone.
-MOST_DENSE_DIMENSIONS, PROBES = 128, 16
+# The random probes that give the diagonal of a large G.
+PROBES = 16
 
 Blocks = Float[Array, "blocks size size"]
 
@@ -65,8 +68,15 @@ def metric_blocks(decode: Decoder, z: Float[Array, " m"]) -> Blocks:
 
 
 @jax.jit
-def springs_for(metrics: Float[Array, "points blocks size size"], spread: Array | None) -> Springs:
-    """For the directions that are idle at all the points, in units of the codes' `spread`."""
+def springs_for(
+    metrics: Float[Array, "points blocks size size"],
+    spread: Array | None,
+    move: Float[Array, " m"] | None = None,
+) -> Springs:
+    """For the directions that are idle at all the points, in units of the codes' `spread`.
+
+    There are none if they carry a good part of `move`, the latent move that was asked for.
+    """
     metrics = jnp.where(jnp.isfinite(metrics), metrics, 0)
     count, size = metrics.shape[1:3]
     unit = jnp.ones_like(metrics[0, :, 0]) if spread is None else spread.reshape(count, size)
@@ -74,7 +84,12 @@ def springs_for(metrics: Float[Array, "points blocks size size"], spread: Array 
     shapes, scales = jax.vmap(lambda metric: _normalised(metric * units))(metrics)
     shape = _normalised(shapes.mean(axis=0))[0]
     idle, weak = jax.vmap(_below, (None, 0))(shape, jnp.array([IDLE, WEAK], shape.dtype))
-    held = jnp.where(jnp.trace(idle, axis1=1, axis2=2).sum() > 1 / 2, weak, 0)
+    is_held = jnp.trace(idle, axis1=1, axis2=2).sum() > 1 / 2
+    if move is not None:
+        move /= unit.ravel()
+        part, whole = (each @ times(shape, each) for each in (times(weak, move), move))
+        is_held &= part <= IN_USE**2 * whole
+    held = jnp.where(is_held, weak, 0)
     return Springs(SPRING**2 * scales.mean() * (held @ held.mT) / units, metrics.mean(axis=0))
 
 

@@ -51,6 +51,10 @@ class Manifold(NamedTuple):
     def length(self, step: Step) -> Array:
         return _sqrt(self._square(step))
 
+    def with_speed(self, z: Array, move: Array, speed: Array) -> Array:
+        """The multiple of `move` whose tangent has this length, without the springs."""
+        return move * _over(speed, _sqrt(jnp.sum(self.tangent(z, move).chord ** 2)))
+
     def momentum(self, z: Array, step: Step) -> Array:
         """Jᵀ chord + K move: a step's part in the tangent space at z, as a covector."""
         return jax.vjp(self.decode, z)[1](step.chord)[0] + times(self.springs.stiffness, step.move)
@@ -105,8 +109,8 @@ class Manifold(NamedTuple):
         return lambda step: frame @ step.chord + times(self.springs.stiffness, step.move)
 
 
-def around(decode: Decoder, z: Float[Array, " m"]) -> Manifold:
-    """All paths from z share its springs, so that a path's end moves smoothly with its velocity.
+def around(decode: Decoder, z: Float[Array, " m"], heading: Float[Array, " m"]) -> Manifold:
+    """The springs are those of z, so that a path's end moves smoothly with its velocity.
 
     A direction is held only if it is idle nearby too, as it is not at the pole of a chart.
     """
@@ -116,7 +120,7 @@ def around(decode: Decoder, z: Float[Array, " m"]) -> Manifold:
     size = jnp.sum(decode(z) ** 2) + z**2 @ _diagonal(metrics[0])
     rounding = jnp.finfo(z.dtype).eps * jnp.sqrt(jax.lax.stop_gradient(size))
     is_smooth = traits_of(decode, z).dependence <= Dependence.SMOOTH
-    return Manifold(decode, is_smooth, springs_for(metrics, None), rounding)
+    return Manifold(decode, is_smooth, springs_for(metrics, None, heading), rounding)
 
 
 def _diagonal(blocks: Array) -> Array:

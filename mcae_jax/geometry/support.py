@@ -12,6 +12,8 @@ from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.geometry.latents import chart_over
 
 MOST_CODES, NEIGHBOURS = 1024, 8
+# An outlier's kernel would cover everything, so none is wider than this many of its neighbours'.
+WIDEST = 3
 
 
 class Support(NamedTuple):
@@ -83,6 +85,7 @@ def _linked(codes: Float[Array, "n m"]) -> Support:
     nearest = jax.lax.top_k(-squares, min(NEIGHBOURS, len(codes) - 1))[1]
     near = jnp.take_along_axis(squares, nearest, axis=1)
     radii = jnp.max(near, axis=1, where=jnp.isfinite(near), initial=0)
+    radii = jnp.minimum(radii, WIDEST**2 * jnp.median(radii[nearest], axis=1))
     links = jnp.column_stack([nearest, earlier])
     return Support(centre, codes, links, radii, _remoteness(squares, radii))
 

@@ -10,6 +10,7 @@ import pytest
 
 from decoders import sphere
 from mcae_jax import exp_map, log_map
+from mcae_jax.geometry import exponential
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 
@@ -74,13 +75,29 @@ def test_a_relu_plane_in_a_kinked_chart_with_an_idle_unit_and_a_pytree():
     chex.assert_trees_all_close(end, b, atol=1e-3)
 
 
+def test_where_no_shot_hits_among_kinks_the_geodesic_gives_the_velocity(monkeypatch):
+    def roof(z):
+        return jnp.append(z, 0.75 * jnp.abs(z[0]))
+
+    monkeypatch.setattr(exponential, "_shoot", lambda manifold, z, v, steps: (z + v, False))
+    # Unfolded, the roof is a plane, on which the path is the straight line of the latent space.
+    a, b = jnp.array([-1.0, -1]), jnp.array([2.0, 1])
+    measure = jax.value_and_grad(lambda b: log_map(roof, a, b) @ jnp.array([1, -2.0]))
+    value, slope = jax.jit(measure)(b)
+    np.testing.assert_allclose([value, *slope], [-1, np.nan, np.nan], atol=0.1)
+
+
 def test_an_idle_unit_does_not_run_away():
     def decode(z):
         """Unheld, the last unit would change by tens to cut the circle's bend."""
         return jnp.append((1 + z[1] / 200) * jnp.array([jnp.cos(z[0]), jnp.sin(z[0])]), 0)
 
-    end = jax.jit(partial(exp_map, decode))(jnp.zeros(2), jnp.array([1.0, 0.2]))
-    np.testing.assert_allclose(end, [1, 0.2], atol=0.02)
+    ends = jax.jit(jax.vmap(partial(exp_map, decode, jnp.zeros(2))))(
+        jnp.array([[1, 0.2], [1, 200]])
+    )
+    np.testing.assert_allclose(ends[0], [1, 0.2], atol=0.02)
+    # A velocity that uses the unit shows a stretched chart of the plane, where paths are straight.
+    np.testing.assert_allclose(decode(ends[1]), [2, 1, 0], atol=2e-3)
 
 
 def test_a_large_latent_needs_no_matrix_of_its_size():

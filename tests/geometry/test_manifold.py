@@ -63,13 +63,14 @@ def test_points_inside_on_and_far_outside_reach_the_nearest_point(each_path):
 
 
 def test_a_projection_has_the_closed_forms_derivatives():
-    x = jnp.array([1.0, -2.0, 1.5])
-    for derivative in (
-        lambda f: jax.jacrev(f, (0, 1)),
-        lambda f: jax.jacfwd(jax.grad(lambda x, radius: f(x, radius)[0])),
-    ):
-        ours, exact = (jax.jit(derivative(f))(x, RADIUS) for f in (projected, nearest))
-        chex.assert_trees_all_close(ours, exact, atol=2e-3)
+    def first_and_second(f):
+        slopes = jax.grad(lambda x, radius: f(x, radius) @ jnp.array([1, 0.5, -2]), (0, 1))
+        return jax.jvp(
+            slopes, (jnp.array([1.0, -2.0, 1.5]), RADIUS), (jnp.array([2.0, 1, -1]), 0.5)
+        )
+
+    ours, exact = (jax.jit(first_and_second, static_argnums=0)(f) for f in (projected, nearest))
+    chex.assert_trees_all_close(ours, exact, atol=2e-3)
 
 
 def test_a_gap_in_a_pytree_is_filled_and_takes_no_gradient():
@@ -100,7 +101,7 @@ def test_a_failure_is_data():
 def test_geodesics_are_great_circles_in_even_steps(each_path):
     ends = chart(directions(40, 1)), chart(directions(40, 2))
     paths = jax.jit(jax.vmap(lambda a, b: geodesic(sphere, a, b)))(*ends)
-    points, lengths = jax.vmap(great_circle, (0, 0, None))(*ends, RADIUS)
+    points, lengths = jax.jit(jax.vmap(great_circle, (0, 0, None)))(*ends, RADIUS)
     assert paths.converged.all()
     np.testing.assert_allclose(paths.length, lengths, rtol=1e-4)
     np.testing.assert_allclose(jax.vmap(jax.vmap(sphere))(paths.zs), points, atol=2e-4)
@@ -138,7 +139,7 @@ def test_the_metric_and_the_volume(each_path):
     np.testing.assert_allclose(metric, conformal(z) * STRETCH.T @ STRETCH, rtol=1e-5)
     chex.assert_trees_all_close(
         jax.jit(jax.value_and_grad(lambda z: volume_element(sphere, z)))(z),
-        jax.value_and_grad(lambda z: conformal(z) * np.linalg.det(STRETCH))(z),
+        jax.jit(jax.value_and_grad(lambda z: conformal(z) * np.linalg.det(STRETCH)))(z),
         rtol=1e-3,
     )
     assert volume_element(lambda z: z * jnp.array([1, 0]), z) == 0
@@ -219,9 +220,10 @@ def test_with_support_a_path_goes_round_a_hole_and_is_straight_elsewhere():
 
 def test_with_support_a_projection_stops_at_the_edge_of_the_data():
     def radius(x):
-        found = project(lambda z: plane(z, 1), x, jnp.array([9.0, 0]), support=ring())
+        found = project(lambda z: plane(z, 1), x, jnp.array([9.0, 0]), support=codes)
         return jnp.linalg.norm(found.z), found.converged
 
+    codes = np.vstack([ring(), [[0, 60]]])  # One outlier must not open up the whole plane.
     xs = jax.vmap(plane, (0, None))(jnp.array([[1.5, 0], [0.4, 0], [4, 0]]), 1)
     (radii, converged), slopes = jax.jit(jax.vmap(jax.value_and_grad(radius, has_aux=True)))(xs)
     assert converged.all()
@@ -240,7 +242,9 @@ def test_idle_directions_stay_where_they_were():
         return (1 + height / 200) * jnp.array([jnp.cos(angle), jnp.sin(angle), 0])
 
     def solve(angle):
-        found = project(decode, 2 * decode(angle * turn[0]), 0.8 * angle * turn[0])
+        found = project(
+            decode, 2 * decode(angle * turn[0]) + jnp.array([0, 0, 2]), 0.8 * angle * turn[0]
+        )
         path = geodesic(decode, 0 * turn[0], angle * turn[0], steps=9)
         heights = jnp.append(path.zs @ turn[1], found.z @ turn[1])
         return found.z @ turn[0], (path.length, heights, found.converged & path.converged)
@@ -250,6 +254,26 @@ def test_idle_directions_stay_where_they_were():
     assert converged.all()
     assert np.abs(heights).max() < 0.05
     np.testing.assert_allclose([angles, lengths, slopes], [[1, 2], [1, 2], [1, 1]], atol=2e-3)
+
+
+def test_a_stretched_chart_is_not_taken_for_idle():
+    def misses(units):
+        def globe(z):
+            east, north = z * units
+            return jnp.append(
+                jnp.cos(north) * jnp.array([jnp.cos(east), jnp.sin(east)]), jnp.sin(north)
+            )
+
+        a, b = jnp.array([0, 0.7]) / units, jnp.array([1.0, -0.1]) / units
+        found, path = project(globe, 1.05 * globe(b), a), geodesic(globe, a, b, steps=9)
+        errors = jnp.append(
+            globe(found.z) - globe(b), path.length - jnp.arccos(globe(a) @ globe(b))
+        )
+        return errors, found.converged & path.converged
+
+    errors, converged = jax.jit(jax.vmap(misses))(jnp.array([[100, 1], [1, 0.01], [1e-3, 1]]))
+    assert converged.all()
+    np.testing.assert_allclose(errors, 0, atol=1e-4)
 
 
 def test_a_folded_sheet_of_relus_unfolds():
@@ -265,7 +289,8 @@ def test_a_folded_sheet_of_relus_unfolds():
 
     a, bs = jnp.array([-1.0, -1]), jnp.array([[2.0, 1], [1, 3]])
     (lengths, converged), slopes = jax.jit(jax.vmap(jax.value_and_grad(length, has_aux=True)))(bs)
-    exact = jax.vmap(jax.value_and_grad(lambda b: jnp.linalg.norm(unfolded(b) - unfolded(a))))(bs)
+    across = jax.value_and_grad(lambda b: jnp.linalg.norm(unfolded(b) - unfolded(a)))
+    exact = jax.jit(jax.vmap(across))(bs)
     assert converged.all()
     np.testing.assert_allclose(lengths, exact[0], rtol=5e-3)
     np.testing.assert_allclose(slopes, exact[1], atol=0.05)
@@ -294,6 +319,6 @@ def test_a_sphere_of_512_dimensions():
     run = jax.jit(jax.vmap(jax.value_and_grad(ours, has_aux=True), (0, None)))
     (values, converged), slopes = run(bs, 200)
     assert converged.all()
-    expected = jax.vmap(jax.value_and_grad(exact))(bs)
+    expected = jax.jit(jax.vmap(jax.value_and_grad(exact)))(bs)
     chex.assert_trees_all_close((values, slopes), expected, atol=2e-3)
     assert not run(bs, 3)[0][1].any()
