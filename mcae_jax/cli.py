@@ -9,6 +9,7 @@ from mcae_jax.core.commands import cluster
 from mcae_jax.core.commands import file_options as flags
 from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
 from mcae_jax.core.commands.deadline import stopping_promptly
+from mcae_jax.denoiser.noise.kinds import KINDS
 
 app = make_app("Learn a manifold from few or noisy samples with minimum-curvature autoencoders.")
 
@@ -67,10 +68,7 @@ def clean(
         float | None,
         flags.fitting("Its standard deviation. With 0, a fit moves rows onto the manifold."),
     ] = None,
-    noise_kind: Annotated[
-        str | None,
-        flags.fitting("gaussian, counts, proportional, heavy_tailed, shared or uneven_rows."),
-    ] = None,
+    noise_kind: Annotated[str | None, flags.fitting(f"One of {', '.join(KINDS)}.")] = None,
     alpha: Annotated[float | None, flags.fitting("The weight of curvature.")] = None,
     bounds: Annotated[
         tuple[float, float] | None, flags.fitting("The lowest and highest clean value.")

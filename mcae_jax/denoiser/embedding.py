@@ -12,7 +12,7 @@ from mcae_jax.core.arrays.blocks import in_blocks, in_parts
 from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.models.manifold import autoencoder
-from mcae_jax.denoiser.noise.kinds import Gaussian
+from mcae_jax.denoiser.noise.family import Family
 from mcae_jax.denoiser.samples import SAMPLE, SMALL_SAMPLE
 
 
@@ -75,7 +75,7 @@ class Embedding:
         return Partial(_restored, kind, unit / scale, 1.0), scale
 
 
-def _restored(kind: Gaussian, unit: Array, scale: Array, row: Array) -> Array:
+def _restored(kind: Family, unit: Array, scale: Array, row: Array) -> Array:
     return kind.restore(row * unit) / scale
 
 

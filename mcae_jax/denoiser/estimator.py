@@ -44,7 +44,7 @@ from mcae_jax.denoiser.inputs import (
 )
 from mcae_jax.denoiser.new_data import assessed, at_noise, with_ratios
 from mcae_jax.denoiser.report import Report, report
-from mcae_jax.denoiser.settings import Kind, Level, Settings, checked_noise
+from mcae_jax.denoiser.settings import Level, Settings, checked_noise
 
 FLOATS = [np.float64, np.float32]
 NOT_SHOWN = (
@@ -100,7 +100,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         *,
         alpha: float | Literal["auto"] = "auto",
         noise: ArrayLike | Literal["auto"] = "auto",
-        noise_kind: Kind = "auto",
+        noise_kind: str = "auto",
         bounds: tuple[float, float] | None = None,
         temporal: bool = False,
         max_steps: int | None = None,

@@ -21,7 +21,8 @@ from mcae_jax.denoiser.models.temporal.frames import MARGIN, even_frames
 from mcae_jax.denoiser.models.temporal.learning import held_out_risk, learn
 from mcae_jax.denoiser.models.temporal.smoother import Motion
 from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.kinds import KINDS, Gaussian
+from mcae_jax.denoiser.noise.families.gaussian import Gaussian
+from mcae_jax.denoiser.noise.kinds import family
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.prepare.kind import prepare
@@ -105,16 +106,16 @@ def _by_rows(
 ) -> Prepared | None:
     """What single rows show, if that is no Gaussian noise. Positions have no zero to grow from."""
     key = settings.noise_kind
-    if key != "auto" and not KINDS[key].by_cell:
+    if key != "auto" and not family(key).by_cell:
         raise InputError(f"noise_kind={key!r} is for rows that are taken one by one, not in time")
-    is_untold = key == "auto" and (has_points or len(columns.varying) <= FEW_COLUMNS)
-    if key == Gaussian.key or is_untold:
+    cannot_tell = has_points or len(columns.varying) <= FEW_COLUMNS
+    if cannot_tell if key == "auto" else family(key).is_white:
         return None
     # With its extremes, every column that varies does so in the sample.
     ends = np.r_[np.nanargmin(raw, axis=0), np.nanargmax(raw, axis=0)]
     sample = raw[np.union1d(sample_ids(len(raw), 2 * SAMPLE), ends)]
     found = prepare(sample, settings, np.random.default_rng(settings.seed))
-    return None if found.noise.kind.key == Gaussian.key else found
+    return None if found.noise.kind.is_white else found
 
 
 def _as_rows(

@@ -18,7 +18,7 @@ from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.models.temporal.frames import long_enough
 from mcae_jax.denoiser.models.temporal.learning import learn
 from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.kinds import Gaussian
+from mcae_jax.denoiser.noise.families.gaussian import Gaussian
 from mcae_jax.denoiser.noise_ratios import FEWEST_ROWS, SAME_NOISE, NoiseRatios
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.samples import LARGE_SAMPLE, SAMPLE, SMALL_SAMPLE

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
 from mcae_jax.core.config.schema import Section, Seed, validated
 from mcae_jax.core.errors import InputError
+from mcae_jax.denoiser.noise.kinds import KINDS
 
 LARGEST_DIMENSION = 128
 
@@ -15,9 +16,6 @@ Limit = Annotated[float, Field(allow_inf_nan=True)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Deviation = Annotated[Amount, Field(le=1e100)]  # Its square must be a float.
 Level = Deviation | list[Deviation] | Literal["auto"]
-Kind = Literal[
-    "auto", "gaussian", "counts", "proportional", "heavy_tailed", "shared", "uneven_rows"
-]
 
 
 class Settings(Section):
@@ -26,11 +24,18 @@ class Settings(Section):
     latent_dim: Dimension | Literal["auto"] | None = "auto"
     alpha: Amount | Literal["auto"] = "auto"
     noise: Level = "auto"
-    noise_kind: Kind = "auto"
+    noise_kind: str = "auto"
     bounds: tuple[Limit, Limit] | None = None
     max_steps: PositiveInt | None = None
     temporal: bool = False
     seed: Seed = 0
+
+    @field_validator("noise_kind")
+    @classmethod
+    def _listed(cls, key: str) -> str:
+        if key != "auto" and key not in KINDS:
+            raise ValueError(f"choose auto or one of {', '.join(KINDS)}")
+        return key
 
     @field_validator("bounds")
     @classmethod

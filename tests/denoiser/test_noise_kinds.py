@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 import pandas as pd
@@ -8,7 +10,10 @@ from commands import assert_refused, mcae
 from mcae_jax import MCAE
 from mcae_jax.denoiser import fit
 from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.noise.kinds import Counts, Shared
+from mcae_jax.denoiser.noise.families.counts import Counts
+from mcae_jax.denoiser.noise.families.shared import Shared
+from mcae_jax.denoiser.noise.family import Family
+from mcae_jax.denoiser.noise.kinds import KINDS
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +115,14 @@ def test_smooth_or_skewed_signal_is_not_taken_for_a_kind_of_noise():
         np.testing.assert_array_equal(fitted(rows).denoise(rows), rows)
 
 
+def test_a_curved_signal_is_not_taken_for_noise_that_grows():
+    random = np.random.default_rng(0)
+    true = 1 / (
+        1 + 25 * np.sum((random.random((1000, 1, 2)) - random.random((30, 2))) ** 2, axis=2)
+    )
+    assert fitted(random.normal(true, 0.05), latent_dim=None).noise_kind_ == "gaussian"
+
+
 def test_the_choice_can_be_overridden():
     true = spectra(400)[:, 4:16]
     noisy = NOISES["proportional"].add(true, np.random.default_rng(0))
@@ -119,6 +132,44 @@ def test_the_choice_can_be_overridden():
     told = fitted(noisy, noise_kind="proportional", noise=model.noise_)
     np.testing.assert_allclose(told.noise_, model.noise_)
     assert rms(told.denoise(noisy) - true) < 0.6 * rms(noisy - true)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Saturating(Family):
+    """Gaussian noise that was added before an amplifier bent each column about its median."""
+
+    key, grows = "saturating", True
+
+    knee: float
+
+    def __str__(self):
+        return "saturating"
+
+    @classmethod
+    def fit(cls, sample):
+        return max(map(cls, (0.5, 2.0, 8.0)), key=lambda kind: kind.log_likelihood_ratio(sample))
+
+    def stabilise(self, centred):
+        return self.knee * np.sinh(centred / self.knee)
+
+    def restore(self, stable):
+        return self.knee * np.arcsinh(stable / self.knee)
+
+    def slopes(self, centred):
+        return 1 / np.cosh(centred / self.knee)
+
+
+def test_a_new_family_is_one_class_and_one_line(monkeypatch, tmp_path):
+    monkeypatch.setitem(KINDS, "saturating", f"{__name__}:Saturating")
+    random, bend = np.random.default_rng(0), Saturating(2.0).restore
+    true = random.normal(size=(600, 3)) @ random.normal(size=(3, 30))
+    true, given = bend(true), bend(random.normal(true, 0.5))
+    for key in "auto", "saturating":
+        fitted(given, noise_kind=key).save(tmp_path / key)
+        model = MCAE.load(tmp_path / key)
+        assert model._fitted.noise.kind == Saturating(2.0)
+        assert rms(model.denoise(given) - true) < 0.5 * rms(given - true)
 
 
 def test_counts_come_back_without_bias_and_shared_noise_exactly():

@@ -4,14 +4,11 @@ import numpy as np
 from scipy.stats import chi2
 
 from mcae_jax.denoiser.axes import bulk_edge, spectrum
-from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.evidence import MODEL_ERROR, OVER_LOW, STANDARD_ERRORS, Evidence
+from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 
-# More rows show a floor in their spectrum, if they have one.
+# More rows show a floor in their spectrum, if they have one, and can tell the families apart.
 FEW_ROWS = 40
-FEWEST_CHANNELS, LEAST_SHARE = 12, 0.5
-# Peaks vary this many times more than the background.
-PEAKS = 9
-DOUBT = 0.1
 
 
 def background_evidence(rows: np.ndarray, means: np.ndarray) -> Evidence:
@@ -20,14 +17,14 @@ def background_evidence(rows: np.ndarray, means: np.ndarray) -> Evidence:
     rough = np.quantile(variances, 0.3) / chi2.ppf(0.45, freedom) * freedom
     quiet = variances < rough * chi2.ppf(0.995, freedom) / freedom
     nothing = Evidence.exactly(np.zeros_like(variances))
-    if len(rows) > FEW_ROWS or quiet.sum() < max(FEWEST_CHANNELS, LEAST_SHARE * len(quiet)):
+    if len(rows) > FEW_ROWS or quiet.sum() < max(FEW_COLUMNS, len(quiet) / 2):
         return nothing
     level, background = variances[quiet].mean(), rows[:, quiet] - rows[:, quiet].mean(axis=0)
     shown = (
-        np.sum(variances > PEAKS * level) >= 2
-        and variances[quiet].var() < 1.5 * level**2 * 2 / freedom
+        np.sum(variances > STANDARD_ERRORS**2 * level) >= 2
+        and variances[quiet].var() < OVER_LOW * level**2 * 2 / freedom
         and spectrum(background)[0][0] < level * bulk_edge(quiet.sum() / freedom)
         and np.median(np.diff(means[quiet]) ** 2) < 2 * level / len(rows)
     )
-    error = DOUBT + 2 * np.sqrt(2 / freedom / quiet.sum())
+    error = MODEL_ERROR + 2 * np.sqrt(2 / freedom / quiet.sum())
     return Evidence.around(np.full(len(quiet), level), error, error) if shown else nothing

@@ -9,14 +9,19 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import norm
 
-# Correcting for a variance does harm once the true one is below this share of it.
+# A Wiener filter does harm once the true variance is below this share of the one that it assumes.
 HARMLESS_SHARE = 0.5
-# So the level to act on stays within this factor of the lowest that the rows allow.
+# A variance is clearly above another from this ratio on. It is below 1 / HARMLESS_SHARE, so the
+# level to act on may lie this far over the lowest that the rows allow.
 OVER_LOW = 1.5
+# The relative error of a residual variance, as a model fits some noise and leaves some signal.
+MODEL_ERROR = 0.1
+# A statistic is significant beyond this many standard errors.
+STANDARD_ERRORS = 3
+# A level or a family of noise must hold in this share of the columns, or it holds in none.
+QUORUM = 0.8
 # Pairs of quantiles, whose distance noise can only widen.
 SPANS = np.array([[0.02, 0.2], [0.1, 0.5], [0.25, 0.75], [0.5, 0.9], [0.8, 0.98]])
-# If more columns contradict a level, it is not noise in the others either.
-MOST_CONTRADICTED = 0.2
 
 
 class Evidence(NamedTuple):
@@ -55,6 +60,6 @@ class Evidence(NamedTuple):
 def uncontradicted(evidence: Evidence, rows: np.ndarray) -> Evidence:
     """Noise blurs every edge and peak of a column's values, so a sharp one rules it out."""
     widths = np.diff(np.quantile(rows, SPANS, axis=0), axis=1)[:, 0] / np.diff(norm.ppf(SPANS))
-    most = np.min(widths * (1 + 3 / np.sqrt(len(rows) * np.diff(SPANS))), axis=0)
-    contradicted = evidence.low > most**2
-    return evidence.times(~contradicted & (contradicted.mean() <= MOST_CONTRADICTED))
+    most = np.min(widths * (1 + STANDARD_ERRORS / np.sqrt(len(rows) * np.diff(SPANS))), axis=0)
+    allowed = evidence.low <= most**2
+    return evidence.times(allowed & (allowed.mean() >= QUORUM))

@@ -1,8 +1,8 @@
 """The noise level of a few columns, whose spectrum may have no floor.
 
 A curve in the plane fills both axes, but each short piece of it is flat. So the rows are cut
-into pieces, and the noise is their thickness. An information criterion chooses their number and
-dimension, and whether the columns share a level.
+into pieces by a Gaussian mixture, and the noise is their thickness. An information criterion
+chooses their number and dimension, and whether the columns share a level.
 """
 
 import warnings
@@ -15,23 +15,28 @@ from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from mcae_jax.denoiser.noise.evidence import Evidence, uncontradicted
+from mcae_jax.denoiser.noise.evidence import (
+    MODEL_ERROR,
+    OVER_LOW,
+    STANDARD_ERRORS,
+    Evidence,
+    uncontradicted,
+)
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 
+# Up to this width, a mixture can be fitted and the spectrum may be too short to show a floor.
 FEW_COLUMNS = 16
+# The sizes of mixture that are tried, each about half as large again as the last.
 PIECE_COUNTS = (1, 2, 3, 4, 6, 9, 13, 20, 30, 45)
+# The usual rule for estimating a covariance matrix.
 ROWS_PER_PIECE_AND_COLUMN = 5
 # Columns whose spreads differ by more are taken to be in different units.
 SAME_UNITS = 100
-FEW_ROWS = 100
-# What tells a noisy sheet from real tables, at the edge of what 50 points of a noisy sine give.
-FEWEST_PIECES = 3
-BENT = 1.7  # The variance that a plane of the same dimension leaves, over the noise's.
-THIN = 3.5  # The variance along a piece, over the noise's.
-EVEN = 2.5  # The scatter of the pieces' thicknesses, over that of chance.
-ROUGH = 0.6  # The share of the thickness that changes between neighbours, as bending does not.
-# Pieces fit some of the noise, and leave some of the bending.
-DOUBT = 0.1
+# Up to this many rows, the columns share one level and AIC takes the place of BIC.
+FEW_POINTS = 100
+# These two tell a noisy sheet from the real tables of benchmarks/noise_levels.py, and still pass 50
+# points of a noisy sine. The second is the variance along a piece over the noise's.
+FEWEST_PIECES, LEAST_SIGNAL_TO_NOISE = 3, 3.5
 
 
 class Pieces(NamedTuple):
@@ -58,7 +63,7 @@ def local_noise(rows: np.ndarray) -> tuple[np.ndarray, Evidence]:
     same_units = spread.max() < SAME_UNITS * spread.min()
     # On few rows, free levels would put all the noise in one column.
     levels = [spread.min() / spread if same_units else np.ones(columns)]
-    levels += [None, np.ones(columns)] * (count > FEW_ROWS)
+    levels += [None, np.ones(columns)] * (count > FEW_POINTS)
     sheets, dimensions = [], range(min(columns, count - 1))
     for number in PIECE_COUNTS:
         if number > max(count / (ROWS_PER_PIECE_AND_COLUMN * (columns + 1)), 1):
@@ -77,11 +82,11 @@ def _best(sheets: Iterable[Sheet]) -> Sheet:
 
 
 def _evidence(sheet: Sheet, rows: np.ndarray) -> Evidence:
-    """The rows must follow a bent sheet that is thin, and equally so everywhere."""
+    """The sheet must be bent, thin, equally thick everywhere, and rough between neighbours."""
     _, noise, dimension, (sizes, covariances, _, members) = sheet
     rows, normals, weights = rows / noise, len(noise) - dimension, sizes / sizes.sum()
     # Clusters also make a few pieces. A sheet makes more, if there are rows for them.
-    if dimension == 0 or len(sizes) < FEWEST_PIECES + (len(rows) > FEW_ROWS):
+    if dimension == 0 or len(sizes) < FEWEST_PIECES + (len(rows) > FEW_POINTS):
         return Evidence.exactly(0 * noise)
     variances, vectors = np.linalg.eigh(covariances / np.outer(noise, noise))
     logs = np.log(variances.clip(1e-3))
@@ -93,13 +98,14 @@ def _evidence(sheet: Sheet, rows: np.ndarray) -> Evidence:
         across, along = np.hsplit(rows[members == piece] @ vectors[piece], [normals])
         steps.append(across - across[KDTree(along).query(along, 2)[1][:, 1]])
     shown = (
-        np.linalg.eigvalsh(np.cov(rows.T))[normals - 1] > BENT
-        and weights @ logs[:, normals] > np.log(THIN)
-        and unevenness < EVEN**2 * (normals + 1) * len(sizes) / len(rows) + DOUBT**2
-        and np.mean(np.concatenate(steps) ** 2) / 2 > ROUGH
+        np.linalg.eigvalsh(np.cov(rows.T))[normals - 1] > OVER_LOW
+        and weights @ logs[:, normals] > np.log(LEAST_SIGNAL_TO_NOISE)
+        and unevenness
+        < STANDARD_ERRORS**2 * (normals + 1) * len(sizes) / len(rows) + MODEL_ERROR**2
+        and np.mean(np.concatenate(steps) ** 2) / 2 > 1 / OVER_LOW
     )
     error = np.sqrt(2 / len(rows) / normals)
-    return Evidence.around(noise**2 * shown, DOUBT + error, DOUBT + 2 * error)
+    return Evidence.around(noise**2 * shown, MODEL_ERROR + error, MODEL_ERROR + 2 * error)
 
 
 def _cut(rows: np.ndarray, number: int) -> Pieces:
@@ -135,5 +141,5 @@ def _thickness(pieces: Pieces, dimension: int, proportions: np.ndarray | None) -
     per_piece = 1 + columns * (dimension + 1) - dimension * (dimension - 1) / 2
     parameters = len(sizes) * per_piece + (columns - 1) * (proportions is None)
     # BIC would miss the bends of a small sample, where AIC's lower price is safe enough.
-    price = np.log(sizes.sum()) if sizes.sum() > FEW_ROWS else 2
+    price = np.log(sizes.sum()) if sizes.sum() > FEW_POINTS else 2
     return Sheet(misfit + assignment_cost + price * parameters, noise, dimension, pieces)

@@ -8,17 +8,15 @@ from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.noise.background import background_evidence
 from mcae_jax.denoiser.noise.evidence import Evidence
+from mcae_jax.denoiser.noise.families.gaussian import Gaussian
+from mcae_jax.denoiser.noise.family import Family
 from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, floor_evidence
-from mcae_jax.denoiser.noise.kinds import Gaussian
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS, local_noise
-from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE, spectral_noise
+from mcae_jax.denoiser.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, spectral_noise
 from mcae_jax.denoiser.samples import LARGE_SAMPLE
-from mcae_jax.denoiser.settings import Settings
 
 # Stands in for the noise of clean rows, as a share of their radius, so that α keeps its meaning.
 CLEAN_UNIT = 0.01
-# Estimates of one variance differ by up to this share.
-SAME_VARIANCE = 0.2
 
 
 class NoiseModel(NamedTuple):
@@ -30,17 +28,18 @@ class NoiseModel(NamedTuple):
     unit: np.ndarray
     noisy: bool
     evidence: Evidence
-    kind: Gaussian = Gaussian()
+    kind: Family = Gaussian()
 
     @classmethod
-    def rough(cls, rows: np.ndarray, settings: Settings, columns: Columns) -> Self:
-        """From complete rows. It is quick, and good enough to fill gaps and find jumps by."""
-        spread, given, telling = rows.std(axis=0), settings.noise, _telling(columns)
+    def rough(cls, rows: np.ndarray, given: np.ndarray | None, columns: Columns) -> Self:
+        """Good enough to fill gaps and find jumps by. `given` has the user's deviations, if any."""
+        spread, telling = rows.std(axis=0), _telling(columns)
+        noisy = given is None or bool(given.any())
         unit, shown = spread.copy(), np.zeros_like(spread)
-        if not settings.noisy:
+        if not noisy:
             unit[:] = CLEAN_UNIT * np.linalg.norm(spread)
-        elif given != "auto":
-            levels = np.broadcast_to(given, columns.centre.shape)[columns.varying]
+        elif given is not None:
+            levels = given[columns.varying]
             unit[telling] = np.maximum(levels, SMALLEST_SHARE * spread)[telling]
             shown = levels**2 * ~columns.discrete
         elif telling.sum() > FEW_COLUMNS:
@@ -49,7 +48,7 @@ class NoiseModel(NamedTuple):
             # Low enough that the linear model keeps every direction in which the rows vary.
             lowest = np.linalg.eigvalsh(np.corrcoef(rows[:, telling].T))[0]
             unit[telling] *= np.sqrt((max(lowest, 0) + SMALLEST_SHARE**2) / 2)
-        return cls(unit, settings.noisy, Evidence.exactly(shown))
+        return cls(unit, noisy, Evidence.exactly(shown))
 
     def measured(
         self, rows: np.ndarray, wanted: np.ndarray, drawn: float, columns: Columns
@@ -71,7 +70,7 @@ class NoiseModel(NamedTuple):
             floor = floor.spread_over(usable, len(unit))
             # A level that was shown is a better unit than a column's own bound.
             differs = (floor.low > shown.low) & ~np.isclose(
-                floor.level, unit**2, rtol=SAME_VARIANCE, atol=0
+                floor.level, unit**2, rtol=SAME_LEVEL - 1, atol=0
             )
             shown, unit = shown.or_stronger(floor), np.where(differs, floor.level**0.5, unit)
         return self._replace(unit=unit, evidence=shown.times(usable))

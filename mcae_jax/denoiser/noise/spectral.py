@@ -3,12 +3,18 @@
 import numpy as np
 
 from mcae_jax.denoiser.axes import bulk_edge, spectrum
+from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
 
+# A cap on the alternations between the axes and each column's level.
 MOST_PASSES = 15
-# Weak signal passes for noise, so columns with equal noise still differ by about this factor.
+# Weak signal passes for noise, so two estimates of one level differ by up to this factor.
 SAME_LEVEL = 1.2
 # Less noise than this share of a column's spread would be lost to rounding in float32.
 SMALLEST_SHARE = 1e-4
+# The lowest shares of the spectrum on which noise is told from a random walk along the columns.
+TAIL_SHARES = 0.6, 0.7, 0.8
+# The differences of a random walk have less than this share of its own tilt.
+WALK_TILT = 0.2
 
 
 def spectral_noise(rows: np.ndarray) -> np.ndarray:
@@ -27,10 +33,26 @@ def spectral_noise(rows: np.ndarray) -> np.ndarray:
 
 def most_noise(rows: np.ndarray) -> float:
     """About the largest variance of equal noise that the lowest third of the spectrum allows."""
+    ratios = _over_white(rows)
+    return float(np.median(ratios[2 * len(ratios) // 3 :]))
+
+
+def tilt(rows: np.ndarray, share: float = 0.5) -> float:
+    """The spread of log(eigenvalue / white noise's), over this lowest share of the spectrum."""
+    ratios = _over_white(rows)
+    return float(np.log(ratios[int(len(ratios) * (1 - share)) :].clip(1e-300)).std())
+
+
+def is_random_walk(rows: np.ndarray) -> bool:
+    """Whether each column adds an independent step to the last, which also leaves a floor."""
+    steps, own = (tilt(part, TAIL_SHARES[-1]) for part in (np.diff(rows, axis=1), rows))
+    return steps < WALK_TILT * min(own, 1)
+
+
+def _over_white(rows: np.ndarray) -> np.ndarray:
     variances, _ = spectrum(rows - rows.mean(axis=0))
     short, long = sorted((len(rows) - 1, rows.shape[1]))
-    ratios = variances * (len(rows) - 1) / long / marchenko_pastur(short, short / long)
-    return float(np.median(ratios[2 * short // 3 :]))
+    return variances * (len(rows) - 1) / long / marchenko_pastur(short, short / long)
 
 
 def _signal_rank(variances: np.ndarray, shape: tuple[int, ...]) -> int:
@@ -48,7 +70,9 @@ def unexplained(whitened: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _pooled(noise: np.ndarray, freedom: int) -> np.ndarray:
     logs = np.log(noise)
-    agree = np.abs(logs - np.median(logs)) < np.log(SAME_LEVEL) + 3 / np.sqrt(2 * freedom)
+    agree = np.abs(logs - np.median(logs)) < np.log(SAME_LEVEL) + STANDARD_ERRORS / np.sqrt(
+        2 * freedom
+    )
     return np.where(agree, np.median(noise), noise) if agree.mean() > 2 / 3 else noise
 
 

@@ -1,4 +1,4 @@
-"""Prepares the rows for the kind of noise that they show."""
+"""Prepares the rows for the family of noise that they show."""
 
 from collections.abc import Iterator
 
@@ -7,68 +7,65 @@ import numpy as np
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise import recognition
-from mcae_jax.denoiser.noise.counting import poisson_noise
-from mcae_jax.denoiser.noise.kinds import Counts, Gaussian
+from mcae_jax.denoiser.noise.background import FEW_ROWS
+from mcae_jax.denoiser.noise.evidence import QUORUM
+from mcae_jax.denoiser.noise.families.gaussian import Gaussian
+from mcae_jax.denoiser.noise.kinds import KINDS, family
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
+from mcae_jax.denoiser.noise.model import NoiseModel
+from mcae_jax.denoiser.noise.sample import Sample
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows, prepare_for
 from mcae_jax.denoiser.samples import SAMPLE
 from mcae_jax.denoiser.settings import Settings
 
-# Fewer rows bear no sign of a kind.
-FEWEST_ROWS = 40
-# A kind is the rows' own if it shows noise in this share of the columns.
-SHOWN = 0.8
-# Gaussian noise is even if this share of them has one level.
-EVEN = 0.95
+# In nats per cell. No noise is exactly Gaussian, so a test of significance would always reject it.
+LEAST_LOG_LIKELIHOOD_RATIO = 0.005
+# Noise that grows with the signal also makes rows uneven and tails heavy, so transforms count more.
+PREFERENCE = 2
 
 
 def prepare(raw: np.ndarray, settings: Settings, random: np.random.Generator) -> Prepared:
-    columns, key = Columns.of(raw, settings.noisy), settings.noise_kind
+    columns, is_named = Columns.of(raw, settings.noisy), settings.noise_kind != "auto"
     check_rows(raw, columns, settings)
-    gaussian = prepare_for(Gaussian(), raw, columns, settings, random)
-    telling = settings.noise == "auto" and len(raw) >= FEWEST_ROWS
-    if key == Gaussian.key or not settings.noisy or (key == "auto" and not telling):
-        return gaussian
-    last = gaussian
-    for last in _candidates(raw, gaussian, settings, random):
-        if last.noise.smoothed[~last.columns.discrete].mean() >= SHOWN:
-            return last
-    return gaussian if key == "auto" else last
+    last = gaussian = prepare_for(Gaussian(), raw, columns, settings, random)
+    can_tell = len(raw) >= FEW_ROWS and len(columns.varying) > FEW_COLUMNS
+    is_sought = not family(settings.noise_kind).is_white if is_named else settings.noise == "auto"
+    if settings.noisy and is_sought and (is_named or can_tell):
+        for last in _candidates(raw, gaussian, settings, random):
+            if last.noise.smoothed[~last.columns.discrete].mean() >= QUORUM:
+                return last
+    return last if is_named else gaussian
 
 
 def _candidates(
     raw: np.ndarray, gaussian: Prepared, settings: Settings, random: np.random.Generator
 ) -> Iterator[Prepared]:
+    """First a family whose law fixes the level, and then the one with the highest likelihood."""
     columns, key, ids = gaussian.columns, settings.noise_kind, sample_ids(len(raw), SAMPLE)
-    if key == "auto" and len(columns.varying) <= FEW_COLUMNS:
-        return
+    is_named, usable = key != "auto", ~columns.discrete
+    families = [each for each in map(family, [key] if is_named else KINDS) if not each.is_white]
     given, drawn = columns.centred(raw[ids]), gaussian.noise.unwhiten(gaussian.rows[ids])
-    # What Gaussian noise cannot reach may be usual for another kind, but what is wild is not.
-    wild = np.abs(given - drawn) > 3 * np.ptp(drawn, axis=0)
-    given, usable = np.where(np.isnan(given) | wild, drawn, given), ~columns.discrete
+    # What Gaussian noise cannot reach may be usual for another family, but what is wild is not.
+    given = np.where(np.abs(given - drawn) <= 3 * np.ptp(drawn, axis=0), given, drawn)
 
-    def plain_counts(vouched_for: bool) -> Iterator[Prepared]:
-        if settings.noise == "auto" and (found := poisson_noise(raw, given, columns, vouched_for)):
-            yield prepare_for(found[1].kind, raw, found[0], settings, random, found[1])
+    def from_laws(trusting: bool) -> Iterator[Prepared]:
+        for each in families if settings.noise == "auto" else ():
+            if found := each.from_law(raw, given, columns, trusting):
+                kind, measured, unit, evidence = found
+                known = NoiseModel(unit, True, evidence)
+                yield prepare_for(kind, raw, measured, settings, random, known)
 
-    if key in ("auto", Counts.key):
-        yield from plain_counts(False)
-    if key == "auto" and (gaussian.clipped or usable.sum() <= FEW_COLUMNS):
-        return
-    if usable.sum() > 1:
+    yield from from_laws(False)
+    if usable.sum() > 1 if is_named else usable.sum() > FEW_COLUMNS and not gaussian.clipped:
         levels = gaussian.noise.evidence.level[usable]
-        is_even = bool(np.mean((levels == np.median(levels)) & (levels > 0)) >= EVEN)
-        sample = recognition.Sample(
-            given, gaussian.rows[ids], columns.centre[columns.varying], usable
-        )
-        for kind in (
-            recognition.proposals(sample, is_even)
-            if key == "auto"
-            else [recognition.fitted(key, sample)]
-        ):
-            yield prepare_for(kind, raw, columns, settings, random)
-    if key == Counts.key and (found := list(plain_counts(True))):
-        yield from found
-    elif usable.sum() <= 1:
-        raise InputError(f"noise_kind={key!r} needs two columns that are no flags or codes")
+        is_even = bool(np.mean((levels == np.median(levels)) & (levels > 0)) >= QUORUM)
+        sample = Sample(given, gaussian.rows[ids], gaussian.noise.unit, is_even, columns)
+        kinds = [each.fit(sample) for each in families]
+        ratios = np.array([kind.log_likelihood_ratio(sample) for kind in kinds])
+        best = np.argmax(ratios * [PREFERENCE if kind.by_cell else 1 for kind in kinds])
+        if is_named or ratios[best] > LEAST_LOG_LIKELIHOOD_RATIO:
+            yield prepare_for(kinds[best], raw, columns, settings, random)
+    if is_named:
+        yield from (trusted := list(from_laws(True)))
+        if not trusted and usable.sum() <= 1:
+            raise InputError(f"noise_kind={key!r} needs two columns that are no flags or codes")

@@ -10,16 +10,16 @@ from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.inference.clipping import clipped_sides, unclip
 from mcae_jax.denoiser.inference.outliers import find_jumps
 from mcae_jax.denoiser.inference.row_precision import fill
-from mcae_jax.denoiser.noise.kinds import Counts, Gaussian, HeavyTailed, UnevenRows
+from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
+from mcae_jax.denoiser.noise.family import Family
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.noise.model import NoiseModel
-from mcae_jax.denoiser.noise.recognition import is_a_walk
-from mcae_jax.denoiser.noise.spectral import most_noise
+from mcae_jax.denoiser.noise.sample import EXAMINED_COLUMNS
+from mcae_jax.denoiser.noise.spectral import MOST_PASSES, is_random_walk
 from mcae_jax.denoiser.settings import Settings
 
-# Drawn gaps settle within a few passes, and clipped cells within about a dozen.
-FEWEST_PASSES, MOST_PASSES = 4, 14
-LEVEL_PASSES = 7
+# Drawn gaps need this many passes to forget their start.
+FEWEST_PASSES = 4
 # Fewer cells than this share on a bound may lie there by chance.
 CLIPPED_SHARE = 0.01
 # Of its noise's variance, a clipped cell still shows the sign's share.
@@ -38,7 +38,7 @@ class Prepared(NamedTuple):
 
 
 def prepare_for(
-    kind: Gaussian,
+    kind: Family,
     raw: np.ndarray,
     columns: Columns,
     settings: Settings,
@@ -48,24 +48,24 @@ def prepare_for(
     """Alternates between the noise level and drawing the unknown cells (stochastic EM)."""
     known, bounds = kind.stabilise(columns.centred(raw)), columns.limits(settings.bounds)
     limits = kind.limits(bounds)
+    given = None
     if settings.noise != "auto":
-        levels = np.broadcast_to(settings.noise, columns.centre.shape).astype(float)
-        levels[columns.varying] /= kind.deviations
-        settings = settings.model_copy(update={"noise": levels.tolist()})
+        given = np.broadcast_to(settings.noise, columns.centre.shape).astype(float)
+        given[columns.varying] /= kind.deviations
 
     def rough(rows: np.ndarray) -> NoiseModel:
         """Of the stabilised rows, which is all that this function sees."""
-        return (known_noise or NoiseModel.rough(rows, settings, columns))._replace(kind=Gaussian())
+        return known_noise or NoiseModel.rough(rows, given, columns)
 
     sides = clipped_sides(known, limits)
     inside = not ((known < limits[0]) | (known > limits[1])).any()
     clipped = bool(settings.noisy and inside and np.mean(sides != 0) > CLIPPED_SHARE)
-    sides *= (clipped := clipped and not isinstance(kind, Counts))
+    sides *= (clipped := clipped and not kind.is_sparse)
     judged = ~columns.discrete & settings.noisy
     rows = _first_guess(known, judged)
     noise = rough(rows)
     thresholds = np.where(judged, noise._replace(kind=kind).least_jumps, np.inf)
-    for number in range(1, MOST_PASSES + 1):
+    for number in range(1, MOST_PASSES):
         spread, rows = rows.std(axis=0), noise.whiten(rows)
         axes = fit_axes(rows, settings.noisy)
         # With an axis per row, any guess at a gap would fit, and so would never be mended.
@@ -74,7 +74,7 @@ def prepare_for(
         rows = unclip(noise.whiten(known), sides, clean, random)
         rows[find_jumps(axes, rows, thresholds)] = np.nan
         measured = ~np.isnan(rows)
-        if measured.all() and not clipped and not isinstance(kind, HeavyTailed):
+        if measured.all() and not clipped and not kind.winsorises:
             rows = known
             break
         rows = fill(axes, rows, random if settings.noisy else None)
@@ -84,15 +84,11 @@ def prepare_for(
             _change(before.unit, noise.unit).mean() * 6,
             _change(spread, rows.std(axis=0)).max(),
         )
-        if settings.noisy and number >= FEWEST_PASSES and max(drifts) < 3 / np.sqrt(len(rows)):
+        chance = STANDARD_ERRORS / np.sqrt(len(rows))
+        if settings.noisy and number >= FEWEST_PASSES and max(drifts) < chance:
             break
-    levels, usual = np.ones((len(rows), 1)), rows
-    if isinstance(kind, UnevenRows):
-        kind, levels, usual, scale = _evened_out(
-            noise.whiten(rows), random, settings.noise != "auto"
-        )
-        usual = noise.unwhiten(usual)
-        noise = noise._replace(unit=noise.unit * scale)
+    kind, levels, usual, scale = kind.with_row_levels(noise.whiten(rows), random, given is not None)
+    usual, noise = noise.unwhiten(usual), noise._replace(unit=noise.unit * scale)
     if settings.noise == "auto" and not known_noise:
         wanted = informative_rows(measured)
         drawn = np.mean(
@@ -102,7 +98,8 @@ def prepare_for(
         # The noise that made the rows alike must not count as evidence.
         even = rows if (levels == 1).all() else (rows - rows.mean(axis=0)) / np.sqrt(levels)
         noise = noise.measured(even, wanted, float(drawn), columns)
-        if min(len(rows), judged.sum()) > FEW_COLUMNS and is_a_walk(even[:, judged]):
+        examined = even[:, judged][:, :EXAMINED_COLUMNS]
+        if min(examined.shape) > FEW_COLUMNS and is_random_walk(examined):
             noise = noise._replace(evidence=noise.evidence.times(np.zeros(1)))
     rows = noise.whiten(usual)
     if noise.evidence.level.any():  # The stages count on unit noise in every column.
@@ -110,32 +107,6 @@ def prepare_for(
     return Prepared(
         columns, noise._replace(kind=kind), rows, measured, noise.whiten(limits), clipped
     )
-
-
-def _evened_out(
-    rows: np.ndarray, random: np.random.Generator, given: bool
-) -> tuple[UnevenRows, np.ndarray, np.ndarray, float]:
-    """The kind, each row's floor, the rows with the usual noise, and how large that is.
-
-    Where detail hides the floors, dividing by them would only feign an even noise, so they are 1.
-    """
-    kind = plain = UnevenRows.plain(rows.shape[1])
-    usual, seen = rows, np.ones(rows.shape, bool)
-    scale = 1.0 if given else max(most_noise(rows), 1e-6) ** 0.5
-    for number in range(LEVEL_PASSES):
-        axes = fit_axes(usual / scale)
-        if number == LEVEL_PASSES // 2:
-            kind, hidden = plain.with_detail(axes, rows / scale)
-        usual = scale * kind.as_usual(axes, rows / scale, random)
-        floors = plain.row_levels(axes, rows / scale, seen)
-        if number < LEVEL_PASSES - 1 and not given:
-            undoubted = kind.row_levels(axes, rows / scale, seen) >= 0.999 * floors
-            scale *= floors[undoubted].mean().clip(0.7, 1.4) ** 0.5 if undoubted.any() else 0.8
-    if rows.shape[1] > len(rows) / 2:  # The axes of few rows absorb their detail.
-        count = len(rows) // 3
-        middle = rows[:, (rows.shape[1] - count) // 2 :][:, :count]
-        hidden = count <= FEW_COLUMNS or bool((_evened_out(middle, random, given)[1] == 1).all())
-    return kind, np.ones_like(floors) if hidden else floors, usual, scale
 
 
 def check_rows(raw: np.ndarray, columns: Columns, settings: Settings) -> None:

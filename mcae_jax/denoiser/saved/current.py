@@ -27,7 +27,8 @@ from mcae_jax.denoiser.models.order import STAGES
 from mcae_jax.denoiser.models.pipeline import Pipeline
 from mcae_jax.denoiser.models.stage import Stage
 from mcae_jax.denoiser.models.temporal.smoother import Motion
-from mcae_jax.denoiser.noise.kinds import KINDS, Gaussian
+from mcae_jax.denoiser.noise.family import Family
+from mcae_jax.denoiser.noise.kinds import family
 from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.saved.older import Names, Tree, upgraded
 from mcae_jax.denoiser.settings import Settings
@@ -90,7 +91,7 @@ def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
 def _decoded(kind: Any, tree: Any) -> Any:
     if kind == list[Stage]:
         return [_decoded(stage, tree[stage.key]) for stage in STAGES if stage.key in tree]
-    kind = KINDS[tree["key"]] if kind is Gaussian else kind
+    kind = family(tree["key"]) if kind is Family else kind
     if (container := get_origin(kind)) in (list, tuple):
         return container(_decoded(get_args(kind)[0], tree[str(i)]) for i in range(len(tree)))
     names = getattr(kind, "_fields", None)

@@ -9,7 +9,7 @@ import numpy as np
 from mcae_jax.core.files.records import record_columns
 from mcae_jax.core.storage.version import FORMAT
 from mcae_jax.denoiser.axes import Axes
-from mcae_jax.denoiser.noise.kinds import KINDS
+from mcae_jax.denoiser.noise.kinds import family
 from mcae_jax.denoiser.settings import Settings
 
 Tree = dict[str, Any]
@@ -92,7 +92,7 @@ def _from_format_2(tree: Tree, settings: Settings, names: Names) -> Tree:
     centre, varying = np.asarray(columns["centre"]), np.asarray(columns["varying"])
     measured = varying[~np.asarray(columns["discrete"])]
     if not ("motion" in tree or settings.is_told or (centre[measured] % 0.5).any()):
-        are_counts = KINDS[tree["noise"]["kind"]["key"]].grows
+        are_counts = family(tree["noise"]["kind"]["key"]).grows
         records = record_columns(np.ones(len(centre), bool), names, are_counts)
         facts["records"] = measured[records[measured]].tolist()
     return tree | {"account": facts}

@@ -1,0 +1,1 @@
+"""One file for each family of noise. `noise/kinds.py` lists them."""

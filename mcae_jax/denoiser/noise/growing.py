@@ -1,0 +1,91 @@
+"""What the families share whose variance grows with the signal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
+from mcae_jax.denoiser.noise.family import Family, array_module
+from mcae_jax.denoiser.noise.sample import Sample
+
+# A transform also gains by straightening a curved signal, but that shows less growth than this.
+LEAST_GROWTH = 0.3
+
+
+@dataclass(frozen=True)
+class Growing(Family):
+    """Noise that grows with the signal, in the columns that `follow`.
+
+    Attributes:
+        zero: where each column's values are 0.
+        positive: whether the clean values lie above it.
+        ratios: keep each column's total, which a bent scale and the stop at zero would move.
+    """
+
+    grows, error_range = True, (1, 1.08)
+
+    follow: np.ndarray
+    zero: np.ndarray
+    positive: np.ndarray
+    ratios: np.ndarray
+
+    @staticmethod
+    def fields(
+        centred: np.ndarray, centre: np.ndarray, follow: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        positive = centred.mean(axis=0) + centre > -centred.std(axis=0) / 10
+        return follow, -centre, positive & positive[follow].all(), np.ones(len(centre))
+
+    def log_likelihood_ratio(self, sample: Sample) -> float:
+        """The variance must also rise with the signal within the columns."""
+        chance = STANDARD_ERRORS * np.sqrt(2 / sample.scores.size)
+        least = max(LEAST_GROWTH * sample.is_crowded, chance)
+        return super().log_likelihood_ratio(sample) if sample.growth > least else 0
+
+    def stabilise(self, centred: Any) -> Any:
+        stable = self._forth(centred - self.zero) - self._forth(-self.zero)
+        return array_module(stable).where(self.follow, stable, centred)
+
+    def restore(self, stable: Any) -> Any:
+        xp = array_module(stable)
+        values = self._back(xp.where(self.follow, stable, 0) + self._forth(-self.zero))
+        values = xp.where(self.positive, xp.maximum(values, 0), values)
+        return xp.where(self.follow, self.zero + self.ratios * values, stable)
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return self.slopes(np.zeros_like(self.zero))
+
+    def slopes(self, centred: np.ndarray) -> np.ndarray:
+        return np.where(self.follow, self._slope(centred - self.zero), 1)
+
+    def keeping_totals(self, noisy: np.ndarray, cleaned: np.ndarray) -> Self:
+        """Both are centred, and NaN in the same cells."""
+        before, after = (np.nansum(rows - self.zero, axis=0) for rows in (noisy, cleaned))
+        usable = self.follow & self.positive & (before > 0) & (after > 0)
+        ratios = np.divide(before, after, out=np.ones_like(before), where=usable)
+        return replace(self, ratios=self.ratios * ratios.clip(0.5, 2))
+
+    def _forth(self, values: Any) -> Any:
+        raise NotImplementedError
+
+    def _back(self, stable: Any) -> Any:
+        raise NotImplementedError
+
+    def _slope(self, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+Member = TypeVar("Member", bound=Growing)
+
+
+def likeliest(sample: Sample, member: Callable[[float], Member], size: float) -> Member:
+    """By maximum likelihood, for a positive parameter that is not far above `size`."""
+
+    def cost(power: float) -> float:
+        return -Family.log_likelihood_ratio(member(size * 10**power), sample)
+
+    return member(size * 10 ** minimize_scalar(cost, bounds=(-3, 0.7), options={"xatol": 0.04}).x)

@@ -1,0 +1,73 @@
+"""The rows on which the families of noise are fitted and compared."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from mcae_jax.denoiser.axes import fit_axes, spectrum
+from mcae_jax.denoiser.columns import Columns
+
+# Of more columns, this many neighbours are examined, which bounds the cost.
+EXAMINED_COLUMNS = 192
+# Squared residuals are winsorised at this quantile, so that a few jumps decide nothing.
+WINSORISED = 0.98
+
+
+class Sample:
+    """Complete centred rows.
+
+    Attributes:
+        given, centre: the rows, and the centre that was taken from each column.
+        usable, places: a mask of the columns that are measurements, and those that are examined.
+        rank: the number of principal axes that are taken for signal.
+        scores: what these leave of the examined cells under Gaussian noise, with unit variance.
+        is_crowded: whether the signal needs more axes than `rank` may be, though the same
+            Gaussian level was shown in most columns.
+        growth: by what share the variance of a score rises with one spread of its signal.
+    """
+
+    def __init__(
+        self,
+        given: np.ndarray,
+        whitened: np.ndarray,
+        unit: np.ndarray,
+        is_even: bool,
+        columns: Columns,
+    ) -> None:
+        """`whitened` has the same rows without their jumps, in the Gaussian model's `unit`."""
+        self.given, self.centre = given, columns.centre[columns.varying]
+        self.usable, places = ~columns.discrete, np.flatnonzero(~columns.discrete)
+        self.places = places[max(len(places) - EXAMINED_COLUMNS, 0) // 2 :][:EXAMINED_COLUMNS]
+        whitened = whitened[:, self.places]
+        self.rank = int(np.clip(fit_axes(whitened).rank, 1, min(whitened.shape) // 2))
+        self.is_crowded = is_even and self.rank == min(whitened.shape) // 2
+        centred = whitened - whitened.mean(axis=0)
+        vectors = spectrum(centred)[1][:, : self.rank]
+        residuals = centred - centred @ vectors @ vectors.T
+        self.scores = residuals / residuals.std(axis=0).clip(1e-300)
+        predicted = centred - residuals / (1 - np.sum(vectors**2, axis=1)).clip(1e-3)
+        ranks = (rankdata(predicted, axis=0) / (len(centred) + 1) - 0.5) * 12**0.5
+        squares = _winsorised(self.scores**2)
+        self.growth = float(np.mean(ranks * squares) / squares.mean())
+        self.gaussian_log_likelihood = self.log_likelihood(given / unit, unit)
+
+    def log_likelihood(self, stable: np.ndarray, slopes: np.ndarray | float) -> float:
+        """The mean log density of each cell given the rest of its row (Besag's pseudo-likelihood).
+
+        It is that of probabilistic PCA on the transformed rows `stable`, times the transform's
+        Jacobian, 1 / `slopes`. The result is in nats per cell, up to a constant.
+        """
+        centred = stable[:, self.places] - stable[:, self.places].mean(axis=0)
+        variances, vectors = spectrum(centred)
+        noise = variances[self.rank :].sum() / (centred.shape[1] - self.rank) + 1e-300
+        vectors = vectors[:, : self.rank]
+        gains = 1 - noise / variances[: self.rank].clip(noise)
+        precisions = (1 - vectors**2 @ gains).clip(1e-12)
+        squares = (centred - (centred @ vectors * gains) @ vectors.T) ** 2 / precisions
+        variance = _winsorised(squares).mean() + 1e-300
+        logs = np.log(np.broadcast_to(slopes, stable.shape)[:, self.places])
+        logs = logs.clip(np.quantile(logs, 1 - WINSORISED, axis=0))
+        return float(np.log(precisions / variance).mean() / 2 - logs.mean())
+
+
+def _winsorised(squares: np.ndarray) -> np.ndarray:
+    return squares.clip(max=np.quantile(squares, WINSORISED, axis=0))
