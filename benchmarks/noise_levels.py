@@ -41,13 +41,12 @@ def benchmark_cases(files: argparse.Namespace) -> Iterator[Case]:
         if case.applied:
             source, noise = case.applied
         rows = harm_cases.source_rows(source, files)[count * bool(case.applied) :][:count]
-        rows = harm_cases.spoilt(rows, source, noise, case.change, np.random.default_rng(0))
+        true, given = harm_cases.spoilt(rows, source, noise, case.change, np.random.default_rng(0))
         if case.change in NOISES:
-            yield Case(f"harm: {case}", *rows, case.change)
+            yield Case(f"harm: {case}", true, given, case.change)
         else:
-            yield Case(
-                f"harm: {case}", *rows, bounds=(0, 1) if source in harm_cases.IMAGES else None
-            )
+            bounds = (0.0, 1.0) if source in harm_cases.IMAGES else None
+            yield Case(f"harm: {case}", true, given, bounds=bounds)
     for name in "spectra", "salsa", "patches":
         for kind, added in NOISES.items():
             true = clean_case(name, files, random := np.random.default_rng(1))[0]

@@ -11,8 +11,9 @@ from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
 from mcae_jax.denoiser.noise.family import Family, array_module
 from mcae_jax.denoiser.noise.sample import Sample
 
-# A transform also gains by straightening a curved signal, but that shows less growth than this.
-LEAST_GROWTH = 0.3
+# A transform also gains likelihood by straightening the signal. So it must leave less than this
+# share of the variance's growth within the columns.
+GROWTH_LEFT = 0.2
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,10 @@ class Growing(Family):
         return follow, -centre, positive & positive[follow].all(), np.ones(len(centre))
 
     def log_likelihood_ratio(self, sample: Sample) -> float:
-        """The variance must also rise with the signal within the columns."""
+        before, after = map(sample.growth, (sample.whitened, self.stabilise(sample.given)))
         chance = STANDARD_ERRORS * np.sqrt(2 / sample.scores.size)
-        least = max(LEAST_GROWTH * sample.is_crowded, chance)
-        return super().log_likelihood_ratio(sample) if sample.growth > least else 0
+        is_cured = before > chance and abs(after) < GROWTH_LEFT * before
+        return super().log_likelihood_ratio(sample) if is_cured else 0
 
     def stabilise(self, centred: Any) -> Any:
         stable = self._forth(centred - self.zero) - self._forth(-self.zero)

@@ -17,37 +17,21 @@ class Sample:
 
     Attributes:
         given, centre: the rows, and the centre that was taken from each column.
+        whitened: the same rows without their jumps, in units of Gaussian noise.
         usable, places: a mask of the columns that are measurements, and those that are examined.
         rank: the number of principal axes that are taken for signal.
         scores: what these leave of the examined cells under Gaussian noise, with unit variance.
-        is_crowded: whether the signal needs more axes than `rank` may be, though the same
-            Gaussian level was shown in most columns.
-        growth: by what share the variance of a score rises with one spread of its signal.
     """
 
     def __init__(
-        self,
-        given: np.ndarray,
-        whitened: np.ndarray,
-        unit: np.ndarray,
-        is_even: bool,
-        columns: Columns,
+        self, given: np.ndarray, whitened: np.ndarray, unit: np.ndarray, columns: Columns
     ) -> None:
-        """`whitened` has the same rows without their jumps, in the Gaussian model's `unit`."""
-        self.given, self.centre = given, columns.centre[columns.varying]
+        self.given, self.whitened, self.centre = given, whitened, columns.centre[columns.varying]
         self.usable, places = ~columns.discrete, np.flatnonzero(~columns.discrete)
         self.places = places[max(len(places) - EXAMINED_COLUMNS, 0) // 2 :][:EXAMINED_COLUMNS]
-        whitened = whitened[:, self.places]
-        self.rank = int(np.clip(fit_axes(whitened).rank, 1, min(whitened.shape) // 2))
-        self.is_crowded = is_even and self.rank == min(whitened.shape) // 2
-        centred = whitened - whitened.mean(axis=0)
-        vectors = spectrum(centred)[1][:, : self.rank]
-        residuals = centred - centred @ vectors @ vectors.T
-        self.scores = residuals / residuals.std(axis=0).clip(1e-300)
-        predicted = centred - residuals / (1 - np.sum(vectors**2, axis=1)).clip(1e-3)
-        ranks = (rankdata(predicted, axis=0) / (len(centred) + 1) - 0.5) * 12**0.5
-        squares = _winsorised(self.scores**2)
-        self.growth = float(np.mean(ranks * squares) / squares.mean())
+        examined = whitened[:, self.places]
+        self.rank = int(np.clip(fit_axes(examined).rank, 1, min(examined.shape) // 2))
+        self.scores = self._regression(whitened)[0]
         self.gaussian_log_likelihood = self.log_likelihood(given / unit, unit)
 
     def log_likelihood(self, stable: np.ndarray, slopes: np.ndarray | float) -> float:
@@ -67,6 +51,21 @@ class Sample:
         logs = np.log(np.broadcast_to(slopes, stable.shape)[:, self.places])
         logs = logs.clip(np.quantile(logs, 1 - WINSORISED, axis=0))
         return float(np.log(precisions / variance).mean() / 2 - logs.mean())
+
+    def growth(self, stable: np.ndarray) -> float:
+        """By what share the variance of a residual rises with one spread of its column's signal."""
+        scores, predicted = self._regression(stable)
+        ranks = (rankdata(predicted, axis=0) / (len(scores) + 1) - 0.5) * 12**0.5
+        squares = _winsorised(scores**2)
+        return float(np.mean(ranks * squares) / (squares.mean() + 1e-300))
+
+    def _regression(self, stable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standardised residuals, and each cell as the rest of its row predicts it."""
+        centred = stable[:, self.places] - stable[:, self.places].mean(axis=0)
+        vectors = spectrum(centred)[1][:, : self.rank]
+        residuals, leverage = centred - centred @ vectors @ vectors.T, np.sum(vectors**2, axis=1)
+        predicted = centred - residuals / (1 - leverage).clip(1e-3)
+        return residuals / residuals.std(axis=0).clip(1e-300), predicted
 
 
 def _winsorised(squares: np.ndarray) -> np.ndarray:

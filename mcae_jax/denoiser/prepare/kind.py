@@ -57,9 +57,7 @@ def _candidates(
 
     yield from from_laws(False)
     if usable.sum() > 1 if is_named else usable.sum() > FEW_COLUMNS and not gaussian.clipped:
-        levels = gaussian.noise.evidence.level[usable]
-        is_even = bool(np.mean((levels == np.median(levels)) & (levels > 0)) >= QUORUM)
-        sample = Sample(given, gaussian.rows[ids], gaussian.noise.unit, is_even, columns)
+        sample = Sample(given, gaussian.rows[ids], gaussian.noise.unit, columns)
         kinds = [each.fit(sample) for each in families]
         ratios = np.array([kind.log_likelihood_ratio(sample) for kind in kinds])
         best = np.argmax(ratios * [PREFERENCE if kind.by_cell else 1 for kind in kinds])

@@ -11,8 +11,8 @@ from mcae_jax.denoiser.noise.family import Family, array_module
 from mcae_jax.denoiser.noise.sample import Sample
 from mcae_jax.denoiser.noise.spectral import TAIL_SHARES, tilt
 
-# Whitening must leave less than this share of the tilt that a rival explanation leaves.
-FLATTER = 0.55
+# Whitening must leave less than these shares of the rows' own tilt, and of their differences'.
+TILT_LEFT, TILT_OVER_WALK = 0.4, 0.6
 
 
 @jax.tree_util.register_dataclass
@@ -47,8 +47,8 @@ class Shared(Family):
         """
         rows = sample.given[:, sample.places]
         own, steps = self.stabilise(rows), np.diff(rows, axis=1)
-        is_flat = tilt(own) < FLATTER * tilt(rows) and any(
-            tilt(own, share) < FLATTER * tilt(steps, share) for share in TAIL_SHARES
+        is_flat = tilt(own) < TILT_LEFT * tilt(rows) and any(
+            tilt(own, share) < TILT_OVER_WALK * tilt(steps, share) for share in TAIL_SHARES
         )
         return -np.log(1 - self.correlation**2) / 2 if is_flat and sample.usable.all() else 0
 
