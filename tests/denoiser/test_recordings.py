@@ -18,6 +18,7 @@ from mcae_jax.denoiser.models.temporal.bands import fit_bands
 from mcae_jax.denoiser.models.temporal.frames import padded
 from mcae_jax.denoiser.models.temporal.learning import learn
 from mcae_jax.denoiser.models.temporal.precision import BandPrecision
+from mcae_jax.denoiser.models.temporal.steps import lasting_steps
 
 QUICK = {"random_state": 0, "verbose": False}
 NAMES = [f"{joint}_{axis}" for joint in "abcd" for axis in "xyz"]
@@ -126,7 +127,7 @@ def test_a_long_clip_has_no_seams(case, monkeypatch):
     given = jittered(moving(np.arange(900)))
     whole = case[0].denoise(given)
     monkeypatch.setattr("mcae_jax.denoiser.models.temporal.frames.STRETCH", 200)
-    assert np.abs(np.diff(case[0].denoise(given) - whole, axis=0)).max() < 1.5
+    assert np.abs(np.diff(case[0].denoise(given) - whole, axis=0))[199::200].max() < 1
 
 
 def test_a_long_gap_is_a_guess_and_can_stay_empty(case):
@@ -147,6 +148,19 @@ def test_a_step_and_a_quick_stroke_are_no_jumps(case):
     true[:, 1, 0] += 400 * np.exp(-0.5 * ((np.arange(300) - 60) / 2) ** 2)
     assert not case[0].jumps(jittered(true)).any()
     assert np.abs(case[0].denoise(jittered(true)) - true).max() < 7 * 5
+
+
+def test_jumps_that_touch_are_no_step():
+    values = jittered(np.zeros((200, 1)), 1)
+    values[100:102, 0] += 30, -30
+    assert not lasting_steps(values, np.arange(200), np.zeros(1, bool)).any()
+
+
+def test_a_narrow_peak_shows_the_noise_of_the_channels_that_it_never_reaches():
+    centres = 20 + 2 * np.sin(np.arange(200)[:, None] / 9)
+    given = jittered(300 * np.exp(-(((np.arange(40) - centres) / 2) ** 2)))
+    learnt = learn([padded(given - given.mean(axis=0))], np.arange(40)[:, None], None, 0)
+    np.testing.assert_allclose(learnt.evidence.level**0.5, 5, rtol=0.1)
 
 
 def test_other_noise_is_measured(case):

@@ -22,6 +22,10 @@ class Precision(Protocol):
     def diagonal(self) -> np.ndarray:
         """One entry for each column."""
 
+    @property
+    def score_covariances(self) -> np.ndarray:
+        """Of the scores P x within a column, shape (lags, columns). No outlier lasts longer."""
+
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         """P times offsets from the mean."""
 

@@ -27,6 +27,12 @@ class RowPrecision:
     def diagonal(self) -> np.ndarray:
         return (1 - self.axes.vectors**2 @ self.gains).clip(1 - LARGEST_GAIN)
 
+    @property
+    def score_covariances(self) -> np.ndarray:
+        # An axis beyond the largest gain leaks signal into the scores, as a precise column's does.
+        leaks = (self.axes.gains > LARGEST_GAIN) * (1 - LARGEST_GAIN) ** 2 * self.axes.variances
+        return (self.diagonal + self.axes.vectors**2 @ leaks)[None]
+
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         return offsets - (offsets @ self.axes.vectors * self.gains) @ self.axes.vectors.T
 

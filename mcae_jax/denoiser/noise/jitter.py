@@ -10,14 +10,12 @@ import numpy as np
 from scipy.fft import dct
 from scipy.stats import norm
 
-from mcae_jax.denoiser.noise.evidence import OVER_LOW, Evidence, uncontradicted
+from mcae_jax.denoiser.noise.evidence import HARMLESS_SHARE, OVER_LOW, Evidence, uncontradicted
 from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, LEAST_DOUBT, floor_evidence
 from mcae_jax.denoiser.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, unexplained
 
 # The widths of the two highest bands that are compared, as shares of all frequencies.
 WIDTHS = 1 / 4, 1 / 3, 0.45
-# A floor that may hold a larger share of signal shows nothing.
-MOST_SIGNAL = 0.5
 STANDARD_ERRORS = 2
 
 
@@ -38,7 +36,7 @@ def measure_jitter(pieces: Sequence[np.ndarray], drawn: np.ndarray) -> tuple[np.
     least = (SMALLEST_SHARE * frames.std(axis=0)) ** 2
 
     def floor(low: float, high: float) -> tuple[np.ndarray, float, int]:
-        """The variances that other columns do not explain, a random walk's, and their freedom."""
+        """In a band: the residual variances, a random walk's power and the degrees of freedom."""
         inside = (frequencies > low) & (frequencies <= high)
         band = coefficients[inside]
         spread = np.sqrt(np.maximum(np.mean(band**2, axis=0), least))
@@ -61,8 +59,9 @@ def measure_jitter(pieces: Sequence[np.ndarray], drawn: np.ndarray) -> tuple[np.
             error = np.hypot((1 + reach) * a, reach * b) * (2 / number / real) ** 0.5
             bound = a - reach * abs(b - a) * family.sum() / real - STANDARD_ERRORS * error
             # A column that does not move may hold values that are just independent.
-            low[family] = np.maximum(low[family], bound * (moves[family].mean() > 1 / 3))
-    low = np.minimum(low, (1 - LEAST_DOUBT) * unit) * (low > (1 - MOST_SIGNAL) * unit)
+            enough = moves[family].sum() > min(family.sum() / 3, FEWEST_DIRECTIONS)
+            low[family] = np.maximum(low[family], bound * enough)
+    low = np.minimum(low, (1 - LEAST_DOUBT) * unit) * (low > HARMLESS_SHARE * unit)
     shown = Evidence(low, np.minimum(unit, OVER_LOW * low), high * (low > 0)).times(
         unit > 2 * least
     )

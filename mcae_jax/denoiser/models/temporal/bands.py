@@ -11,12 +11,15 @@ from scipy.optimize import isotonic_regression
 from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.inference.folds import FOLDS
 
-# As shares of the highest frequency. Bands are a third of an octave wide, unless that is too few.
-BAND_RATIO, LOWEST_EDGE, FEWEST_COEFFICIENTS = 2 ** (1 / 3), 1 / 512, 12
+# Bands are a third of an octave wide, unless they would then hold too few cosine coefficients.
+BAND_RATIO, FEWEST_COEFFICIENTS = 2 ** (1 / 3), 12
 # With more columns, only the principal axes have a covariance, and the rest one variance.
 MOST_COLUMNS, MOST_AXES = 192, 64
-# In coefficients: how much a band borrows from those beside it, and from the other axes of a point.
-FROM_BANDS, FROM_AXES, FADE = 100, 150, 0.3
+# A band's covariance is pooled with at most this many coefficients of each other band, whose weight
+# falls by this factor with every band between them.
+MOST_POOLED, POOLING_DECAY = 100, 0.3
+# In coefficients: the weight of the prior that the axes of a point share one covariance.
+PRIOR_COUNT = 150
 LARGEST_VARIANCE = 1e10
 
 Response = Callable[[np.ndarray], np.ndarray]
@@ -100,7 +103,7 @@ def fit_bands(pieces: Sequence[np.ndarray], points: np.ndarray) -> Bands:
 
 
 def _edges(lengths: list[int]) -> np.ndarray:
-    edges, lowest = [1.0], max(LOWEST_EDGE, 2 / max(lengths))
+    edges, lowest = [1.0], 2 / max(lengths)
     width = FEWEST_COEFFICIENTS / sum(lengths)
     while (edge := min(edges[-1] / BAND_RATIO, edges[-1] - width)) > max(lowest, width / 2):
         if edges[-1] - edge < 1 / max(lengths):
@@ -135,21 +138,21 @@ def _moments(
 
 
 def _vectors(moments: np.ndarray, counts: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Of each band's covariance, steadied by its neighbours'. The weakest come first."""
+    """The eigenvectors of each band's pooled covariance, the weakest first."""
     covariances = moments / counts.clip(1)[:, None, None]
     strong = np.linalg.eigvalsh(covariances)[:, -max(moments.shape[1] // 4, 1) :]
     levels = np.exp(np.log(strong.clip(1)).mean(axis=1))
     apart = np.abs(np.subtract.outer(*[np.arange(len(counts))] * 2))
-    weights = np.where(apart, counts.clip(max=FROM_BANDS) * FADE ** (apart - 1.0), counts)
+    weights = np.where(apart, counts.clip(max=MOST_POOLED) * POOLING_DECAY ** (apart - 1.0), counts)
     blends = np.tensordot(weights / levels, covariances, 1)
     if len(points) > 1 and points.shape[1] > 1:
         for blend, weight in zip(blends, weights.sum(axis=1), strict=True):
-            blend += FROM_AXES / (FROM_AXES + weight) * (_alike_by_axis(blend, points) - blend)
+            blend += PRIOR_COUNT / (PRIOR_COUNT + weight) * (_kronecker(blend, points) - blend)
     return np.linalg.eigh(blends)[1]
 
 
-def _alike_by_axis(covariance: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """With one covariance between points for all axes, which turning around does not change."""
+def _kronecker(covariance: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The covariance as a Kronecker product of one between points and one between axes."""
     block = np.ix_(points.ravel(), points.ravel())
     by_point = covariance[block].reshape(*points.shape, *points.shape)
     between = np.einsum("iaja->ij", by_point) / points.shape[1]

@@ -14,7 +14,7 @@ from mcae_jax.denoiser.inference.gaps import conditional_draw
 from mcae_jax.denoiser.inference.risk import Risk, risk_on
 from mcae_jax.denoiser.models.temporal.bands import Bands, fit_bands
 from mcae_jax.denoiser.models.temporal.frames import padded
-from mcae_jax.denoiser.models.temporal.jumps import find_jumps, rough_jumps
+from mcae_jax.denoiser.models.temporal.jumps import find_jumps, hampel_outliers
 from mcae_jax.denoiser.models.temporal.precision import BandPrecision
 from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
 from mcae_jax.denoiser.noise.evidence import Evidence
@@ -22,7 +22,8 @@ from mcae_jax.denoiser.noise.jitter import measure_jitter, rough_jitter
 from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 
 PASSES = 8
-BURSTS = 2.5
+# A spectral level over this many times the robust variance of differences is no stationary noise.
+MOST_VARIANCE_RATIO = 2.5
 # Jumps are sought anew in these passes, as the model sharpens.
 JUMP_PASSES = 1, 4
 
@@ -42,12 +43,12 @@ def learn(
 ) -> Learnt:
     """`pieces` are padded and centred. `given` is each column's deviation of noise, if known."""
     gaps = [np.isnan(piece) for piece in pieces]
-    hidden = [gap | rough_jumps(piece, points) for gap, piece in zip(gaps, pieces, strict=True)]
+    hidden = [gap | hampel_outliers(piece, points) for gap, piece in zip(gaps, pieces, strict=True)]
     known = [np.where(mask, np.nan, piece) for mask, piece in zip(hidden, pieces, strict=True)]
     spread = np.nanstd(np.concatenate(pieces), axis=0)
     least = SMALLEST_SHARE * np.where(spread > 0, spread, 1)
     unit = rough_jitter(known, 2).clip(least)
-    steady = rough_jitter(known, 4)
+    robust = rough_jitter(known, 4)
     streams = np.random.default_rng(seed).spawn(len(pieces))
     drawn = [
         interpolated(piece) + mask * unit * random.standard_normal(piece.shape)
@@ -66,7 +67,9 @@ def learn(
     for number in range(PASSES + 1):
         unit, evidence = measure_jitter(drawn, np.concatenate(hidden).mean(axis=0))
         # Sharp peaks also reach the highest frequencies, but only here and there.
-        evidence = evidence.times((evidence.level < BURSTS * steady**2) | (steady == 0))
+        evidence = evidence.times(
+            (evidence.level < MOST_VARIANCE_RATIO * robust**2) | (robust == 0)
+        )
         if given is not None:
             unit, evidence = (
                 np.where(given > 0, given.clip(least), unit),

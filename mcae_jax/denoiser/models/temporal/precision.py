@@ -15,6 +15,8 @@ TOLERANCE = 0.02
 USUAL_GAP, LONG_GAP = 60, 600
 # The order of the autoregression that stands in for a column's spectrum in the preconditioner.
 ORDER = 4
+# In frames. A value that stays away for longer has made a step.
+LONGEST_JUMP = 5
 
 
 class BandPrecision:
@@ -22,7 +24,8 @@ class BandPrecision:
 
     def __init__(self, bands: Bands) -> None:
         self.bands, self.filter = bands, bands.filter(lambda variances: 1 / (1 + variances))
-        self.diagonal = np.diff(bands.edges) @ self.filter.diagonals()
+        self.score_covariances = self.filter.kernels(self.filter.diagonals(), LONGEST_JUMP)
+        self.diagonal = self.score_covariances[0]
         self._by_column = self._stencils(self.filter.diagonals())
 
     def __call__(self, offsets: np.ndarray) -> np.ndarray:

@@ -23,10 +23,8 @@ SIGNAL_SCALES = 1 / 16, 1 / 4, 1, 4, 16, 100, 1000
 LOG_SCALE_PENALTY, SOFTMAX_TEMPERATURE, WINDOW_DEVIATION = 2, 4, 8
 # A signal's variance below this may be the noise's own, and so is hardly scaled up.
 FAINT_VARIANCE = 0.3
-# Keeps a direction that the fitted clips never took open to others.
-LEAST_VARIANCE = 0.003
-# A jump must be this many times larger in a column whose unit was not shown to be noise.
-WITHOUT_NOISE = 3
+# The deviation that the outlier scan assumes in a column whose unit was not shown to be noise.
+FALLBACK_DEVIATION = 3
 # A filling is a guess if its error is over this share of its point's spread, and twice the noise.
 GUESS_SHARE = 0.2
 # Slower change than this share of the highest frequency does not count as spread.
@@ -58,7 +56,7 @@ class Smoother:
         self.bands, self.precision = motion.bands, BandPrecision(motion.bands)
 
     def complete(self, known: np.ndarray) -> Completed:
-        noise, gaps = np.where(self.noise > 0, self.noise, WITHOUT_NOISE**2), np.isnan(known)
+        noise, gaps = np.where(self.noise > 0, self.noise, FALLBACK_DEVIATION**2), np.isnan(known)
         jumps, frames = find_jumps(self.precision, interpolated(known), gaps, self.points, noise)
         return Completed(frames, ~gaps & ~jumps, jumps)
 
@@ -87,7 +85,7 @@ class Smoother:
         return (pooled(variances, self.points) > pooled(most, self.points)) | ~seen.any(axis=0)
 
     def follows(self, frames: np.ndarray) -> bool:
-        """Not if they are shuffled: steps are then thrice too long, and as long as all is wide."""
+        """False for shuffled frames, whose differences far exceed the model's and their spread."""
         given = np.ma.masked_invalid(frames)
         steps = np.ma.median(np.diff(given, axis=0) ** 2, axis=0) / chi2.median(1)
         too_long = steps > 3**2 * self._variances(lambda f: 4 * np.sin(np.pi / 2 * f) ** 2)
@@ -99,7 +97,7 @@ class Smoother:
         return (np.diff(edges) * weigh((edges[1:] + edges[:-1]) / 2)) @ self._spectra
 
     def _weighed(self, frames: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        removed = np.array([choice(frames) for choice in self._choices])
+        removed = np.array([one(frames) for one in self._filters])
         noise = np.where(self.noise > 0, self.noise, 1)
         risks = pooled((removed**2 / noise - 2 * self._shares) * seen, self.points)
         risks = gaussian_filter1d(risks, WINDOW_DEVIATION, axis=1)
@@ -113,17 +111,18 @@ class Smoother:
         return self.bands.filter(lambda variances: 1 + variances).diagonals()
 
     @cached_property
-    def _choices(self) -> list[Filter]:
+    def _filters(self) -> list[Filter]:
         return [self.bands.filter(partial(_removed, scale)) for scale in SIGNAL_SCALES]
 
     @cached_property
     def _shares(self) -> np.ndarray:
-        """Of its own noise, that each choice removes from each column."""
-        return np.array([np.diff(one.edges) @ one.diagonals() for one in self._choices])[:, None]
+        """The share of a cell's own noise that each filter removes, by column."""
+        return np.array([np.diff(one.edges) @ one.diagonals() for one in self._filters])[:, None]
 
 
 def _removed(scale: float, variances: np.ndarray) -> np.ndarray:
+    """One less the Wiener gain, for a signal of these variances times `scale`."""
     if scale == SIGNAL_SCALES[-1]:  # A step fits no band, and is best left as it is.
         return 0 * variances
     power = variances / (variances + FAINT_VARIANCE) if scale > 1 else 1
-    return 1 / (1 + (variances + LEAST_VARIANCE) * scale**power)
+    return 1 / (1 + variances * scale**power)

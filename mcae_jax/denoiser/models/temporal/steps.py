@@ -1,74 +1,62 @@
-"""Changes of level that last. No band can follow one, so they are taken out and put back."""
+"""Changes of level that last. No band can follow one, so they are taken out and put back.
+
+Each test measures a step against a mean square over the whole column. A column that is full of
+edges so leaves them to the bands, which can learn what the other columns share of them.
+"""
 
 import numpy as np
-from scipy.ndimage import correlate1d, maximum_filter, maximum_filter1d, median_filter
-from scipy.stats import norm
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter, maximum_filter1d, median_filter
 
 from mcae_jax.denoiser.inference.outliers import JUMP_DEVIATIONS
+from mcae_jax.denoiser.models.temporal.precision import LONGEST_JUMP
+from mcae_jax.denoiser.noise.jitter import rough_jitter
 
-# A value that comes back within this many frames has jumped, and has made no step.
-LONGEST_JUMP = 5
-# A step is this many times any change around it, so that a jump's return rules it out.
+# A large step is this many times any change around it, so that a jump's return rules it out.
 OVER_NEIGHBOURS = 3
 # The frames on each side from which a step is fitted that no single change shows.
-FITTED_FRAMES = 16
-# What that fit may leave, over the variance of the noise.
-MOST_MISFIT = 1.7
-# Such a step needs this t statistic.
-STEP_DEVIATIONS = 4
+HALF_WINDOW = 16
+# Such a step's t statistic, and that fit's residual variance over the noise's.
+LEAST_T, MOST_MISFIT = 4, 1.7
 
 
 def lasting_steps(values: np.ndarray, frames: np.ndarray, tracked: np.ndarray) -> np.ndarray:
     """What the steps so far add to each of `values`, which lie at `frames` and may have gaps.
 
-    In the `tracked` columns only a large one counts, as a small one is likelier part of a jump.
+    The `tracked` columns have none, since a body cannot teleport.
     """
     steps = np.zeros(values.shape)
-    for column, seen in enumerate(map(np.flatnonzero, ~np.isnan(values.T))):
+    for column, seen in enumerate(map(np.flatnonzero, ~np.isnan(values.T) & ~tracked[:, None])):
+        series, spans = values[seen, column], np.diff(frames[seen])
         if len(seen) > 2 * LONGEST_JUMP + 1:
-            spans = np.diff(frames[seen])
-            steps[seen[1:], column] = _steps(values[seen, column], spans, tracked[column])
+            steps[seen[1:], column] = _large_steps(series, spans)
+        if len(seen) >= 2 * HALF_WINDOW:
+            left = series - steps[seen, column].cumsum()
+            steps[seen[HALF_WINDOW : 1 - HALF_WINDOW], column] += _small_steps(left, spans)
     return steps.cumsum(axis=0)
 
 
-def _steps(values: np.ndarray, spans: np.ndarray, only_large: bool) -> np.ndarray:
-    """The height of each step between two values that lie `spans` frames apart, or else 0."""
-    changes, width = np.diff(values), 2 * LONGEST_JUMP + 1
-    # Over the speeds on both sides. A step of h gives h here, and −h / 2 at each neighbour.
-    excess = changes - spans * correlate1d(changes / spans, [0.5, 0, 0.5])
-    usual = np.median(size := np.abs(excess)) / norm.ppf(0.75)
-    beside = np.abs([np.roll(excess, shift) + excess / 2 for shift in (-1, 1)]).max(axis=0)
-    further = maximum_filter(size, footprint=np.abs(np.arange(width) - LONGEST_JUMP) > 1)
-    nearby = np.maximum(beside, further)
-    large = size > np.maximum(JUMP_DEVIATIONS * usual, OVER_NEIGHBOURS * nearby) * (1 + only_large)
+def _large_steps(series: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Each change over the running median of the speed where it stands alone, and elsewhere 0."""
+    changes, width = np.diff(series), 2 * LONGEST_JUMP + 1
+    excess = changes - spans * median_filter(changes / spans, width)
+    others = maximum_filter(np.abs(excess), footprint=np.arange(width) != LONGEST_JUMP)
+    alone = np.abs(excess) > OVER_NEIGHBOURS * others
+    large = alone & (excess**2 > JUMP_DEVIATIONS**2 * np.mean((excess * ~alone) ** 2))
     # A jump may come back unseen, in a long gap or beyond the end.
     large &= maximum_filter1d(spans, width, mode="constant", cval=width) <= LONGEST_JUMP
-    steps = excess * (large & (spans == 1))
-    if only_large:
-        return steps
-
-    values = values - np.append(0, steps.cumsum())
-    # The flank of a peak can fit a step on a parabola or on a cubic, but seldom on both.
-    (other, others), (fitted, scores) = (_fitted(values, usual / 5**0.5, d) for d in (2, 3))
-    scores = np.minimum(scores, others) * (fitted * other > 0)
-    width = 2 * FITTED_FRAMES + 1
-    small = (scores > STEP_DEVIATIONS) & (scores == maximum_filter1d(scores, width))
-    small &= maximum_filter1d(spans, width, mode="constant", cval=width) == 1
-    # A steep ramp fits a step too, but takes several frames.
-    at_once = np.diff(values) - median_filter(changes, 2 * LONGEST_JUMP + 1)
-    return steps + fitted * (small & (at_once * fitted > fitted**2 / 2))
+    return excess * (large & (spans == 1))
 
 
-def _fitted(values: np.ndarray, noise: float, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """By least squares on a polynomial, the step after each value and its t statistic.
-
-    That is 0 where more than noise is left, since lively movement fits a step as well.
-    """
-    times = np.arange(2 * FITTED_FRAMES) - FITTED_FRAMES + 0.5
-    basis, triangle = np.linalg.qr(np.c_[np.vander(times, degree + 1), times > 0])
-    values = values - values.mean()
-    *_, along = parts = [correlate1d(values, vector)[1:] for vector in basis.T]
-    left = correlate1d(values**2, np.ones(len(times)))[1:] - np.sum(np.square(parts), axis=0)
-    variances = np.maximum(left / (len(times) - len(parts)), max(noise**2, 1e-300))
-    scores = np.abs(along) / np.sqrt(variances)
-    return along / triangle[-1, -1], scores * (variances <= MOST_MISFIT * noise**2)
+def _small_steps(series: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """The least-squares step on a cubic in each window's middle, or 0 if it is not significant."""
+    times = np.linspace(-1, 1, 2 * HALF_WINDOW)
+    design, windows = np.c_[np.vander(times, 4), times > 0], sliding_window_view(series, len(times))
+    fits = windows @ (inverse := np.linalg.pinv(design)).T
+    variances = np.sum((windows - fits @ design.T) ** 2, axis=1) / np.subtract(*design.shape)
+    # Lively movement, edges and jumps fit a step as well, but leave more than noise.
+    variances, noise = variances.clip(variances.mean()), rough_jitter([series[:, None]], 3)
+    scores = np.abs(fits[:, -1]) / np.linalg.norm(inverse[-1])
+    found = (scores > LEAST_T * np.sqrt(variances)) & (variances < MOST_MISFIT * noise**2)
+    found &= scores == maximum_filter1d(scores, len(times) + 1)
+    return fits[:, -1] * (found & (sliding_window_view(spans, len(times) - 1) == 1).all(axis=1))
