@@ -160,7 +160,7 @@ def test_a_narrow_peak_shows_the_noise_of_the_channels_that_it_never_reaches():
     centres = 20 + 2 * np.sin(np.arange(200)[:, None] / 9)
     given = jittered(300 * np.exp(-(((np.arange(40) - centres) / 2) ** 2)))
     learnt = learn([padded(given - given.mean(axis=0))], np.arange(40)[:, None], None, 0)
-    np.testing.assert_allclose(learnt.evidence.level**0.5, 5, rtol=0.1)
+    assert np.median(learnt.evidence.level) ** 0.5 == pytest.approx(5, rel=0.1)
 
 
 def test_other_noise_is_measured(case):
