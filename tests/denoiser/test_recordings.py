@@ -156,6 +156,12 @@ def test_jumps_that_touch_are_no_step():
     assert not lasting_steps(values, np.arange(200), np.zeros(1, bool)).any()
 
 
+def test_a_level_that_chatters_before_it_settles_is_set_aside_whole():
+    true = 100.0 * np.isin(np.arange(200), [98, *range(100, 200)])[:, None]
+    steps = lasting_steps(jittered(true, 1), np.arange(200), np.zeros(1, bool))
+    np.testing.assert_allclose(steps, true, atol=5)
+
+
 def test_a_narrow_peak_shows_the_noise_of_the_channels_that_it_never_reaches():
     centres = 20 + 2 * np.sin(np.arange(200)[:, None] / 9)
     given = jittered(300 * np.exp(-(((np.arange(40) - centres) / 2) ** 2)))

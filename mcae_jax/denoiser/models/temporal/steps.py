@@ -6,7 +6,7 @@ edges so leaves them to the bands, which can learn what the other columns share 
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import maximum_filter, maximum_filter1d, median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 
 from mcae_jax.denoiser.inference.outliers import JUMP_DEVIATIONS
 from mcae_jax.denoiser.models.temporal.precision import LONGEST_JUMP
@@ -40,8 +40,12 @@ def _large_steps(series: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Each change over the running median of the speed where it stands alone, and elsewhere 0."""
     changes, width = np.diff(series), 2 * LONGEST_JUMP + 1
     excess = changes - spans * median_filter(changes / spans, width)
-    others = maximum_filter(np.abs(excess), footprint=np.arange(width) != LONGEST_JUMP)
-    alone = np.abs(excess) > OVER_NEIGHBOURS * others
+    at = np.flatnonzero(OVER_NEIGHBOURS * np.abs(excess) > maximum_filter1d(np.abs(excess), width))
+    # A level may chatter before it settles, so each change of a burst must be as large as its sum.
+    bursts = np.cumsum(np.diff(at, prepend=at[:1]) > LONGEST_JUMP)
+    heights, alone = np.abs(np.bincount(bursts, excess[at]))[bursts], np.zeros(len(excess), bool)
+    unlike = OVER_NEIGHBOURS * np.abs(np.abs(excess[at]) - heights) > heights
+    alone[at] = np.bincount(bursts, unlike)[bursts] == 0
     large = alone & (excess**2 > JUMP_DEVIATIONS**2 * np.mean((excess * ~alone) ** 2))
     # A jump may come back unseen, in a long gap or beyond the end.
     large &= maximum_filter1d(spans, width, mode="constant", cval=width) <= LONGEST_JUMP
