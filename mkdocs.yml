@@ -24,6 +24,7 @@ nav:
       - docs/files.md
       - docs/denoising.md
       - docs/recordings.md
+      - docs/real-noise.md
       - docs/noise.md
       - docs/trust.md
   - Larger runs:

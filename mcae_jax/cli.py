@@ -37,6 +37,10 @@ def clean(
     errors: Annotated[
         Path | None, typer.Option(help="Write each cell's standard error to this file.")
     ] = None,
+    repeat: Annotated[
+        Path | None,
+        typer.Option(help="A second measurement of the same things, which settles the noise."),
+    ] = None,
     keep_jumps: Annotated[
         bool | None,
         typer.Option(
@@ -83,7 +87,14 @@ def clean(
     names = "dim", "noise", "noise_kind", "alpha", "bounds", "max_steps", "seed"
     fitting = {name: given[name] for name in names}
     request = Request(
-        context.info_name == "embed", color_by, keep_jumps, changes, temporal, max_gap, errors
+        context.info_name == "embed",
+        color_by,
+        keep_jumps,
+        changes,
+        temporal,
+        max_gap,
+        errors,
+        repeat,
     )
     with one_line_errors(), stopping_promptly():
         run(flags.make_job(given), request, fitting)

@@ -364,6 +364,14 @@ def folder_of(suffix, make, read):
     return make_all, read_all
 
 
+def alone(read):
+    def read_one(path):
+        pixels, rest = read(path)
+        return pixels[None], rest
+
+    return read_one
+
+
 def both(make, read, **options):
     return partial(make, **options), partial(read, **options)
 
@@ -417,6 +425,8 @@ ARRAYS = {
     "ome/": (make_ome_folder, lambda path: read_ome(path / "t0.ome.tif")),
     "colour16/": folder_of(".png", partial(make_png16, channels=3), read_png16),
     "alpha16/": folder_of(".png", partial(make_png16, channels=4), read_png16),
+    "one.png": (make_image, alone(read_image)),
+    "one.ppm": (make_ppm, alone(read_ppm)),
     "png/": folder_of(".png", make_image, read_image),
     "webp/": folder_of(".webp", make_image, read_image),
     "bmp/": folder_of(".bmp", make_image, read_image),

@@ -41,7 +41,8 @@ class Tally(NamedTuple):
     def changes(self) -> Changes:
         untouched = np.sum(~self.counts[:, [SMOOTHED, REPLACED]].any(axis=1))
         filled, replaced = self.counts[:, [FILLED, GUESSED]].sum(), self.counts[:, REPLACED].sum()
-        return Changes(int(untouched), self.gaps, self.jumps, int(filled), int(replaced))
+        cells = self.gaps, self.jumps, int(filled), int(replaced)
+        return Changes(len(self.counts), int(untouched), *cells)
 
 
 def write_cells(

@@ -18,7 +18,7 @@ from mcae_jax.core.files.codes import check_apart, check_codes_fit, check_codes_
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.job import Job, applied, as_input
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.files.views import FILE, Several
+from mcae_jax.core.files.views import FILE, Several, open_sources
 from mcae_jax.denoiser.estimator import MCAE
 
 # Rounding to this share of the noise adds no error that could be measured.
@@ -40,10 +40,13 @@ def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
         raise InputError("--time and --max-gap are for recordings, not for --no-temporal")
     for path in extras:
         check_apart(path, job.sources)
+    if request.repeat:
+        for path in job.out, *extras:
+            check_apart(path, [request.repeat])
     if report.is_file() and report != job.out and not is_report(report):
         raise InputError(f"the report would replace {report}, which is not one; choose another -o")
     # A saved model can be told the file's noise.
-    with job.claimed(fitting | {"noise": None}, report, *extras):
+    with job.claimed(fitting | {"noise": None, "repeat": request.repeat}, report, *extras):
         model, findings = _examine(job, request, fitting)
         with job.writing(model, job.out, report, *extras) as (out, page, *drafts):
             if request.embed:
@@ -62,7 +65,10 @@ def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
 
 def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE, Findings]:
     model = MCAE.load(job.model) if job.model else None
-    document = job.read(model)
+    # Lines of an image are samples where they are embedded, or are said to be moments in time.
+    pictures = bool(model.dilation_) if model else not (request.embed or request.temporal)
+    document = job.read(model, pictures)
+    repeat = _repeat(job, request.repeat, document, pictures) if request.repeat else None
     if request.embed:
         check_codes_fit(job.out, document)
     else:
@@ -86,12 +92,26 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
         model = model.assess(rows, noise=noise, **timing.arguments)
     else:
         embeds = request.embed or bool(request.color_by or job.save_model)
-        model = _fit(document, job.options.groups, timing, fitting, embeds)
+        model = _fit(document, job.options.groups, timing, fitting, embeds, repeat)
     if timing.clips and not model.temporal_:
         why = "they leap about in time" if job.model else "their kind of noise asks for that"
         document, timing = plain, Timing(f"Each row is taken on its own, since {why}.", [])
         print(timing.note, flush=True)
     return model, examine(model, document, timing, request, job.title, bool(job.model))
+
+
+def _repeat(job: Job, path: Path, document: Document, pictures: bool) -> Document:
+    """It is read as the input was, and a table's columns are found by the input's names."""
+    options = replace(job.options, columns=(), keep=(), pictures=pictures)
+    return open_sources([path], replace(options, model_columns=tuple(document.names or ())))
+
+
+def _check_matching(document: Document, repeat: Document) -> None:
+    if (shape := repeat.values.shape) != document.values.shape:
+        raise InputError(
+            f"--repeat has values of shape {shape}, but the input has {document.values.shape}; "
+            "it must measure the same things in the same order"
+        )
 
 
 def _write_denoised(findings: Findings, out: Path) -> Findings:
@@ -143,13 +163,21 @@ def report_path(out: Path) -> Path:
 
 
 def _fit(
-    document: Document, label: str | None, timing: Timing, fitting: dict[str, Any], embeds: bool
+    document: Document,
+    label: str | None,
+    timing: Timing,
+    fitting: dict[str, Any],
+    embeds: bool,
+    repeat: Document | None,
 ) -> MCAE:
     given = {name: value for name, value in fitting.items() if value is not None}
     groups = named_column(document, label, "--groups")[1] if label else None
     if groups is None and isinstance(document, Several):
         sizes = Counter(files := dict(document.kept)[FILE]).values()
         groups = files if len(sizes) > 1 and min(sizes) > 1 else None
+    if repeat is not None:
+        repeat = repeat.with_lost_frames() if timing.clips else repeat
+        _check_matching(document, repeat)
     model = MCAE(
         given.pop("dim", "auto" if embeds else None),
         bounds=document.bounds,
@@ -160,4 +188,5 @@ def _fit(
         as_input(document, document.values, None),
         groups=timing.timeline.groups if timing.clips else groups,
         times=timing.timeline.times,
+        repeat=None if repeat is None else as_input(document, repeat.values, None),
     )

@@ -10,7 +10,7 @@ from matplotlib import colormaps, colors
 from matplotlib.figure import Figure
 
 from mcae_jax.cleaning.changes import FILLED, KEPT
-from mcae_jax.cleaning.findings import Findings
+from mcae_jax.cleaning.findings import Embedded, Findings
 from mcae_jax.core.files.numbers import parse_column
 from mcae_jax.core.report.pictures import IMAGES_SHOWN, draw_images, is_image, new_figure
 
@@ -44,17 +44,19 @@ def before_and_after(findings: Findings) -> list[Picture]:
     """Of the rows or columns that changed most."""
     if not findings.actions.any():
         return []
-    sizes, names = np.abs(findings.moves), findings.names
+    sizes = np.abs(findings.moves)
     by_change = np.lexsort((-np.sum(findings.actions == FILLED, axis=1), -sizes.max(axis=1)))
+    if not findings.embedded:
+        return [_picture(findings, by_change[0])]
     if is_image(findings.document.values.shape[1:]):
         return [_images(findings, by_change[:IMAGES_SHOWN])]
-    noise, pictures = findings.noise, []
+    noise, names, plotted, pictures = findings.noise, findings.names, findings.embedded.plotted, []
     clarity = findings.denoised.std(axis=0) / np.where(noise > 0, noise, np.inf)
     clearest = [int(column) for column in np.argsort(-clarity) if clarity[column] > 0]
     if len(clearest) > 1:
-        pair = _related_pair(findings.denoised[findings.plotted], clearest)
+        pair = _related_pair(findings.denoised[plotted], clearest)
         caption = f"{names[pair[1]]} (up) against {names[pair[0]]} (across), one point per row."
-        cells = np.ix_(findings.plotted, np.array(pair))
+        cells = np.ix_(plotted, np.array(pair))
         pictures.append(_cloud(findings.given[cells], findings.denoised[cells], caption))
     if len(names) < FEWEST_TRACED_COLUMNS:
         columns = np.lexsort((-np.sum(findings.actions == FILLED, axis=0), -sizes.max(axis=0)))
@@ -74,15 +76,15 @@ def before_and_after(findings: Findings) -> list[Picture]:
     return pictures
 
 
-def embedding(findings: Findings) -> Picture:
-    figure, codes = new_figure(6.5, 4.2), findings.codes
+def embedding(findings: Findings, embedded: Embedded) -> Picture:
+    figure, codes = new_figure(6.5, 4.2), embedded.codes
     axis, legend = figure.subplots(), []
-    name, cells = findings.colours or ("curvature", [])
-    values, cells = findings.curvature, [cells[row] for row in findings.plotted if cells]
+    name, cells = embedded.colours or ("curvature", [])
+    values, cells = embedded.curvature, [cells[row] for row in embedded.plotted if cells]
     if cells:
         values, words = parse_column([cell.replace(",", ".") for cell in cells], ".", ())
     flat = codes.shape[1] == 1
-    points = codes[:, 0], findings.distances[findings.plotted] if flat else codes[:, 1]
+    points = codes[:, 0], embedded.distances[embedded.plotted] if flat else codes[:, 1]
     if cells and (words or len(set(cells)) <= CATEGORIES_SHOWN):
         common = sorted(cell for cell, _ in Counter(cells).most_common(CATEGORIES_SHOWN))
         palette = {cell: colors.to_hex(colormaps["tab10"](i)) for i, cell in enumerate(common)}
@@ -150,6 +152,21 @@ def _images(findings: Findings, ids: np.ndarray) -> Picture:
         f"The images that changed most. What was removed runs from −{LARGEST_MOVE} to "
         f"{LARGEST_MOVE} deviations of the {findings.move_unit}, and should show no shapes."
     )
+    return as_picture(figure, caption)
+
+
+def _picture(findings: Findings, index: int) -> Picture:
+    shape, figure = findings.document.values.shape[1:], new_figure(9, 3.3)
+    parts = findings.given[index], findings.denoised[index], findings.moves[index]
+    before, after, moves = (part.reshape(*shape[:2], -1) for part in parts)
+    low, span = after.min(), np.ptp(after) or 1
+    panels = {"before": (before - low) / span, "after": (after - low) / span}
+    panels["removed"] = 0.5 - moves / (2 * LARGEST_MOVE)
+    for axis, (title, pixels) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        shown = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., 0]
+        axis.imshow(np.nan_to_num(shown).clip(0, 1), cmap="gray", vmin=0, vmax=1)
+        axis.set(xticks=[], yticks=[], title=title)
+    caption = f"{findings.document.labels[index]}. What was removed should show no shapes."
     return as_picture(figure, caption)
 
 

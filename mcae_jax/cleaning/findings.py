@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.clocks import named_column
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.job import applied, as_input
+from mcae_jax.core.files.likelihoods import likelihoods_of
 from mcae_jax.denoiser.estimator import MCAE, Report
 
 PLOTTED_ROWS, SAMPLED_ROWS = 1000, 40_000
@@ -33,13 +34,24 @@ class Request:
     temporal: bool | None = None
     max_gap: int | None = None
     errors: Path | None = None
+    repeat: Path | None = None
+
+
+class Embedded(NamedTuple):
+    """Each row's distance from the manifold, and the codes and colours of the `plotted` rows."""
+
+    distances: np.ndarray
+    plotted: np.ndarray
+    codes: np.ndarray
+    curvature: np.ndarray
+    colours: tuple[str, list[str]] | None
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`plotted` numbers the rows that `codes` and `curvature` describe.
+    """`tally` covers the whole file, even where the document holds only a sample of it.
 
-    `tally` covers the whole file, even where the document holds only a sample of it.
+    Pictures are not `embedded`, since the model's samples are their patches.
     """
 
     title: str
@@ -53,11 +65,7 @@ class Findings:
     tally: Tally
     request: Request
     errors_in_time: np.ndarray | None
-    distances: np.ndarray
-    plotted: np.ndarray
-    codes: np.ndarray
-    curvature: np.ndarray
-    colours: tuple[str, list[str]] | None
+    embedded: Embedded | None
 
     @property
     def given(self) -> np.ndarray:
@@ -65,17 +73,25 @@ class Findings:
 
     @cached_property
     def names(self) -> list[str]:
-        shape = self.document.values.shape[1:]
-        return self.document.names or [str(list(index)) for index in np.ndindex(shape)]
+        return list(map(self.name, range(self.denoised.shape[1])))
+
+    def name(self, column: int) -> str:
+        if self.document.names:
+            return self.document.names[column]
+        return str(list(map(int, np.unravel_index(column, self.document.values.shape[1:]))))
 
     @cached_property
     def report(self) -> Report:
         changes, rounded = self.tally.changes, self.document.rounds
-        return self.model.report(names=self.names, changes=changes, rounded=rounded)
+        names = None if self.model.dilation_ else self.names
+        return self.model.report(names=names, changes=changes, rounded=rounded)
 
     @property
     def noise(self) -> np.ndarray:
-        return self.model.noise_.ravel()
+        noise = self.model.noise_
+        if self.model.dilation_:
+            noise = np.broadcast_to(noise.mean(axis=(0, 1)), self.document.values.shape[1:])
+        return noise.ravel()
 
     @property
     def has_manifold(self) -> bool:
@@ -90,7 +106,10 @@ class Findings:
     @cached_property
     def moves(self) -> np.ndarray:
         """Of the measured cells, in deviations of the noise or, without any, of the column."""
-        noise = applied(self.model, "noise_at", self.document)(self.denoised)
+        noise = applied(self.model, "noise_at", self.document)(
+            _shaped(self.denoised, self.document)
+        )
+        noise = noise.reshape(self.denoised.shape)
         moves = self.denoised - self.given
         moves /= np.where(noise > 0, noise, np.where(self.spread > 0, self.spread, 1))
         moves[np.isnan(moves)] = 0
@@ -127,20 +146,26 @@ def cleaned(
     model: MCAE, document: Document, request: Request, rows: np.ndarray, **options: Any
 ) -> list[np.ndarray]:
     """The parts of `MCAE.examine`, with the values as they are written."""
-    given = as_input(document, rows.reshape(len(rows), -1), model)
+    given = as_input(document, _shaped(rows, document), model)
     found = model.examine(given, noise="fitted", keep_jumps=request.keep_jumps, **options)
-    values, *others = (np.require(part, requirements="W") for part in found if part is not None)
+    values, *others = (
+        np.require(part, requirements="W").reshape(len(rows), -1)
+        for part in found
+        if part is not None
+    )
     return [values.round() if document.rounds else values, *others]
 
 
 def examine(
     model: MCAE, document: Document, timing: Timing, request: Request, title: str, reused: bool
 ) -> Findings:
-    rows, color_by = document.values.reshape(len(document.values), -1), request.color_by
-    colours = named_column(document, color_by, "--color-by") if color_by else None
-    denoised, jumps, *in_time = cleaned(
-        model, document, request, rows, errors=bool(timing.clips), **timing.arguments
-    )
+    rows = document.values.reshape(len(document.values), -1)
+    options = timing.arguments | {"errors": bool(timing.clips)}
+    if timing.clips and (likelihoods := likelihoods_of(document)) is not None:
+        options["likelihoods"] = likelihoods
+        document.notes.append("The tracker's likelihoods weigh its points.")
+        print(document.notes[-1], flush=True)
+    denoised, jumps, *in_time = cleaned(model, document, request, rows, **options)
     done, (guesses, errors) = actions(rows, denoised, jumps), in_time or (False, None)
     done[guesses] = GUESSED
     if request.max_gap is not None:
@@ -149,35 +174,33 @@ def examine(
     denoised[locked & ~gaps] = rows[locked & ~gaps]
     done[locked] = np.where(gaps[locked], LEFT_EMPTY, KEPT)
     # The frames of a recording are embedded as time has cleaned them.
-    embedded = denoised if timing.clips else rows
-    codes, noise = applied(model, "transform", document)(embedded), model.noise_.ravel()
+    embedded = None
+    if not model.dilation_:
+        embedded = _embed(model, document, denoised if timing.clips else rows, request.color_by)
+    results = denoised, done, jumps, Tally.of(done, jumps)
+    return Findings(title, document, model, reused, timing, *results, request, errors, embedded)
+
+
+def _embed(model: MCAE, document: Document, rows: np.ndarray, color_by: str | None) -> Embedded:
+    colours = named_column(document, color_by, "--color-by") if color_by else None
+    codes, noise = applied(model, "transform", document)(rows), model.noise_.ravel()
     units = noise if noise.any() else _spread(rows)
 
     def distances(ids: np.ndarray) -> np.ndarray:
-        offsets = embedded[ids] - model.inverse_transform(codes[ids]).reshape(len(ids), -1)
+        offsets = rows[ids] - model.inverse_transform(codes[ids]).reshape(len(ids), -1)
         squares = np.ma.masked_invalid(offsets[:, units > 0] / units[units > 0]) ** 2
         return np.sqrt(squares.mean(axis=1).filled(0))
 
     most = min(PLOTTED_ROWS, max(CURVATURE_BUDGET // model.latent_dim_**2, 200))
     plotted = sample_ids(len(rows), PLOTTED_ROWS if colours else most)
-    return Findings(
-        title,
-        document,
-        model,
-        reused,
-        timing,
-        denoised,
-        done,
-        jumps,
-        Tally.of(done, jumps),
-        request,
-        errors,
-        in_parts(distances, np.arange(len(rows)), SAMPLED_ROWS),
-        plotted,
-        codes[plotted],
-        np.zeros(len(plotted)) if colours else applied(model, "curvature", document)(rows[plotted]),
-        colours,
-    )
+    measure = applied(model, "curvature", document)
+    curvature = np.zeros(len(plotted)) if colours else measure(rows[plotted])
+    far = in_parts(distances, np.arange(len(rows)), SAMPLED_ROWS)
+    return Embedded(far, plotted, codes[plotted], curvature, colours)
+
+
+def _shaped(rows: np.ndarray, document: Document) -> np.ndarray:
+    return rows.reshape(-1, *document.values.shape[1:])
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -22,12 +23,17 @@ def is_report(path: Path) -> bool:
 
 
 def render(findings: Findings) -> str:
-    labels, names, done = findings.document.labels, findings.names, findings.actions
+    labels, done = findings.document.labels, findings.actions
 
     def cells(places: np.ndarray) -> list[tuple]:
         shown = findings.given, findings.denoised, findings.moves
         return [
-            (labels[row], names[column], *(part[row, column] for part in shown), ACTIONS[action])
+            (
+                labels[row],
+                findings.name(column),
+                *(part[row, column] for part in shown),
+                ACTIONS[action],
+            )
             for row, column, action in zip(
                 *np.unravel_index(places, done.shape), done.flat[places], strict=True
             )
@@ -39,7 +45,7 @@ def render(findings: Findings) -> str:
     largest = np.flatnonzero(
         sizes >= max(np.sort(sizes.reshape(done.shape).max(axis=1))[-CELLS_LISTED:][0], 1e-300)
     )
-    counts, furthest = counts[:, listed], np.argsort(-findings.distances)[:ROWS_LISTED]
+    counts = counts[:, listed]
     environment = Environment(
         loader=PackageLoader("mcae_jax.cleaning", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -54,12 +60,21 @@ def render(findings: Findings) -> str:
         sampled=len(done) < counts[0].sum(),
         filled=cells(np.flatnonzero((done == FILLED) | (done == GUESSED))[:CELLS_LISTED]),
         before_and_after=(moments if findings.timing.clips else figures.before_and_after)(findings),
-        embedding=figures.embedding(findings),
-        noise_levels=figures.noise_levels(findings) if findings.noise.any() else None,
-        columns=list(zip(names, findings.noise, counts, strict=True))[:COLUMNS_LISTED],
-        furthest=[(labels[row], findings.distances[row]) for row in furthest],
-        typical_distance=np.median(findings.distances),
+        **_by_sample(findings, counts),
     )
+
+
+def _by_sample(findings: Findings, counts: np.ndarray) -> dict[str, Any]:
+    if not (embedded := findings.embedded):
+        return {}
+    labels, distances = findings.document.labels, embedded.distances
+    return {
+        "embedding": figures.embedding(findings, embedded),
+        "noise_levels": figures.noise_levels(findings) if findings.noise.any() else None,
+        "columns": list(zip(findings.names, findings.noise, counts, strict=True))[:COLUMNS_LISTED],
+        "furthest": [(labels[row], distances[row]) for row in np.argsort(-distances)[:ROWS_LISTED]],
+        "typical_distance": np.median(distances),
+    }
 
 
 def _comparison(estimate: tuple[float, float] | None) -> str:

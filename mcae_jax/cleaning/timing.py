@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcae_jax.core.arrays.clips import Clip, find_clips
+from mcae_jax.core.arrays.patches import are_pictures
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.clocks import (
     Timeline,
@@ -49,6 +50,8 @@ def choose_timing(
     def row_by_row(reason: str) -> tuple[Document, Timing]:
         return document, Timing(f"Each row is taken on its own{reason}.", [])
 
+    if not temporal and (model.dilation_ if model else are_pictures(document.values.shape)):
+        return document, Timing("Each image is a picture, whose patches are the samples.", [])
     if temporal is False:
         return row_by_row("")
     if isinstance(document, LargeArray):

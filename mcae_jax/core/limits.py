@@ -6,6 +6,8 @@ from pathlib import Path
 from mcae_jax.core.errors import InputError
 
 MOST_VALUES_PER_ROW = 512 * 512
+# Of a table or an array that an estimator is fitted to.
+FEWEST_SAMPLES, MOST_COLUMNS = 4, 16_384
 MOST_VALUES_IN_MEMORY = 500_000_000
 MOST_PARAMETERS = 500_000_000
 MOST_LATENT_DIMENSIONS = 1024

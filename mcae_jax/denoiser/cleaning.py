@@ -46,6 +46,7 @@ def clean(
     clips: Sequence[Clip] = (),
     keep_jumps: bool | None = None,
     with_errors: bool = False,
+    likelihoods: np.ndarray | None = None,
 ) -> Cleaned:
     """Rows that are in no clip, or in a very short one, are taken one by one."""
     replacing = fitted.tracked if keep_jumps is None else np.full(rows.shape[1], not keep_jumps)
@@ -61,7 +62,8 @@ def clean(
 
     def clean_part(part: Part) -> None:
         ids, clip, own = part
-        found = _clean(fitted, rows[ids], clip, replacing, with_errors)
+        view = fitted.view(rows[ids], clip, None if likelihoods is None else likelihoods[ids])
+        found = _clean(fitted, rows[ids], view, replacing, with_errors)
         for whole, values in zip(result, found, strict=False):
             whole[ids[own]] = values[own]
 
@@ -87,9 +89,9 @@ def with_counts(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip] = ()) ->
 
 
 def _clean(
-    fitted: Fitted, rows: np.ndarray, clip: Clip | None, replacing: np.ndarray, with_errors: bool
+    fitted: Fitted, rows: np.ndarray, view: View, replacing: np.ndarray, with_errors: bool
 ) -> Cleaned:
-    view, columns, noise = fitted.view(rows, clip), fitted.columns, fitted.noise
+    columns, noise, in_time = fitted.columns, fitted.noise, not view.model.precision.by_row
     correction = correct(view.model, view.known, view.evidence.level if noise.noisy else None)
     whitened = view.rest + view.scale * view.spread(correction.clean)
     values, records = columns.possible(fitted.to_data(whitened), rows), fitted.statistics.records
@@ -98,15 +100,17 @@ def _clean(
     smoothed = noise.smoothed & ~columns.discrete
     # Time contradicts a value even where no noise was shown, unless the user says there is none.
     is_exact = fitted.statistics.outcome == "left unchanged"
-    judged = ~columns.discrete & (not is_exact) if clip else smoothed
+    judged = ~columns.discrete & (not is_exact) if in_time else smoothed
     jumps = fitted.by_column(view.spread(correction.completed.outliers) & judged)
     kept = np.where(jumps, ~replacing, ~np.isnan(rows) & ~fitted.by_column(smoothed))
+    if in_time and fitted.motion and fitted.motion.points.shape[1] == 2:
+        values = _within_seen(values, np.where(jumps, np.nan, rows), fitted.tracked)
     values = np.where(kept, rows, values)
     if not with_errors:
         return Cleaned(values, jumps)
 
     variances, guesses = _variances(fitted, view, correction), np.zeros(view.known.shape, bool)
-    if clip:
+    if in_time:
         guesses = fitted.in_time[0].guesses(variances, correction.completed.seen)
     as_measured = np.where(noise.smoothed, noise.whitened.level, 1) * (
         ~columns.discrete & ~fitted.records & (not is_exact)
@@ -116,6 +120,13 @@ def _clean(
     variances = np.where(kept[:, columns.varying], as_measured, variances)
     errors = fitted.by_column(np.sqrt(variances) * error_scales(noise, view.model, whitened))
     return Cleaned(values, jumps, fitted.by_column(view.spread(guesses)) & np.isnan(rows), errors)
+
+
+def _within_seen(values: np.ndarray, known: np.ndarray, tracked: np.ndarray) -> np.ndarray:
+    """A filled point of a video stays in the part of the picture where it was seen."""
+    seen = np.ma.masked_invalid(known)
+    bounded = values.clip(seen.min(axis=0).filled(-np.inf), seen.max(axis=0).filled(np.inf))
+    return np.where(np.isnan(known) & tracked, bounded, values)
 
 
 def _variances(fitted: Fitted, view: View, correction: Correction) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from numbers import Integral
@@ -20,29 +20,31 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mcae_jax.core.arrays.clips import Clip, long_gaps
+from mcae_jax.core.arrays.patches import Patches, are_pictures, has_picture_shape
 from mcae_jax.core.arrays.rows import dense_table, float_type
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.order import UNORDERED, in_order
 from mcae_jax.core.report.changes import Changes
 from mcae_jax.denoiser.cleaning import Cleaned, clean, without_networks
 from mcae_jax.denoiser.embedding import Embedding
-from mcae_jax.denoiser.fit import fit_rows
-from mcae_jax.denoiser.fit_in_time import fit_in_time
+from mcae_jax.denoiser.fit_any import Samples, fit_patches, fit_samples
+from mcae_jax.denoiser.fit_pictures import for_whole_pictures
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.folds import FOLDS
 from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.inputs import (
+    as_floats,
+    as_likelihoods,
+    as_repeat,
     by_name,
     check_columns,
     check_shape,
     clips_of,
-    distinct_sample,
     is_table,
     like,
     numbered_groups,
 )
-from mcae_jax.denoiser.new_data import assessed, at_noise, with_ratios
+from mcae_jax.denoiser.new_data import assessed, at_noise
 from mcae_jax.denoiser.report import Report, report
 from mcae_jax.denoiser.settings import Level, Settings, checked_noise
 
@@ -51,7 +53,6 @@ NOT_SHOWN = (
     "these rows are too few, too clean or too unfamiliar to show the noise that the model corrects "
     'for, so only their gaps are filled; if they do have it, pass noise="fitted"'
 )
-BY_ROWS = "this kind of noise is removed row by row, not in time"
 SHUFFLED = "rows leap about as if they were in no order in time, so each is taken on its own"
 
 Noise = ArrayLike | Literal["auto", "fitted"] | None
@@ -84,6 +85,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         noise_: each column's standard deviation, in the shape of a sample. It is 0 where none
             could be shown. If it grows with the signal, it is that at the column's median.
         noise_kind_: the kind, as given or found.
+        dilation_: for pictures, how far apart the pixels of a patch lie, and otherwise 0. A sample
+            of `noise_`, `transform` and the other methods of the manifold is then one patch.
         temporal_: whether rows are cleaned in time, which needs an order that they bear out.
 
     Examples:
@@ -117,31 +120,41 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, *, times: Any = None) -> Self:
-        """Learns from noisy rows. `y` is ignored.
+    def fit(
+        self, X: Any, y: Any = None, groups: Any = None, *, times: Any = None, repeat: Any = None
+    ) -> Self:
+        """Learns from noisy rows, or from the patches of a few or large pictures.
 
-        Rows with the same label in `groups`, such as the frames of a clip, are held out together.
-        Without it, contiguous blocks are. With `temporal`, `times` holds each row's time or frame
-        number, in case some are skipped or uneven, and the rows may then come in any order.
+        Args:
+            X: the samples. One picture has the shape (1, height, width), or a last axis of colours.
+            y: ignored.
+            groups: rows with the same label, such as the frames of a clip, are held out together.
+                Without it, contiguous blocks are.
+            times: with `temporal`, each row's time or frame number, in case some are skipped or
+                uneven. The rows may then come in any order.
+            repeat: a second measurement of the same things, with independent noise of the same
+                size. The noise is then taken from the pair, and the verdict is measured.
         """
         settings = self._settings(X)
-        if hasattr(self, "_fitted"):  # A failed fit must not leave the old model under new names.
-            del self._fitted
+        # A failed fit must not leave the old model under new names.
+        for name in "_fitted", "feature_names_in_":
+            vars(self).pop(name, None)
+        X = np.asarray(X) if isinstance(X, list | tuple) else X
+        if repeat is not None:
+            check_shape("the repeat", np.shape(repeat), np.shape(X))
+        if are_pictures(getattr(X, "shape", ())) and not self.temporal:
+            second = None if repeat is None else as_floats(repeat)
+            fitted = fit_patches(as_floats(X), second, settings, self.verbose)
+            self.n_features_in_ = math.prod(fitted.shape)
+            return self._adopt(fitted)
         rows, shape = self._rows(X, reset=True)
         names = getattr(self, "feature_names_in_", None)
         check_columns(rows, names)
         checked_noise(settings.noise, rows.shape[1])
-        if clips := _given_clips(settings.temporal, len(rows), groups, times):
-            if not in_order(rows, clips):
-                warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=2)
-            elif fitted := fit_in_time(rows, shape, names, clips, settings, self.verbose):
-                return self._adopt(with_ratios(fitted, rows, clips))
-            else:
-                warnings.warn(BY_ROWS, stacklevel=2)
-        ids, groups = distinct_sample(rows), numbered_groups(groups, len(rows))
-        sample, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
-        fitted = fit_rows(sample, shape, names, groups, settings, self.verbose)
-        return self._adopt(with_ratios(fitted, rows, []))
+        clips = _given_clips(settings.temporal, len(rows), groups, times)
+        samples = Samples(rows, shape, names, numbered_groups(groups, len(rows)), clips)
+        second = None if repeat is None else as_repeat(repeat, X)
+        return self._adopt(fit_samples(samples, second, settings, self.verbose))
 
     def denoise(
         self,
@@ -152,6 +165,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         groups: Any = None,
         times: Any = None,
         max_gap: int | None = None,
+        likelihoods: Any = None,
     ) -> Any:
         """The best estimate of the clean rows, with gaps filled.
 
@@ -169,17 +183,20 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             groups: of a recording, as in `fit`. No clip is smoothed into another.
             times: of a recording, as in `fit`.
             max_gap: of a recording, the most frames of a gap that is filled. Longer ones stay NaN.
+            likelihoods: of a recording, a tracker's, from 0 to 1, for each value or each point. A
+                point counts for less where the tracker was less sure than usual.
         """
         if max_gap is not None and not (isinstance(max_gap, Integral) and max_gap >= 0):
             raise InputError(f"max_gap must be a whole number of frames, not {max_gap!r}")
         if max_gap is not None and not self.temporal:
             raise InputError("max_gap is for recordings; fit with temporal=True")
-        rows, shape = self._rows(X)
-        clips = self._clips(rows, groups, times)
-        values = clean(self._at_noise(noise, X, rows, clips), rows, clips, keep_jumps).values
-        if max_gap is not None:
-            values[long_gaps(rows, clips_of(len(rows), groups, times), max_gap)] = np.nan
-        return like(X, values.reshape(-1, *shape))
+        options = {"noise": noise, "keep_jumps": keep_jumps, "groups": groups, "times": times}
+        values = self.examine(X, **options, likelihoods=likelihoods, errors=False).values
+        if max_gap is None:
+            return values
+        rows, restore = self._cut(X)
+        gaps = long_gaps(rows, clips_of(len(rows), groups, times), max_gap)
+        return restore(np.where(gaps, np.nan, np.reshape(np.asarray(values), rows.shape)))
 
     def examine(
         self,
@@ -189,16 +206,23 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         keep_jumps: bool | None = None,
         groups: Any = None,
         times: Any = None,
+        likelihoods: Any = None,
         errors: bool = True,
     ) -> Cleaned:
         """The results of `denoise`, `jumps` and, with `errors`, `guesses` and `standard_error`.
 
         One pass gives them all. The other arguments are as in `denoise`.
         """
-        rows, shape = self._rows(X)
+        rows, restore = self._cut(X)
         clips = self._clips(rows, groups, times)
-        parts = clean(self._at_noise(noise, X, rows, clips), rows, clips, keep_jumps, errors)
-        return Cleaned(*(like(X, part.reshape(-1, *shape)) for part in parts if part is not None))
+        weights = None if likelihoods is None else as_likelihoods(likelihoods, X, self.temporal)
+        parts = clean(
+            self._at_noise(noise, X, rows, clips), rows, clips, keep_jumps, errors, weights
+        )
+        cleaned = Cleaned(*(restore(part) for part in parts if part is not None))
+        if self.dilation_ and keep_jumps is not False:  # Some of its patches may have smoothed one.
+            np.copyto(cleaned.values, X, "unsafe", cleaned.jumps)
+        return cleaned
 
     def standard_error(
         self,
@@ -220,9 +244,9 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def jumps(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell that its row or its path in time contradicts, kept or not."""
-        rows, shape = self._rows(X)
+        rows, restore = self._cut(X)
         found = clean(without_networks(self._fitted), rows, self._clips(rows, groups, times)).jumps
-        return like(X, found.reshape(-1, *shape))
+        return restore(found)
 
     def guesses(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell of a recording whose gap is too long to fill with confidence."""
@@ -233,10 +257,10 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def noise_at(self, X: Any) -> Any:
         """The noise's deviation at each of these clean values. It is `noise_` unless it grows."""
-        (rows, shape), fitted = self._rows(X), self._fitted
+        (rows, restore), fitted = self._cut(X), self._fitted
         slopes = fitted.noise.kind.slopes(fitted.columns.centred(rows))
         deviations = fitted.by_column(np.sqrt(fitted.noise.evidence.level) * slopes)
-        return like(X, np.broadcast_to(deviations, rows.shape).reshape(-1, *shape))
+        return restore(np.broadcast_to(deviations, rows.shape))
 
     def assess(
         self,
@@ -250,10 +274,10 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         Its `denoise(X, noise="fitted")` corrects for that noise. The arguments are as there.
         """
-        rows, _ = self._rows(X)
+        rows, _ = self._cut(X)
         clips, level = self._clips(rows, groups, times), self._level(noise, X)
         fitted = self._fitted if clips else replace(self._fitted, motion=None)
-        return copy(self)._adopt(assessed(fitted, rows, clips, level))
+        return copy(self)._adopt(for_whole_pictures(assessed(fitted, rows, clips, level)))
 
     def transform(self, X: Any) -> Any:
         """Each row's coordinates on the manifold, shape (rows, `latent_dim_`)."""
@@ -362,7 +386,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return self._fitted
         fitted = at_noise(self._fitted, rows, clips, self._level(noise, X))
         if noise is None and self._fitted.noise.smoothed.any() and not fitted.noise.smoothed.any():
-            warnings.warn(NOT_SHOWN, stacklevel=3)
+            warnings.warn(NOT_SHOWN, stacklevel=4)
         return fitted
 
     def _clips(self, rows: np.ndarray, groups: Any, times: Any) -> list[Clip]:
@@ -390,8 +414,19 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         stage, self.temporal_ = fitted.pipeline.embedding, fitted.motion is not None
         self.latent_dim_, self.alpha_ = stage.manifold.dimension, stage.alpha
         self.noise_ = fitted.by_column(fitted.noise.deviations).reshape(fitted.shape)
+        self.dilation_ = fitted.dilation
         self.n_steps_, self.noise_kind_ = stage.steps, fitted.noise.kind.key
         return self
+
+    def _cut(self, X: Any) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
+        """Flat rows or a picture's patches, and the way from a result for them to one like `X`."""
+        check_is_fitted(self)
+        if self.dilation_ and has_picture_shape(np.shape(X)[1:]):
+            patches = Patches((pictures := as_floats(X)).shape, self.dilation_)
+            check_shape("a pixel", patches.patch_shape[2:], self._fitted.shape[2:])
+            return patches.of(pictures), patches.merged
+        rows, shape = self._rows(X)
+        return rows, lambda result: like(X, result.reshape(-1, *shape))
 
     def _rows(self, X: Any, reset: bool = False) -> tuple[np.ndarray, tuple[int, ...]]:
         """The flat rows, and the shape that each came in."""

@@ -38,10 +38,12 @@ def fit_rows(
     groups: np.ndarray | None,
     settings: Settings,
     progress: bool,
+    prepared: Prepared | None = None,
+    networks: bool = True,
 ) -> Fitted:
     with progress_bar(0, 1, progress) as show:
         show(0, "measuring the noise")
-        prepared = prepare(raw, settings, np.random.default_rng(settings.seed))
+        prepared = prepared or prepare(raw, settings, np.random.default_rng(settings.seed))
         show(1, "measured the noise")
     columns, noise = prepared.columns, prepared.noise
     records = record_columns(whole_columns(raw), names, noise.kind.grows) & (not settings.is_told)
@@ -49,7 +51,7 @@ def fit_rows(
     noise = noise.only_in(~records)
     prepared = prepared._replace(noise=noise)
     data = CrossValidation(prepared, groups, settings)
-    changes_values = bool(noise.smoothed.any() or np.isnan(raw).any())
+    changes_values = networks and bool(noise.smoothed.any() or np.isnan(raw).any())
     pipeline, blend = fit_stages(data, prepared, changes_values, progress)
     rank = best_pca_rank(data) if noise.noisy else pipeline.embedding.manifold.dimension
     statistics = Statistics(structure=blend.structure, pca_rank=rank)
@@ -71,6 +73,8 @@ def fit_stages(
     """Networks are trained only if they can change a value, or an embedding is wanted."""
     settings, fits = data.settings, dict[type[Stage], StageFit]()
     kinds = STAGES if changes_values or settings.latent_dim is not None else STAGES[:1]
+    if prepared.noise.is_coarse:  # Stein's risk would reward a network for learning the steps.
+        kinds = [kind for kind in kinds if kind is STAGES[0] or kind is OnManifold]
     with (
         progress_bar(0, len(kinds), progress) as show,
         worker_pool(min(usual_workers(), FOLDS)) as pool,
@@ -85,7 +89,8 @@ def fit_stages(
             trainer = Trainer(kind.title, pool, on_report, settings.seed, settings.max_steps)
             if fit := kind.fit(data, fits, trainer):
                 fits[kind] = fit
-        blend = choose_blend(data, {kind: fit.risk for kind, fit in fits.items()})
+        judged = list(fits)[: 1 if prepared.noise.is_coarse else None]
+        blend = choose_blend(data, {kind: fits[kind].risk for kind in judged})
         pipeline = _finish(data, prepared, fits, blend)
         show(len(kinds), "fitted")
     return pipeline, blend

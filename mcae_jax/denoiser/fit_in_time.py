@@ -70,7 +70,8 @@ def fit_in_time(
         stable = kind.stabilise(columns.centred(raw))
         laid_out = [even_frames(p, stable[p.rows][:, moving], tracked[places]) for p in pieces]
         known, asides = zip(*laid_out, strict=True)
-        learnt = learn(known, points, shown.level[moving] ** 0.5 if shown else None, settings.seed)
+        deviations = shown.level[moving] ** 0.5 if shown else None
+        learnt = learn(known, points, deviations, settings.seed, tracked[places])
         risk = held_out_risk(learnt, points)
         show(1, "followed the movement")
     unit = np.nanstd(stable, axis=0)

@@ -13,7 +13,7 @@ from mcae_jax.denoiser.inference.risk import Risk
 from mcae_jax.denoiser.inference.verdict import Verdict, judge
 from mcae_jax.denoiser.models.pipeline import Pipeline
 from mcae_jax.denoiser.models.rows import RowModel
-from mcae_jax.denoiser.models.temporal.frames import MARGIN, STRETCH, even_frames
+from mcae_jax.denoiser.models.temporal.frames import MARGIN, STRETCH, even_frames, padded
 from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.model import NoiseModel
@@ -49,7 +49,10 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """`tracked` marks the columns of positions. It follows from the rest and the columns' names."""
+    """`tracked` marks the columns of positions. It follows from the rest and the columns' names.
+
+    With a `dilation`, a sample is a patch of a picture, whose pixels lie that far apart.
+    """
 
     settings: Settings
     shape: tuple[int, ...]
@@ -59,6 +62,7 @@ class Fitted:
     statistics: Statistics
     tracked: np.ndarray
     motion: Motion | None = None
+    dilation: int = 0
 
     @property
     def row_model(self) -> RowModel:
@@ -75,7 +79,9 @@ class Fitted:
         evidence = evidence.times(1 / usual)
         return Smoother(motion, evidence.level), evidence, motion.columns, usual**0.5
 
-    def view(self, rows: np.ndarray, clip: Clip | None = None) -> View:
+    def view(
+        self, rows: np.ndarray, clip: Clip | None = None, likelihoods: np.ndarray | None = None
+    ) -> View:
         """Of independent rows, or of those that make up `clip`."""
         centred, at = self.columns.centred(self.settings.widened(rows)), np.arange(len(rows))
         if clip is None:
@@ -85,6 +91,9 @@ class Fitted:
         (model, evidence, columns, scale), given = self.in_time, self.noise.whiten(centred)
         rest, tracked = interpolated(given), self.tracked[self.columns.varying[columns]]
         known, rest[:, columns] = even_frames(clip, given[:, columns], tracked)
+        if likelihoods is not None:
+            own = likelihoods[:, self.columns.varying[columns]]
+            model = model.weighted(padded(clip.laid_out(own)))
         return View(model, known / scale, evidence, MARGIN + clip.frames, columns, scale, rest)
 
     def follows(self, rows: np.ndarray, clip: Clip) -> bool:
@@ -122,7 +131,7 @@ class Fitted:
         return replace(self, statistics=replace(self.statistics, **facts))  # type: ignore[arg-type]
 
     def with_verdict(self, verdict: Verdict) -> Self:
-        return self.noting(**verdict._asdict(), gain=None)
+        return self.noting(**verdict._asdict(), gain=None, check=None)
 
     def judged(self, risk: Risk, view: View) -> Self:
         """With the verdict from this risk of the view's model."""

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_array
 
 from mcae_jax.core.arrays.clips import Clip, find_clips
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import check_limit
+from mcae_jax.core.limits import MOST_COLUMNS, check_limit
+from mcae_jax.core.report.tables import listed
 from mcae_jax.denoiser.inference.folds import FOLDS
 
 MOST_ROWS = 40_000
-MOST_COLUMNS = 16_384
 
 
 def check_columns(rows: np.ndarray, names: Sequence[str] | None) -> None:
@@ -70,3 +71,27 @@ def like(X: Any, values: np.ndarray, columns: Any = None) -> Any:
     if not is_table(X):
         return values
     return pd.DataFrame(values, X.index, X.columns if columns is None else columns)
+
+
+def as_floats(X: Any) -> np.ndarray:
+    floats = [np.float64, np.float32]
+    return check_array(X, dtype=floats, allow_nd=True, ensure_all_finite="allow-nan")
+
+
+def as_repeat(repeat: Any, X: Any) -> np.ndarray:
+    """As flat rows, with its columns in the order of `X`'s."""
+    if is_table(X) and is_table(repeat):
+        if missing := [str(name) for name in X.columns if name not in repeat.columns]:
+            raise InputError(f"the repeat lacks {listed(missing)}")
+        repeat = repeat[X.columns]
+    return as_floats(repeat).reshape(len(repeat), -1)
+
+
+def as_likelihoods(likelihoods: Any, X: Any, temporal: bool) -> np.ndarray:
+    """As flat rows. One for each point serves all its coordinates."""
+    values, shape = np.asarray(likelihoods, float), np.shape(X)
+    if not temporal:
+        raise InputError("likelihoods is for recordings; fit with temporal=True")
+    if values.shape not in (shape, shape[:-1]) or ((values < 0) | (values > 1)).any():
+        raise InputError(f"likelihoods must lie from 0 to 1, in the shape {shape} or {shape[:-1]}")
+    return np.broadcast_to(values.reshape(*shape[:-1], -1), shape).reshape(shape[0], -1)

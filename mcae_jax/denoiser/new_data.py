@@ -19,7 +19,7 @@ from mcae_jax.denoiser.models.temporal.frames import long_enough
 from mcae_jax.denoiser.models.temporal.learning import learn
 from mcae_jax.denoiser.noise.evidence import Evidence
 from mcae_jax.denoiser.noise.families.gaussian import Gaussian
-from mcae_jax.denoiser.noise_ratios import FEWEST_ROWS, SAME_NOISE, NoiseRatios
+from mcae_jax.denoiser.noise_ratios import FEW_ROWS, FEWEST_ROWS, SAME_NOISE, NoiseRatios
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.samples import LARGE_SAMPLE, SAMPLE, SMALL_SAMPLE
 from mcae_jax.denoiser.settings import Level, Settings
@@ -128,10 +128,12 @@ def _in_time(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Evidenc
     frames = np.concatenate([view.known for view in views])
     varies = np.ma.masked_invalid(frames).std(axis=0).filled(0) > 0
     moving, ratios = views[0].columns[varies], np.full(len(level), np.inf)
-    if not len(moving):
-        return fitted.noise.evidence
+    # In a short clip, the drawn frames beyond its ends would pass for evidence.
+    if not len(moving) or np.sum(~np.isnan(frames).all(axis=1)) < FEW_ROWS:
+        return Evidence.exactly(0 * level)
     points = find_points(frames[:, varies], fitted.columns.varying[moving], fitted.shape, None)
-    learnt = learn([view.scale * view.known[:, varies] for view in views], points, None, 0)
+    known = [view.scale * view.known[:, varies] for view in views]
+    learnt = learn(known, points, None, 0, fitted.tracked[fitted.columns.varying[moving]])
     own = learnt.evidence.spread_over(moving, len(level)).times(fitted.noise.unit**2)
     ratios[moving] = learnt.unit**2
     alike = (np.abs(np.log(ratios)) < np.log(SAME_NOISE)) & (level > 0)

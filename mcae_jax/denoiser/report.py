@@ -21,6 +21,7 @@ STRUCTURES = {
     "clean": "The rows were taken as free of noise, so denoising moves a row to the nearest point "
     "of the manifold through them.",
 }
+CHECKS = {"repeat": "the repeat", "halves": "a held-out half of the counts"}
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,17 @@ class Report:
 
 
 def report(fitted: Fitted, names: Sequence[str] | None, changes: Changes | None) -> Report:
-    facts, count = fitted.statistics, len(fitted.columns.centre)
+    facts = fitted.statistics
     if changes is None:
         changed = fitted.by_column(fitted.noise.smoothed)
         changed |= fitted.tracked & bool(facts.replaced and fitted.motion)
         changes = Changes(
-            int(np.sum(~changed)), facts.gaps, facts.jumps, facts.gaps, facts.replaced
+            len(changed), int(np.sum(~changed)), facts.gaps, facts.jumps, facts.gaps, facts.replaced
         )
-    headline, alters = _verdict(fitted, changes), changes.untouched < count
-    if changes.untouched and alters:
+    headline, alters = _verdict(fitted, changes), changes.untouched < changes.columns
+    if changes.untouched and alters and not fitted.dilation:
         verb, apart = "is" if changes.untouched == 1 else "are", ", apart from any gaps"
-        headline += f" {changes.untouched:,} of {count:,} columns {verb} untouched"
+        headline += f" {changes.untouched:,} of {changes.columns:,} columns {verb} untouched"
         headline += f"{apart * bool(changes.filled)}."
     return Report(
         facts.outcome,
@@ -76,10 +77,11 @@ def report(fitted: Fitted, names: Sequence[str] | None, changes: Changes | None)
 
 def _verdict(fitted: Fitted, changes: Changes) -> str:
     facts, noise = fitted.statistics, fitted.noise
-    if changes.untouched < len(fitted.columns.centre):
+    if changes.untouched < changes.columns:
         if share := facts.share_left:
             least, most = math.floor(100 * share[0]), math.ceil(100 * share[1])
             where = " outside gaps and jumps" * bool(changes.gaps or changes.jumps)
+            where = ", as measured against the repeat" if facts.check == "repeat" else where
             return f"Denoising helps: {least}% to {most}% of the noise is left{where}."
         if not noise.noisy:
             return "The rows are moved onto one smooth surface."
@@ -91,6 +93,8 @@ def _verdict(fitted: Fitted, changes: Changes) -> str:
     if facts.outcome == "left unchanged":
         but = f", except that {' and '.join(done)}" * bool(done)
         return f"Left unchanged{but}: no value is taken to have noise."
+    if facts.check and not facts.share_left:
+        return f"Against {CHECKS[facts.check]}, no correction is seen to help, so {left}."
     if noise.smoothed.any():
         return f"No correction is large enough to show, so {left}."
     return f"Cannot tell noise from the data's own variation, so {left}."
@@ -101,10 +105,16 @@ def _reasons(fitted: Fitted, names: Sequence[str] | None, changes: Changes) -> I
     columns, records, kind = fitted.columns, fitted.records, fitted.noise.kind.key
 
     def named(chosen: np.ndarray) -> str:
+        if fitted.dilation:
+            return "the picture" if chosen.all() else "some of its pixels"
         return listed([str(c) if names is None else names[c] for c in columns.varying[chosen]])
 
     undecided = ~fitted.noise.smoothed & ~columns.discrete & ~records
-    if undecided.any() and fitted.statistics.outcome != "left unchanged":
+    if (
+        undecided.any()
+        and not fitted.statistics.check
+        and fitted.statistics.outcome != "left unchanged"
+    ):
         yield (
             f"Noise could not be shown in {named(undecided)}, so nothing is smoothed there. If you "
             "know its level, `noise` or --noise settles it."
@@ -153,6 +163,12 @@ def _details(fitted: Fitted, changes: Changes, alters: bool) -> Iterator[str]:
         points = f", as {count} point(s) of {axes} coordinates" * (axes > 1)
         sources = "the frames before and after as well as the other columns"
         yield f"Cleaned in time, from {sources}{points}."
+    if fitted.dilation and alters:
+        apart = f", of pixels {fitted.dilation} apart since neighbours share their noise"
+        size = "{} x {}".format(*fitted.shape)
+        yield f"Cleaned in overlapping patches of {size}{apart * (fitted.dilation > 1)}."
+    if facts.check == "halves" and alters:
+        yield f"The gain was also seen against {CHECKS[facts.check]}."
     if facts.gain and alters:
         weighted = [stage for stage in pipeline.stages if stage.key in pipeline.weights]
         shares = ", ".join(f"{pipeline.weights[s.key]:.0%} {s.title}" for s in weighted)

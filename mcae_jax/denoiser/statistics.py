@@ -1,9 +1,12 @@
 """What is known of a fit beyond its model."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from mcae_jax.denoiser.inference.verdict import Outcome
 from mcae_jax.denoiser.models.blend import Structure
+
+Check = Literal["repeat", "halves"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +16,7 @@ class Statistics:
     Attributes:
         outcome, share_left: the `Verdict`.
         gain: over PCA of `pca_rank` on held-out rows, in dB, and its standard error.
+        check: the second measurement that the verdict was checked against, if any.
         jumps, replaced: the cells that were found to be jumps, and those of them that are replaced.
         records: the columns of whole numbers that are left alone.
         shown: the two ratios of `NoiseRatios`. Other rows have this noise if they show as much.
@@ -23,6 +27,7 @@ class Statistics:
     outcome: Outcome = "cannot tell"
     share_left: tuple[float, float] | None = None
     gain: tuple[float, float] | None = None
+    check: Check | None = None
     gaps: int = 0
     jumps: int = 0
     replaced: int = 0

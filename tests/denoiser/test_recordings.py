@@ -172,7 +172,7 @@ def test_a_narrow_peak_shows_the_noise_of_the_channels_that_it_never_reaches():
 def test_other_noise_is_measured(case):
     true = moving(np.arange(300), 5)
     assert rms(case[0].denoise(jittered(true, 0.3)) - true) < 0.25
-    for count in 1, 5, 12:
+    for count in 1, 5, 8, 12, 20:
         given = jittered(true, 0.03)[:count]
         with warnings.catch_warnings(action="ignore"):
             assert rms(case[0].denoise(given) - true[:count]) <= 1.05 * rms(given - true[:count])

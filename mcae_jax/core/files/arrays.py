@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from mcae_jax.core.arrays.patches import has_picture_shape
 from mcae_jax.core.arrays.rows import check_layout
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.coordinates import MARKS, marked_as_lost, unseen
@@ -36,13 +37,15 @@ class ArrayFile:
     # Beside the source, which may be one part of a whole.
     other_files: Sequence[Path] = ()
     names: list[str] | None = None
+    likelihoods: np.ndarray | None = None
     dialect = Dialect()
 
     def __init__(self, array: np.ndarray, source: Path, options: ReadOptions) -> None:
         if options.columns or options.keep or options.min_likelihood is not None:
             raise InputError("--columns, --keep and --min-likelihood are for tables, not arrays")
         check_layout(array, source)
-        check_row_size(array.shape[1:], source)
+        if not (options.pictures and has_picture_shape(array.shape[1:])):
+            check_row_size(array.shape[1:], source)
         self._array, self._source, self._markers = array, source, options.missing
         self._dtype, ids, self._marks = array.dtype, self._held_rows(), 0
         self._has_points = (array.ndim, array.shape[-1]) in POINT_SHAPES and array.dtype.kind == "f"
@@ -97,7 +100,8 @@ class ArrayFile:
         seen, last = np.isfinite(self.values).mean(axis=0), self.values[..., -1]
         self._passed |= seen <= SELDOM * seen.max()
         is_share = self.values.shape[-1] == 3 and not ((last < 0) | (last > 1)).any()
-        self._passed[..., -1] |= is_share and bool((np.abs(self.values) > PIXELS).any())
+        if is_share and (np.abs(self.values) > PIXELS).any():
+            self._passed[..., -1], self.likelihoods = True, np.repeat(last[..., None], 3, axis=-1)
         if self._passed.any():
             self.values[:, self._passed] = 0
             self.notes.append(

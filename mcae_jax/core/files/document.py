@@ -15,7 +15,8 @@ from mcae_jax.core.files.dialect import Dialect
 class ReadOptions:
     """`columns` and `keep` hold names or patterns; `model_columns` holds exact names.
 
-    `model_size` is the number of values in a row that a saved model needs.
+    `model_size` is the number of values in a row that a saved model needs. With `pictures`, one
+    image is one sample, and otherwise each of its lines is.
     """
 
     columns: tuple[str, ...] = ()
@@ -33,6 +34,7 @@ class ReadOptions:
     array: str | None = None
     table: str | None = None
     keep_zeros: bool = False
+    pictures: bool = False
 
 
 class Document(Protocol):

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.damage import as_damage
-from mcae_jax.core.limits import check_row_size
+from mcae_jax.core.limits import check_document_size
 
 ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F")
 # For each EXIF orientation: whether rows and columns swap, and then which are reversed.
@@ -46,7 +46,7 @@ def read_image(path: Path) -> np.ndarray:
         warnings.catch_warnings(action="ignore"),
         Image.open(path) as image,
     ):
-        check_row_size((*image.size, len(image.getbands())), path)
+        check_document_size(path, image.width * image.height * len(image.getbands()))
         if getattr(image, "n_frames", 1) > 1:
             raise InputError(f"{path} holds several frames; save each as a file of its own")
         pixels = _pixels(image, path)
@@ -71,6 +71,17 @@ def write_image(source: Path, path: Path, pixels: np.ndarray) -> None:
         else:
             new = _saved_like(image, pixels)
         path.write_bytes(_with_jpeg_notes(new, old) if image.format == "JPEG" else new)
+
+
+def is_grey(images: np.ndarray) -> bool:
+    """Whether a stack has colour channels that are all alike."""
+    coloured = images.ndim == 4 and images.shape[-1] in (3, 4)
+    return coloured and bool(np.all(images[..., 1:3] == images[..., :1]))
+
+
+def with_channels(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Grey pixels, and any alpha, as a colour image of this shape."""
+    return pixels.reshape(*shape[:2], -1)[..., [0, 0, 0, 1][: shape[-1]]]
 
 
 def _turn(image: Image.Image) -> tuple[int, tuple[int, ...]]:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mcae_jax.core.arrays.patches import are_pictures
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.views import open_sources
+from mcae_jax.core.limits import FEWEST_SAMPLES
 from mcae_jax.core.storage.atomic import replacing
 from mcae_jax.core.storage.lock import locked
 from mcae_jax.core.storage.privacy import private_as
-
-FEWEST_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Job:
             verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
             raise InputError(f"{' and '.join(taken)} already {verb}; add --force to replace {them}")
 
-    def read(self, model: Any) -> Document:
+    def read(self, model: Any, pictures: bool = False) -> Document:
         """With a fitted estimator, a table's columns are found by the names that it knows."""
         names = tuple(getattr(model, "feature_names_in_", ()))
         if names and (self.options.columns or self.options.keep):
@@ -81,12 +81,14 @@ class Job:
                 "the model names its columns, so it cannot go with --columns or --keep"
             )
         needed = getattr(model, "n_features_in_", None)
-        options = replace(self.options, model_columns=names, model_size=needed)
+        options = replace(self.options, model_columns=names, model_size=needed, pictures=pictures)
         document = open_sources(self.sources, options, self.several)
         print(*document.notes, sep="\n", flush=True)
+        if pictures and (model or are_pictures(document.values.shape)):
+            return document  # Any size will do.
         size = int(np.prod(document.values.shape[1:]))
-        if model is None and len(document.values) < FEWEST_ROWS:
-            raise InputError(f"fitting needs {FEWEST_ROWS} rows, not {len(document.values)}")
+        if model is None and len(document.values) < FEWEST_SAMPLES:
+            raise InputError(f"fitting needs {FEWEST_SAMPLES} rows, not {len(document.values)}")
         if len(document.values) == 0:
             raise InputError("no row holds a value")
         if model is not None and size != needed:

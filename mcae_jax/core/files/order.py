@@ -52,10 +52,10 @@ def is_recording(
     # Groups that differ from one another are no movement, unless they are known to be tracks.
     ranks = _standardised(pieces if has_clock and has_points else _centred(rows, clips))
     moving = _steps(ranks).mean(axis=0).filled(np.inf) < 2 / MOVES
-    if moving.mean() < MOVING_SHARE or not _are_related(ranks):
+    if not (moving.any() and _are_related(ranks)):
         return False
-    if has_clock:
-        return True
+    if has_clock or moving.mean() < MOVING_SHARE:
+        return has_clock
     steps = np.concatenate([np.diff(piece, axis=0) for piece in pieces])
     if any(map(_is_a_key, steps.T)) or not _go_there_and_back([r[:, moving] for r in ranks]):
         return False

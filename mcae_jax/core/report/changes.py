@@ -7,11 +7,12 @@ class Changes(NamedTuple):
     """Of a file, as it is written.
 
     Attributes:
-        untouched: how many columns keep every measured value.
+        columns, untouched: how many there are, and how many keep every measured value.
         gaps, jumps: how many cells are missing, and how many are flagged.
         filled, replaced: how many of each get an estimate.
     """
 
+    columns: int
     untouched: int
     gaps: int
     jumps: int

@@ -1,9 +1,11 @@
 """Hidden cells h given the seen ones s, under a Gaussian with precision P."""
 
+from typing import NamedTuple, cast
+
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from mcae_jax.denoiser.inference.contract import Precision
+from mcae_jax.denoiser.inference.contract import Operator, Precision
 
 MOST_ITERATIONS = 600
 # They give a variance to within 30%.
@@ -49,6 +51,34 @@ def conditional_draw(
     """Like `conditional_mean`, but as noisy and as varied as seen cells are."""
     push = precision.root(random.standard_normal(start.shape))
     return conditional_mean(precision, start, hidden, push)
+
+
+def without_extra_noise(precision: Precision, values: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    """The mean of what the cells would hold without independent noise of these further variances.
+
+    A gap is the limit of infinite variance.
+    """
+    weights = 1 / np.where(extra > 0, extra, np.inf)
+    ridged = cast(Precision, _Ridged(precision, weights))
+    return values + conditional_mean(ridged, 0 * values, extra > 0, -precision(values))
+
+
+class _Ridged(NamedTuple):
+    """P plus a diagonal, with as much of `Precision` as the solve needs."""
+
+    precision: Precision
+    weights: np.ndarray
+
+    @property
+    def by_row(self) -> bool:
+        return False
+
+    def __call__(self, offsets: np.ndarray) -> np.ndarray:
+        return self.precision(offsets) + self.weights * offsets
+
+    def preconditioner(self, hidden: np.ndarray) -> tuple[Operator, float]:
+        """Jacobi's, to a hundredth of the noise."""
+        return (lambda residual: residual / (self.precision.diagonal + self.weights)), 0.01
 
 
 def gap_variances(precision: Precision, hidden: np.ndarray) -> np.ndarray:

@@ -67,6 +67,7 @@ def judge(risk: Risk, evidence: Evidence, responses: np.ndarray, continuous: int
     least = max(least - 2 * below, passed**2) * (1 - FOLDS_SHORTFALL * (1 - passed))
     if (most := max(most, passed) + 2 * above) > MOST_LEFT:
         return Verdict()
-    # The columns that were left alone may hold noise too.
-    most = 1 - (1 - most) * smoothed.sum() / continuous
+    # Noise far beyond the level stays, as does any in the columns that were left alone.
+    reached = np.minimum(level[smoothed] / high[smoothed] / HARMLESS_SHARE, 1)
+    most = 1 - (1 - most) * reached.min() * smoothed.sum() / continuous
     return Verdict("helps", (float(least**0.5), float(most**0.5)))

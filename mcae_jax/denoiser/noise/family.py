@@ -86,6 +86,11 @@ class Family:
         """What a deviation of 1 after `stabilise` is, at each column's centre."""
         return 1.0
 
+    @property
+    def is_poisson(self) -> bool:
+        """Whether the values are plain counts, which can be split into independent halves."""
+        return False
+
     def slopes(self, centred: np.ndarray) -> np.ndarray | float:
         """The same at these values."""
         return 1.0

@@ -1,6 +1,7 @@
 """Evidence of noise from time: it is as strong at the highest frequencies as below them.
 
-Signal is taken to fade with frequency at least as fast as a random walk does.
+Signal is taken to fade with frequency at least as fast as a random walk does. A tracked
+position has a speed that is one, so it fades faster.
 """
 
 import math
@@ -28,7 +29,9 @@ def rough_jitter(pieces: Sequence[np.ndarray], order: int) -> np.ndarray:
     return usual / math.comb(2 * order, order) ** 0.5
 
 
-def measure_jitter(pieces: Sequence[np.ndarray], drawn: np.ndarray) -> tuple[np.ndarray, Evidence]:
+def measure_jitter(
+    pieces: Sequence[np.ndarray], drawn: np.ndarray, tracked: np.ndarray | bool
+) -> tuple[np.ndarray, Evidence]:
     """Each column's unit, and how much of it is noise. A share `drawn` of its cells is not real."""
     coefficients = np.concatenate([dct(piece, axis=0, norm="ortho") for piece in pieces])
     frequencies = np.concatenate([(np.arange(len(piece)) + 0.5) / len(piece) for piece in pieces])
@@ -45,23 +48,37 @@ def measure_jitter(pieces: Sequence[np.ndarray], drawn: np.ndarray) -> tuple[np.
 
     pairs = [(floor(1 - width, 1), floor(1 - 2 * width, 1 - width)) for width in WIDTHS]
     top, _, count = pairs[1][0]
-    unit, low, high, families = top.copy(), np.zeros_like(top), top.copy(), _families(top, count)
+    unit, low, families = top.copy(), np.zeros_like(top), _families(top, count)
     moves = frames.var(axis=0) > 2 * OVER_LOW * top
-    for family in (families == number for number in np.unique(families)):
-        real = np.sum(1 - drawn[family])
-        unit[family] = top[family].mean()
-        high[family] = unit[family] * (
-            1 + LEAST_DOUBT + STANDARD_ERRORS * (2 / count / real) ** 0.5
-        )
+
+    def lowest(members: np.ndarray, order: int = 1) -> float:
+        """The share of their units that is left without a random walk's part, or its integral's."""
+        real, bounds = np.sum(1 - drawn[members]), []
         for (upper, its_walk, number), (lower, walk, _) in pairs:
-            a, b = upper[family].mean(), lower[family].mean()
-            reach = its_walk / (walk - its_walk)
+            a, b = (np.mean(band[members] / unit[members]) for band in (upper, lower))
+            reach = 1 / ((walk / its_walk) ** order - 1)
             error = np.hypot((1 + reach) * a, reach * b) * (2 / number / real) ** 0.5
-            bound = a - reach * abs(b - a) * family.sum() / real - STANDARD_ERRORS * error
-            # A column that does not move may hold values that are just independent.
-            enough = moves[family].sum() > min(family.sum() / 3, FEWEST_DIRECTIONS)
-            low[family] = np.maximum(low[family], bound * enough)
-    low = np.minimum(low, (1 - LEAST_DOUBT) * unit) * (low > HARMLESS_SHARE * unit)
+            bounds.append(a - reach * abs(b - a) * members.sum() / real - STANDARD_ERRORS * error)
+        return max(bounds)
+
+    errors = np.zeros_like(top)
+    for family in (families == number for number in np.unique(families)):
+        # Each level is shrunk to its family's by the share of their scatter that chance explains.
+        mean, scatter = top[family].mean(), np.log(top[family]).var()
+        unit[family] = mean * (top[family] / mean) ** (1 - 2 / count / max(scatter, 2 / count))
+        errors[family] = STANDARD_ERRORS * (2 / count / np.sum(1 - drawn[family])) ** 0.5
+        # A column that does not move may hold values that are just independent.
+        if moves[family].sum() > min(family.sum() / 3, FEWEST_DIRECTIONS):
+            low[family] = unit[family] * lowest(family)
+    # Real noise differs between columns, which can still show together that their floors are flat:
+    # neighbours whose levels change gradually, and all the points that one tracker follows.
+    is_gradual = np.abs(np.diff(np.log(top))) < 2**0.5 * _reach(count)
+    runs = np.append(0, np.cumsum(~is_gradual))
+    for members, order in [*((runs == run, 1) for run in set(runs[moves])), (tracked & moves, 2)]:
+        if moves[members].sum() >= np.clip(members.sum() / 4, 2, FEWEST_DIRECTIONS):
+            low[members] = np.maximum(low, unit * lowest(members, order) * (1 - errors))[members]
+    high = unit * (1 + LEAST_DOUBT + errors)
+    low = low.clip(0, (1 - LEAST_DOUBT) * unit) * (low > HARMLESS_SHARE * unit)
     shown = Evidence(low, np.minimum(unit, OVER_LOW * low), high * (low > 0)).times(
         unit > 2 * least
     )
@@ -72,10 +89,15 @@ def measure_jitter(pieces: Sequence[np.ndarray], drawn: np.ndarray) -> tuple[np.
     return np.sqrt(np.where(shown.level > 0, shown.level, unit)), shown
 
 
+def _reach(freedom: int) -> float:
+    """How far the logarithms of two variances may differ if they are one level."""
+    return np.log(SAME_LEVEL) + 3 * (2 / freedom) ** 0.5
+
+
 def _families(variances: np.ndarray, freedom: int) -> np.ndarray:
     """Columns whose levels agree share a number, the largest such family first."""
     logs, families = np.log(variances), np.full(len(variances), -1)
-    reach = np.log(SAME_LEVEL) + 3 * (2 / freedom) ** 0.5
+    reach = _reach(freedom)
     while len(left := np.sort(logs[families < 0])):
         near = np.searchsorted(left, left + reach / 2) - np.searchsorted(left, left - reach / 2)
         families[(families < 0) & (np.abs(logs - left[near.argmax()]) <= reach)] = (

@@ -86,6 +86,11 @@ class NoiseModel(NamedTuple):
         steps = self.unit.clip(max=1) if self.kind.is_sparse else np.ones_like(self.unit)
         return self.kind.jump_deviations / steps
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether most counts are under about 1, which no transform makes Gaussian."""
+        return self.kind.is_sparse and bool(np.median(self.unit) < 0.75)
+
     def exactly(self, deviations: np.ndarray) -> Evidence:
         """From the user's `deviations`."""
         return Evidence.exactly((deviations / self.kind.deviations) ** 2.0)

@@ -43,7 +43,11 @@ def save_fitted(folder: Path, fitted: Fitted, names: Names) -> None:
         there, its_names = load_fitted(folder)
         if (_encoded(there)[2], there.settings, its_names) == (checksum, fitted.settings, names):
             return
-    facts = {"shape": fitted.shape, "account": dataclasses.asdict(fitted.statistics)}
+    facts = {
+        "shape": fitted.shape,
+        "dilation": fitted.dilation,
+        "account": dataclasses.asdict(fitted.statistics),
+    }
     claim_folder(
         folder, KIND, fitted.settings, feature_names=names, **facts, model_checksum=checksum
     )
@@ -53,6 +57,7 @@ def save_fitted(folder: Path, fitted: Fitted, names: Names) -> None:
 def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     with describing(folder, KIND) as description:
         settings, names = validated(Settings, description["config"]), description["feature_names"]
+        dilation = description.get("dilation", 0)
         shape, facts = tuple(description["shape"]), description["account"]
     saved = checkpoints.read_checkpoint(folder)
     (arrays,) = saved.items.values()
@@ -64,9 +69,11 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     pipeline = _decoded(Pipeline, tree["pipeline"])
     motion = _decoded(Motion, tree["motion"]) if "motion" in tree else None
     points = columns.varying[motion.columns][motion.points] if motion else None
-    tracked = tracked_columns(shape, names, points)
+    tracked = tracked_columns(shape, names, points) & (not dilation)
     statistics = Statistics(**facts)
-    fitted = Fitted(settings, shape, columns, noise, pipeline, statistics, tracked, motion)
+    fitted = Fitted(
+        settings, shape, columns, noise, pipeline, statistics, tracked, motion, dilation
+    )
     if "replaced" not in facts and tracked.any():
         fitted = fitted.noting(replaced=statistics.jumps)
     return fitted.with_records(fitted.records), column_names(saved.format, names)

@@ -11,7 +11,7 @@ from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.damage import DAMAGE
 from mcae_jax.core.files.document import ReadOptions, check_folder
 from mcae_jax.core.files.formats import tiff
-from mcae_jax.core.files.images import read_image, write_image
+from mcae_jax.core.files.images import is_grey, read_image, with_channels, write_image
 from mcae_jax.core.files.registry import open_arrays
 from mcae_jax.core.limits import check_document_size, check_row_size
 
@@ -42,12 +42,7 @@ class SampleFolder(ArrayFile):
         stacked = np.stack(samples)
         self._shape = samples[0].shape
         # Copies of a channel would pass its noise off as signal.
-        self._grey = (
-            bool(images)
-            and _is_grey(stacked)
-            and stacked.shape[-1] <= 4
-            and options.model_size != samples[0].size
-        )
+        self._grey = bool(images) and is_grey(stacked) and options.model_size != samples[0].size
         if self._grey:
             stacked = stacked[..., 0] if stacked.shape[-1] == 3 else stacked[..., ::3]
         super().__init__(stacked, path, options)
@@ -76,15 +71,15 @@ class SampleFolder(ArrayFile):
                 shutil.copyfile(source, path / name)
             elif self._images:
                 write = tiff.write_pixels if _is_tiff(source) else write_image
-                write(source, path / name, self._with_channels(self._typed(new, old)))
+                pixels = self._typed(new, old)
+                write(
+                    source,
+                    path / name,
+                    with_channels(pixels, self._shape) if self._grey else pixels,
+                )
             else:
                 with (path / name).open("wb") as file:  # Each file has a type of its own.
                     np.save(file, self._typed(new, _read_array(source)))
-
-    def _with_channels(self, pixels: np.ndarray) -> np.ndarray:
-        if not self._grey:
-            return pixels
-        return pixels.reshape(*self._shape[:2], -1)[..., [0, 0, 0, 1][: self._shape[-1]]]
 
 
 read = SampleFolder
@@ -93,11 +88,6 @@ read = SampleFolder
 def _is_tiff(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(4) in TIFF_STARTS
-
-
-def _is_grey(images: np.ndarray) -> bool:
-    coloured = images.ndim == 4 and images.shape[-1] >= 3
-    return coloured and bool(np.all(images[..., 1:3] == images[..., :1]))
 
 
 def _read_array(path: Path) -> np.ndarray:
@@ -110,8 +100,7 @@ def _read_image(path: Path) -> np.ndarray:
     try:
         # Pillow would cut its levels to 8 bits, or take it for a single frame.
         if _is_tiff(path) and tiff.has_levels(path):
-            check_row_size((pixels := tiff.read_pixels(path)[0]).shape, path)
-            return pixels
+            return tiff.read_pixels(path)[0]
         return read_image(path)
     except InputError:
         raise

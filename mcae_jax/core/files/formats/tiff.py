@@ -1,4 +1,4 @@
-"""TIFF files: a stack of images, or one image whose lines are the samples."""
+"""TIFF files: a stack of images, or one image."""
 
 import math
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from tifffile import PHOTOMETRIC, TIFF, TiffFile
 
+from mcae_jax.core.arrays.patches import has_picture_shape
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.damage import as_damage
@@ -43,6 +44,8 @@ class Stack(ArrayFile):
             pixels, axes = read_pixels(whole, path)
         # Times, depths and planar channels all number images.
         leading = max(axes.find("Y"), 1) if len(axes.rstrip("S")) > 2 else 1
+        if options.pictures and axes[0] == "Y" and has_picture_shape(pixels.shape):
+            leading = 0
         super().__init__(pixels.reshape(-1, *pixels.shape[leading:]), path, options)
         self.other_files = self._planes.others
         if self.other_files:

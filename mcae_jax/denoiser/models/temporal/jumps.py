@@ -1,5 +1,7 @@
 """Which suspects of the outlier scan are jumps in time, and which are quick movements."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.ndimage import label, maximum_filter1d, median_filter, uniform_filter1d
 from scipy.stats import chi2, norm
@@ -25,6 +27,28 @@ def hampel_outliers(known: np.ndarray, points: np.ndarray) -> np.ndarray:
     usual = np.maximum(median_filter(speeds, (WINDOW, 1)), np.median(speeds, axis=0))
     far = (off > JUMP_DEVIATIONS * usual) & (usual > 0)
     return (pooled(far.astype(int), points) > 0) & ~np.isnan(known)
+
+
+def excursions(known: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The cells of a point between a leap and the leap that undoes it, however long it stays away.
+
+    Of several ways to pair the leaps, the shortest absences are taken for the errors.
+    """
+    found = np.zeros(known.shape, bool)
+    for point in points if points.shape[1] > 1 else ():
+        frames = np.flatnonzero(~np.isnan(known[:, point]).any(axis=1))
+        steps = np.diff(known[np.ix_(frames, point)], axis=0)
+        sizes, spans = np.linalg.norm(steps, axis=1), np.diff(frames)
+        if len(sizes) < WINDOW:
+            continue
+        usual = np.maximum(median_filter(sizes / spans, 5), np.quantile(sizes / spans, 0.9))
+        leaps, taken = np.flatnonzero(sizes > JUMP_DEVIATIONS * usual * spans), set[int]()
+        for out, back in sorted(pairwise(leaps.tolist()), key=lambda pair: pair[1] - pair[0]):
+            undoes = np.linalg.norm(steps[out] + steps[back]) < min(sizes[out], sizes[back]) / 2
+            if undoes and not taken & {out, back}:
+                taken |= {out, back}
+                found[np.ix_(frames[out + 1 : back + 1], point)] = True
+    return found
 
 
 def find_jumps(

@@ -14,7 +14,7 @@ from mcae_jax.denoiser.inference.gaps import conditional_draw
 from mcae_jax.denoiser.inference.risk import Risk, risk_on
 from mcae_jax.denoiser.models.temporal.bands import Bands, fit_bands
 from mcae_jax.denoiser.models.temporal.frames import padded
-from mcae_jax.denoiser.models.temporal.jumps import find_jumps, hampel_outliers
+from mcae_jax.denoiser.models.temporal.jumps import excursions, find_jumps, hampel_outliers
 from mcae_jax.denoiser.models.temporal.precision import BandPrecision
 from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
 from mcae_jax.denoiser.noise.evidence import Evidence
@@ -24,6 +24,8 @@ from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 PASSES = 8
 # A spectral level over this many times the robust variance of differences is no stationary noise.
 MOST_VARIANCE_RATIO = 2.5
+# Noise whose lag-1 correlation is 0.95 has this many times the variance that its floor shows.
+MOST_SLOW_NOISE = 40
 # Jumps are sought anew in these passes, as the model sharpens.
 JUMP_PASSES = 1, 4
 
@@ -39,10 +41,14 @@ class Learnt(NamedTuple):
 
 
 def learn(
-    pieces: Sequence[np.ndarray], points: np.ndarray, given: np.ndarray | None, seed: int
+    pieces: Sequence[np.ndarray],
+    points: np.ndarray,
+    given: np.ndarray | None,
+    seed: int,
+    tracked: np.ndarray | bool = False,
 ) -> Learnt:
     """`pieces` are padded and centred. `given` is each column's deviation of noise, if known."""
-    gaps = [np.isnan(piece) for piece in pieces]
+    gaps = [np.isnan(piece) | excursions(piece, points) for piece in pieces]
     hidden = [gap | hampel_outliers(piece, points) for gap, piece in zip(gaps, pieces, strict=True)]
     known = [np.where(mask, np.nan, piece) for mask, piece in zip(hidden, pieces, strict=True)]
     spread = np.nanstd(np.concatenate(pieces), axis=0)
@@ -65,11 +71,12 @@ def learn(
         drawn[index] = conditional_draw(precision, frames, hidden[index], streams[index]) * unit
 
     for number in range(PASSES + 1):
-        unit, evidence = measure_jitter(drawn, np.concatenate(hidden).mean(axis=0))
-        # Sharp peaks also reach the highest frequencies, but only here and there.
-        evidence = evidence.times(
-            (evidence.level < MOST_VARIANCE_RATIO * robust**2) | (robust == 0)
-        )
+        unit, evidence = measure_jitter(drawn, np.concatenate(hidden).mean(axis=0), tracked)
+        # Sharp peaks also reach the highest frequencies, but only here and there. A tracked point
+        # has none: its errors come in bursts, and how much of them is slow cannot be told.
+        bursts = (evidence.level > MOST_VARIANCE_RATIO * robust**2) & (robust > 0)
+        evidence = evidence._replace(high=evidence.high * np.where(bursts, MOST_SLOW_NOISE, 1))
+        evidence = evidence.times(~bursts | tracked)
         if given is not None:
             unit, evidence = (
                 np.where(given > 0, given.clip(least), unit),

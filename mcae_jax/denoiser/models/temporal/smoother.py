@@ -1,6 +1,7 @@
 """The model of a recording, on one stretch of evenly spaced frames."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -12,9 +13,9 @@ from scipy.stats import chi2
 from mcae_jax.core.arrays.clips import interpolated
 from mcae_jax.core.files.points import pooled
 from mcae_jax.denoiser.inference.contract import Completed
-from mcae_jax.denoiser.inference.gaps import conditional_draw
+from mcae_jax.denoiser.inference.gaps import conditional_draw, conditional_mean, without_extra_noise
 from mcae_jax.denoiser.models.temporal.bands import Bands, Filter
-from mcae_jax.denoiser.models.temporal.jumps import find_jumps
+from mcae_jax.denoiser.models.temporal.jumps import excursions, find_jumps
 from mcae_jax.denoiser.models.temporal.precision import BandPrecision
 
 # From a pause to a kick: the factors sₖ on the signal's variance, one for each Wiener filter.
@@ -29,6 +30,8 @@ FALLBACK_DEVIATION = 3
 GUESS_SHARE = 0.2
 # Slower change than this share of the highest frequency does not count as spread.
 DRIFT_FREQUENCY = 1 / 200
+# Likelihoods nearer to 1 than this differ by their rounding.
+LEAST_DOUBT = 1e-4
 
 
 class Motion(NamedTuple):
@@ -50,15 +53,29 @@ class Smoother:
     """A `Model`. `noise` is each column's variance, and 0 where its values are to be believed."""
 
     excess_mse = 0.0
+    _extra_noise: np.ndarray | None = None
 
     def __init__(self, motion: Motion, noise: np.ndarray) -> None:
         self.points, self.responses, self.noise = motion.points, motion.responses, noise
         self.bands, self.precision = motion.bands, BandPrecision(motion.bands)
 
+    def weighted(self, likelihoods: np.ndarray) -> "Smoother":
+        """For cells that a tracker was this sure of. The variance goes as √(1 − likelihood)."""
+        doubts = np.ma.masked_invalid(np.sqrt((1 - likelihoods).clip(LEAST_DOUBT)))
+        extra, own = (doubts / np.ma.median(doubts, axis=0) - 1).filled(0).clip(0), copy(self)
+        own._extra_noise = extra * self.noise
+        return own
+
     def complete(self, known: np.ndarray) -> Completed:
         noise, gaps = np.where(self.noise > 0, self.noise, FALLBACK_DEVIATION**2), np.isnan(known)
-        jumps, frames = find_jumps(self.precision, interpolated(known), gaps, self.points, noise)
-        return Completed(frames, ~gaps & ~jumps, jumps)
+        away = excursions(known, self.points)
+        start = interpolated(np.where(away, np.nan, known))
+        jumps, frames = find_jumps(self.precision, start, gaps | away, self.points, noise)
+        seen = ~(gaps | away | jumps)
+        if self._extra_noise is not None:
+            frames = without_extra_noise(self.precision, frames, self._extra_noise * seen)
+            frames = conditional_mean(self.precision, frames, ~seen)
+        return Completed(frames, seen, jumps | away)
 
     def sample(self, known: np.ndarray) -> Completed:
         frames, seen, jumps = self.complete(known)

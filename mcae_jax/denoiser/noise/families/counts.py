@@ -102,6 +102,10 @@ class Counts(Growing):
         variances = min(level, 1) * unit**2 * follow
         return unit, Evidence.around(variances, MODEL_ERROR, MODEL_ERROR + max(level - 1, 0))
 
+    @property
+    def is_poisson(self) -> bool:
+        return (self.gain, self.floor) == (1, 0)
+
     def variances(self, clean: np.ndarray) -> np.ndarray:
         """Of centred clean rows' noise after `stabilise`. Under five counts it falls short of 1."""
         means, counts = np.geomspace(1e-3, 8, 50), np.arange(40)[:, None]

@@ -1,0 +1,119 @@
+"""Chooses the fit that suits the samples, and checks its verdict against a second measurement."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mcae_jax.core.arrays.clips import Clip
+from mcae_jax.core.arrays.patches import Patches
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.files.order import UNORDERED, in_order
+from mcae_jax.denoiser.cleaning import clean
+from mcae_jax.denoiser.fit import fit_rows
+from mcae_jax.denoiser.fit_in_time import fit_in_time
+from mcae_jax.denoiser.fit_pictures import fit_pictures
+from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.inference.verdict import Verdict
+from mcae_jax.denoiser.inputs import distinct_sample
+from mcae_jax.denoiser.new_data import with_ratios
+from mcae_jax.denoiser.noise.local import FEW_COLUMNS
+from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.repeats import binomial_halves, check_repeat, measured_verdict, pair_noise
+from mcae_jax.denoiser.samples import LARGE_SAMPLE
+from mcae_jax.denoiser.settings import Settings
+from mcae_jax.denoiser.statistics import Check
+
+BY_ROWS = "this kind of noise is removed row by row, not in time"
+
+
+class Samples(NamedTuple):
+    """Flat `rows` of this `shape`, and what the user has said of them."""
+
+    rows: np.ndarray
+    shape: tuple[int, ...]
+    names: Sequence[str] | None
+    groups: np.ndarray | None
+    clips: list[Clip]
+
+
+def fit_samples(
+    samples: Samples, repeat: np.ndarray | None, settings: Settings, progress: bool
+) -> Fitted:
+    rows, shape, names, groups, clips = samples
+    told, fitted = _told_by(rows, repeat, settings), None
+    if clips and not in_order(rows, clips):
+        warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=3)
+    elif clips and not (fitted := fit_in_time(rows, shape, names, clips, told, progress)):
+        warnings.warn(BY_ROWS, stacklevel=3)
+    if not fitted:
+        ids, clips = distinct_sample(rows), []
+        sample, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
+        fitted = fit_rows(sample, shape, names, groups, told, progress)
+    if repeat is not None:
+        verdict = measured_verdict(rows, clean(fitted, rows, clips).values, repeat)
+        fitted = _checked(replace(fitted, settings=settings), verdict, "repeat")
+    elif not clips:
+        fitted = _checked_on_halves(fitted, rows)
+    return with_ratios(fitted, rows, clips)
+
+
+def fit_patches(
+    pictures: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
+) -> Fitted:
+    adjacent = Patches(pictures.shape, 1)
+    told = _told_by(
+        adjacent.of(pictures), repeat if repeat is None else adjacent.of(repeat), settings
+    )
+    fitted = replace(fit_pictures(pictures, told, progress), settings=settings)
+    rows = (patches := Patches(pictures.shape, fitted.dilation)).of(pictures)
+    if repeat is not None:
+        denoised = patches.merged(clean(fitted, rows).values)
+        channels = (x.reshape(-1, *pictures.shape[3:] or [1]) for x in (pictures, denoised, repeat))
+        fitted = _checked(fitted, measured_verdict(*channels), "repeat")
+    return with_ratios(fitted, rows, [])
+
+
+def _told_by(rows: np.ndarray, repeat: np.ndarray | None, settings: Settings) -> Settings:
+    """With the pair's noise, unless the user gave one or the rows show one that grows."""
+    if repeat is None:
+        return settings
+    rows, repeat = (x[sample_ids(len(x), LARGE_SAMPLE)].astype(float) for x in (rows, repeat))
+    check_repeat(rows, repeat)
+    if settings.noise != "auto":
+        return settings
+    if rows.shape[1] > FEW_COLUMNS:
+        own = prepare(rows, settings, np.random.default_rng(settings.seed)).noise
+        if own.kind.grows and own.smoothed.any():
+            return settings.model_copy(update={"noise_kind": own.kind.key})
+    return settings.model_copy(update={"noise": pair_noise(rows, repeat).tolist()})
+
+
+def _checked_on_halves(fitted: Fitted, rows: np.ndarray) -> Fitted:
+    """Counts hold their own repeat. Half of them is noisier, so it can only refute a gain."""
+    rows, columns = (
+        rows[sample_ids(len(rows), LARGE_SAMPLE)],
+        fitted.by_column(fitted.noise.smoothed),
+    )
+    counts = np.nan_to_num(rows[:, columns])
+    if (
+        not (fitted.noise.kind.is_poisson and counts.size)
+        or ((counts < 0) | (counts % 1 > 0)).any()
+    ):
+        return fitted
+    first, second = binomial_halves(rows.astype(float), columns, fitted.settings.seed)
+    told = Settings(latent_dim=None, noise_kind=fitted.noise.kind.key, seed=fitted.settings.seed)
+    half = fit_rows(first, fitted.shape, None, None, told, progress=False, networks=False)
+    verdict = measured_verdict(first, clean(half, first).values, second)
+    return (
+        fitted.noting(check="halves") if verdict.share_left else _checked(fitted, verdict, "halves")
+    )
+
+
+def _checked(fitted: Fitted, verdict: Verdict, check: Check) -> Fitted:
+    """A correction that is not measured to help is not made."""
+    if not verdict.share_left:
+        fitted = replace(fitted, noise=fitted.noise.only_in(np.zeros(1))).noting(gain=None)
+    return fitted.noting(**verdict._asdict(), check=check)
