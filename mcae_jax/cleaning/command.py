@@ -11,6 +11,7 @@ import numpy as np
 from mcae_jax.cleaning.changes import ACTIONS, LEFT_EMPTY, Tally, actions, write_cells
 from mcae_jax.cleaning.findings import Findings, Request, cleaned, examine
 from mcae_jax.cleaning.page import is_report, render
+from mcae_jax.cleaning.repeat import paired, read_repeat
 from mcae_jax.cleaning.timing import Timing, choose_timing
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.clocks import named_column
@@ -18,7 +19,7 @@ from mcae_jax.core.files.codes import check_apart, check_codes_fit, check_codes_
 from mcae_jax.core.files.document import Document
 from mcae_jax.core.files.job import Job, applied, as_input
 from mcae_jax.core.files.large_array import LargeArray
-from mcae_jax.core.files.views import FILE, Several, open_sources
+from mcae_jax.core.files.views import FILE, Several
 from mcae_jax.denoiser.estimator import MCAE
 
 # Rounding to this share of the noise adds no error that could be measured.
@@ -68,7 +69,9 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     # Lines of an image are samples where they are embedded, or are said to be moments in time.
     pictures = bool(model.dilation_) if model else not (request.embed or request.temporal)
     document = job.read(model, pictures)
-    repeat = _repeat(job, request.repeat, document, pictures) if request.repeat else None
+    repeat = (
+        read_repeat(request.repeat, job.options, document, pictures) if request.repeat else None
+    )
     if request.embed:
         check_codes_fit(job.out, document)
     else:
@@ -98,20 +101,6 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
         document, timing = plain, Timing(f"Each row is taken on its own, since {why}.", [])
         print(timing.note, flush=True)
     return model, examine(model, document, timing, request, job.title, bool(job.model))
-
-
-def _repeat(job: Job, path: Path, document: Document, pictures: bool) -> Document:
-    """It is read as the input was, and a table's columns are found by the input's names."""
-    options = replace(job.options, columns=(), keep=(), pictures=pictures)
-    return open_sources([path], replace(options, model_columns=tuple(document.names or ())))
-
-
-def _check_matching(document: Document, repeat: Document) -> None:
-    if (shape := repeat.values.shape) != document.values.shape:
-        raise InputError(
-            f"--repeat has values of shape {shape}, but the input has {document.values.shape}; "
-            "it must measure the same things in the same order"
-        )
 
 
 def _write_denoised(findings: Findings, out: Path) -> Findings:
@@ -175,9 +164,6 @@ def _fit(
     if groups is None and isinstance(document, Several):
         sizes = Counter(files := dict(document.kept)[FILE]).values()
         groups = files if len(sizes) > 1 and min(sizes) > 1 else None
-    if repeat is not None:
-        repeat = repeat.with_lost_frames() if timing.clips else repeat
-        _check_matching(document, repeat)
     model = MCAE(
         given.pop("dim", "auto" if embeds else None),
         bounds=document.bounds,
@@ -188,5 +174,5 @@ def _fit(
         as_input(document, document.values, None),
         groups=timing.timeline.groups if timing.clips else groups,
         times=timing.timeline.times,
-        repeat=None if repeat is None else as_input(document, repeat.values, None),
+        repeat=None if repeat is None else as_input(document, paired(document, repeat), None),
     )

@@ -353,7 +353,9 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         fitted, facts = self._fitted, self._fitted.statistics
         if rounded and facts.share_left:
             verdict = Verdict("helps", facts.share_left).after_rounding(fitted.noise.deviations**2)
-            fitted = fitted.with_verdict(verdict).noting(gain=verdict.share_left and facts.gain)
+            fitted = fitted.with_verdict(verdict)
+            if verdict.share_left:
+                fitted = fitted.noting(gain=facts.gain, check=facts.check)
         return report(fitted, names or getattr(self, "feature_names_in_", None), changes)
 
     def save(self, folder: str | PathLike) -> None:
@@ -423,7 +425,9 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if self.dilation_ and has_picture_shape(np.shape(X)[1:]):
             patches = Patches((pictures := as_floats(X)).shape, self.dilation_)
-            check_shape("a pixel", patches.patch_shape[2:], self._fitted.shape[2:])
+            own, fitted = (math.prod(s[2:]) for s in (patches.patch_shape, self._fitted.shape))
+            if own != fitted:
+                raise InputError(f"the model needs {fitted} channel(s) in a pixel, not {own}")
             return patches.of(pictures), patches.merged
         rows, shape = self._rows(X)
         return rows, lambda result: like(X, result.reshape(-1, *shape))

@@ -21,7 +21,13 @@ from mcae_jax.denoiser.inputs import distinct_sample
 from mcae_jax.denoiser.new_data import with_ratios
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.prepare.kind import prepare
-from mcae_jax.denoiser.repeats import binomial_halves, check_repeat, measured_verdict, pair_noise
+from mcae_jax.denoiser.repeats import (
+    binomial_halves,
+    check_repeat,
+    measured_verdict,
+    pair_noise,
+    without_outliers,
+)
 from mcae_jax.denoiser.samples import LARGE_SAMPLE
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Check
@@ -43,6 +49,7 @@ def fit_samples(
     samples: Samples, repeat: np.ndarray | None, settings: Settings, progress: bool
 ) -> Fitted:
     rows, shape, names, groups, clips = samples
+    repeat = None if repeat is None else without_outliers(rows, repeat)
     told, fitted = _told_by(rows, repeat, settings), None
     if clips and not in_order(rows, clips):
         warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=3)
@@ -53,7 +60,9 @@ def fit_samples(
         sample, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
         fitted = fit_rows(sample, shape, names, groups, told, progress)
     if repeat is not None:
-        verdict = measured_verdict(rows, clean(fitted, rows, clips).values, repeat)
+        verdict = measured_verdict(
+            (rows, repeat), [clean(fitted, x, clips).values for x in (rows, repeat)]
+        )
         fitted = _checked(replace(fitted, settings=settings), verdict, "repeat")
     elif not clips:
         fitted = _checked_on_halves(fitted, rows)
@@ -63,16 +72,18 @@ def fit_samples(
 def fit_patches(
     pictures: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
 ) -> Fitted:
-    adjacent = Patches(pictures.shape, 1)
+    adjacent, by_channel = Patches(pictures.shape, 1), (-1, *(pictures.shape[3:] or [1]))
+    pixels = pictures.reshape(by_channel)
+    repeat = None if repeat is None else without_outliers(pixels, repeat.reshape(by_channel))
     told = _told_by(
         adjacent.of(pictures), repeat if repeat is None else adjacent.of(repeat), settings
     )
     fitted = replace(fit_pictures(pictures, told, progress), settings=settings)
     rows = (patches := Patches(pictures.shape, fitted.dilation)).of(pictures)
     if repeat is not None:
-        denoised = patches.merged(clean(fitted, rows).values)
-        channels = (x.reshape(-1, *pictures.shape[3:] or [1]) for x in (pictures, denoised, repeat))
-        fitted = _checked(fitted, measured_verdict(*channels), "repeat")
+        denoised = (patches.merged(clean(fitted, x).values) for x in (rows, patches.of(repeat)))
+        verdict = measured_verdict((pixels, repeat), [x.reshape(by_channel) for x in denoised])
+        fitted = _checked(fitted, verdict, "repeat")
     return with_ratios(fitted, rows, [])
 
 
@@ -106,7 +117,7 @@ def _checked_on_halves(fitted: Fitted, rows: np.ndarray) -> Fitted:
     first, second = binomial_halves(rows.astype(float), columns, fitted.settings.seed)
     told = Settings(latent_dim=None, noise_kind=fitted.noise.kind.key, seed=fitted.settings.seed)
     half = fit_rows(first, fitted.shape, None, None, told, progress=False, networks=False)
-    verdict = measured_verdict(first, clean(half, first).values, second)
+    verdict = measured_verdict((first, second), [clean(half, first).values])
     return (
         fitted.noting(check="halves") if verdict.share_left else _checked(fitted, verdict, "halves")
     )

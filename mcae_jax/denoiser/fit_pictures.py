@@ -23,6 +23,8 @@ MOST_DILATION = 3
 SILL_GROWTH = 1.1
 # In pixels. A block's variance of noise is known to about a tenth.
 BLOCK_SIDE = 16
+# A smaller picture may show nothing but foliage, which looks just like noise that pixels share.
+FEWEST_BLOCKS = 40
 
 
 def fit_pictures(pictures: np.ndarray, settings: Settings, progress: bool) -> Fitted:
@@ -50,7 +52,8 @@ def _least_dilation(pictures: np.ndarray, settings: Settings) -> tuple[int, Prep
     sills = 1 + np.flatnonzero(np.diff(np.log(variogram)) < np.log(SILL_GROWTH))
     if settings.noise != "auto":
         return int(sills[0]) if len(sills) else 1, None
-    for dilation in sorted({1, *sills[:1].tolist()}):
+    is_large = len(_block_variances(pictures, 1)) >= FEWEST_BLOCKS
+    for dilation in sorted({1, *sills[:1].tolist()}) if is_large else [1]:
         rows = (patches := Patches(pictures.shape, dilation)).of(pictures)
         sample = settings.widened(rows[sample_ids(len(rows), LARGE_SAMPLE)])
         for told in [settings] if settings.noise_kind != "auto" else [white, settings]:
@@ -66,11 +69,15 @@ def _least_dilation(pictures: np.ndarray, settings: Settings) -> tuple[int, Prep
 def _is_everywhere(prepared: Prepared, patches: Patches, rows: np.ndarray, dilation: int) -> bool:
     """Whether even the quietest parts of the pictures hold the noise, as they hold no texture."""
     noise, columns = prepared.noise, prepared.columns
-    if len(noise.unit) < rows.shape[1] or not noise.smoothed.all():
+    # An alpha channel is constant or a mask.
+    if not (noise.smoothed.any() and (noise.smoothed | columns.discrete).all()):
         return False
-    whitened = patches.merged(noise.whiten(columns.centred(rows)))
-    quietest = np.quantile(_block_variances(whitened, dilation), 0.05)
-    return bool(quietest > HARMLESS_SHARE * noise.whitened.level.mean())
+    whitened = np.full(rows.shape, np.nan)
+    whitened[:, columns.varying] = np.where(
+        noise.smoothed, noise.whiten(columns.centred(rows)), np.nan
+    )
+    quietest = np.quantile(_block_variances(patches.merged(whitened), dilation), 0.05)
+    return bool(quietest > HARMLESS_SHARE * noise.whitened.level[noise.smoothed].mean())
 
 
 def _block_variances(pictures: np.ndarray, lag: int) -> list[float]:

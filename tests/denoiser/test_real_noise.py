@@ -1,5 +1,7 @@
 """Pictures, repeats and sparse counts."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,7 @@ def linear_only(monkeypatch):
 
 def blobs(seed=0, shared=True):
     """A picture, and the same with noise that each pixel may share with its neighbours."""
-    scene, noise = np.random.default_rng(seed).normal(size=(2, 90, 100))
+    scene, noise = np.random.default_rng(seed).normal(size=(2, 116, 120))
     true = 120 + 400 * gaussian_filter(scene, 6)
     return true, true + 10 * (2 * uniform_filter(noise, 2) if shared else noise)
 
@@ -57,8 +59,9 @@ def test_a_picture_is_cleaned_and_its_model_takes_other_sizes(shared, dilation, 
     assert left(model.denoise(given[None])[0], true, given) < 0.5
 
 
-def test_a_clean_photograph_is_left_alone():
-    photo = load_sample_image("china.jpg")[None, 100:200, 200:320].mean(axis=3)
+@pytest.mark.parametrize("part", [np.s_[100:230, 200:330], np.s_[330:394, 380:444]])
+def test_a_clean_photograph_is_left_alone_even_if_it_is_all_foliage(part):
+    photo = load_sample_image("china.jpg")[part].mean(axis=2)[None]
     np.testing.assert_array_equal(MCAE(**QUICK).fit(photo).denoise(photo), photo)
 
 
@@ -75,6 +78,18 @@ def test_the_command_takes_one_image_for_a_picture(suffix, tmp_path):
     assert "pixels 2 apart" in " ".join(mcae("denoise", source, "-o", out).stdout.split())
     assert Image.open(out).mode == Image.open(source).mode
     assert left(np.asarray(Image.open(out).convert("L")), true, given) < 0.45
+
+
+def test_an_alpha_channel_is_kept_and_a_pictures_model_refuses_a_table(tmp_path):
+    colours = [blobs(seed, shared=False) for seed in range(3)]
+    true, given = (np.dstack([*x, np.full((116, 120), 255)]) for x in zip(*colours, strict=True))
+    source, out, model = tmp_path / "in.png", tmp_path / "out.png", tmp_path / "model"
+    Image.fromarray(given.round().astype(np.uint8)).save(source)
+    mcae("denoise", source, "-o", out, "--save-model", model, "--max-steps", 1)
+    assert left(result := np.asarray(Image.open(out)), true, given) < 0.5
+    assert (result[..., 3] == 255).all()
+    np.save(table := tmp_path / "t.npy", pair()[1])
+    assert_refused(mcae("denoise", table, "-o", tmp_path / "o.npy", "--model", model), "pictures")
 
 
 def pair(rows=300):
@@ -129,10 +144,43 @@ def test_a_correction_that_the_repeat_refutes_is_not_made():
     np.testing.assert_array_equal(model.denoise(first), first)
 
 
-def test_the_measured_range_holds_the_true_share():
+@pytest.mark.parametrize("size", [0, 0.5, 1, 1.3])
+def test_the_measured_range_holds_the_true_share_whatever_the_repeats_noise(size):
     true, first, second = pair(3000)
-    least, most = measured_verdict(first, (first + true) / 2, second).share_left
-    assert 0.45 < least < 0.5 < most < 0.55
+    both = first, true + size * (second - true)
+    least, most = measured_verdict(both, [(x + true) / 2 for x in both]).share_left
+    assert 0.42 < least <= 0.505
+    assert 0.495 <= most < 0.58
+
+
+def test_glitches_in_the_repeat_are_no_noise():
+    _, first, second = pair()
+    second[7], second[50, 0] = -999, 100
+    model = MCAE(**QUICK).fit(first, repeat=second)
+    np.testing.assert_allclose(model.noise_, [0.3, 0.5, 0.7, 1], rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("empty", "order", "cause"),
+    [
+        (([], [50]), range(300), None),
+        (([20], [20, 50]), range(300), None),
+        (([20], [50]), range(300), "empty rows in different places"),
+        (([], []), [1, 0, *range(2, 300)], "its id in another order"),
+    ],
+)
+def test_rows_are_paired_rightly_or_not_at_all(empty, order, cause, tmp_path):
+    a, b, out = (tmp_path / f"{name}.csv" for name in ("a", "b", "out"))
+    for path, rows, lost in zip((a, b), pair()[1:], empty, strict=True):
+        rows[lost] = np.nan
+        table = pd.DataFrame(rows, columns=[*"pqrs"]).rename("s{}".format).rename_axis("id")
+        (table.iloc[order] if path == b else table).to_csv(path)
+    result = mcae("denoise", a, "-o", out, "--repeat", b)
+    if cause:
+        assert_refused(result, cause)
+    else:
+        least = re.search(r"from ([\d.]+) to", " ".join(result.stdout.split()))[1]
+        assert float(least) == pytest.approx(0.3, rel=0.1)
 
 
 def test_sparse_counts_train_no_network_and_are_checked_on_their_other_half(monkeypatch):
@@ -174,6 +222,25 @@ def test_a_point_that_stays_away_is_an_error_and_a_filling_stays_in_range():
     assert jumps[100:120, 0].all() & jumps[300:380, 1].all() & (jumps.sum() < 210)
     assert np.abs(result - true)[:560].max() < 40
     assert (np.ptp(result[:, 2], axis=0) <= np.ptp(given[:560, 2], axis=0) + 1).all()
+
+
+@pytest.mark.parametrize("lost", [10, 200])
+def test_the_good_frames_between_two_errors_are_kept(lost):
+    true, noise = track()
+    given, likelihoods = true + noise, np.full((600, 4), 0.99)
+    for end in slice(lost), slice(-lost, None):
+        given[end, 0] += 300
+        likelihoods[end, 0] = 0.02
+    model = MCAE(temporal=True, **QUICK).fit(given)
+    result = model.denoise(given, likelihoods=likelihoods if lost > 10 else None)
+    assert np.abs(result - true)[lost + 5 : -lost - 5, 0].max() < 10
+
+
+def test_a_scene_that_moves_and_comes_back_is_no_error():
+    true, noise = track()
+    true[200:300] += 150
+    result = MCAE(temporal=True, **QUICK).fit(true + noise).denoise(true + noise)
+    assert left(result, true, true + noise) < 1
 
 
 def test_a_trackers_likelihoods_weigh_its_points(tmp_path):

@@ -9,6 +9,7 @@ from mcae_jax.core.limits import FEWEST_SAMPLES, MOST_COLUMNS
 PATCH_SIDE = 6
 # A smaller image has too few patches to learn from, and is a sample like any other.
 SMALLEST_SIDE = 32
+PICTURE_SIZE = f"of at least {SMALLEST_SIDE} x {SMALLEST_SIDE} pixels"
 # Patches overlap less where they would otherwise hold more values than this.
 MOST_VALUES = 8_000_000
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mcae_jax.core.arrays.patches import are_pictures
+from mcae_jax.core.arrays.patches import PICTURE_SIZE, are_pictures, has_picture_shape
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.document import Document, ReadOptions
 from mcae_jax.core.files.views import open_sources
@@ -84,8 +84,16 @@ class Job:
         options = replace(self.options, model_columns=names, model_size=needed, pictures=pictures)
         document = open_sources(self.sources, options, self.several)
         print(*document.notes, sep="\n", flush=True)
-        if pictures and (model or are_pictures(document.values.shape)):
+        shape = document.values.shape
+        if pictures and (has_picture_shape(shape[1:]) if model else are_pictures(shape)):
             return document  # Any size will do.
+        if pictures and model:
+            raise InputError(f"the model cleans pictures {PICTURE_SIZE}, not samples {shape[1:]}")
+        if model is None and shape[0] < FEWEST_SAMPLES and len(shape) > 2:
+            raise InputError(
+                f"fitting needs {FEWEST_SAMPLES} images, not {shape[0]}. One is enough only for "
+                f"`mcae denoise` without --temporal, and if it is {PICTURE_SIZE}"
+            )
         size = int(np.prod(document.values.shape[1:]))
         if model is None and len(document.values) < FEWEST_SAMPLES:
             raise InputError(f"fitting needs {FEWEST_SAMPLES} rows, not {len(document.values)}")

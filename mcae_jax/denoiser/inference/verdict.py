@@ -65,7 +65,7 @@ def judge(risk: Risk, evidence: Evidence, responses: np.ndarray, continuous: int
     most, above = left(low, removed * redundancy(seen, responses)[:, None])
     # The noise that passes is a floor under the error, and far steadier than its estimate.
     least = max(least - 2 * below, passed**2) * (1 - FOLDS_SHORTFALL * (1 - passed))
-    if (most := max(most, passed) + 2 * above) > MOST_LEFT:
+    if (most := max(most, passed, 0) + 2 * above) > MOST_LEFT:
         return Verdict()
     # Noise far beyond the level stays, as does any in the columns that were left alone.
     reached = np.minimum(level[smoothed] / high[smoothed] / HARMLESS_SHARE, 1)

@@ -10,6 +10,8 @@ from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.images import is_grey, read_image, with_channels, write_image
 
+JPEG = {".jpg", ".jpeg"}
+
 
 class Picture(ArrayFile):
     keeps_type = True
@@ -24,7 +26,7 @@ class Picture(ArrayFile):
         self.labels = [path.name]
 
     def check_output(self, path: Path) -> None:
-        if path.suffix.lower() != (suffix := self._source.suffix.lower()):
+        if {path.suffix.lower(), suffix := self._source.suffix.lower()} not in ({suffix}, JPEG):
             raise InputError(f"the output has the input's format, so {path} must end in {suffix}")
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:

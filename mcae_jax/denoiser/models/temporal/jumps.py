@@ -29,26 +29,44 @@ def hampel_outliers(known: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (pooled(far.astype(int), points) > 0) & ~np.isnan(known)
 
 
-def excursions(known: np.ndarray, points: np.ndarray) -> np.ndarray:
+def excursions(
+    known: np.ndarray, points: np.ndarray, likelihoods: np.ndarray | None = None
+) -> np.ndarray:
     """The cells of a point between a leap and the leap that undoes it, however long it stays away.
 
-    Of several ways to pair the leaps, the shortest absences are taken for the errors.
+    Of several ways to pair the leaps, the shortest absences are taken for the errors. The point is
+    not away where it spends most of its time, or where alone its tracker believed in it.
     """
     found = np.zeros(known.shape, bool)
-    for point in points if points.shape[1] > 1 else ():
-        frames = np.flatnonzero(~np.isnan(known[:, point]).any(axis=1))
-        steps = np.diff(known[np.ix_(frames, point)], axis=0)
-        sizes, spans = np.linalg.norm(steps, axis=1), np.diff(frames)
-        if len(sizes) < WINDOW:
-            continue
-        usual = np.maximum(median_filter(sizes / spans, 5), np.quantile(sizes / spans, 0.9))
-        leaps, taken = np.flatnonzero(sizes > JUMP_DEVIATIONS * usual * spans), set[int]()
-        for out, back in sorted(pairwise(leaps.tolist()), key=lambda pair: pair[1] - pair[0]):
+    if points.shape[1] == 1:
+        return found
+    doubted = np.zeros(known.shape) if likelihoods is None else likelihoods < 1 / 2
+    leaps = np.array([_leaps(known[:, point]) for point in points])
+    # Where most points leap together, the scene has moved.
+    leaps[:, leaps.any(axis=2).sum(axis=0) > max(len(points) / 2, 1)] = 0
+    for point, steps in zip(points, leaps, strict=True):
+        seen, sizes = ~np.isnan(known[:, point]).any(axis=1), np.linalg.norm(steps, axis=1)
+        pairs, taken = pairwise(np.flatnonzero(sizes).tolist()), set[int]()
+        for out, back in sorted(pairs, key=lambda pair: pair[1] - pair[0]):
             undoes = np.linalg.norm(steps[out] + steps[back]) < min(sizes[out], sizes[back]) / 2
-            if undoes and not taken & {out, back}:
+            if not undoes or taken & {out, back}:
+                continue
+            away = seen & np.isin(np.arange(len(seen)), range(out, back))
+            inside, outside = (doubted[frames, point[0]] for frames in (away, seen & ~away))
+            if len(inside) < len(outside) and not inside.mean() < 1 / 2 < outside.mean():
                 taken |= {out, back}
-                found[np.ix_(frames[out + 1 : back + 1], point)] = True
+                found[np.ix_(away, point)] = True
     return found
+
+
+def _leaps(path: np.ndarray) -> np.ndarray:
+    """The step into each frame that a point reaches far too quickly, and otherwise 0."""
+    leaps, frames = np.zeros(path.shape), np.flatnonzero(~np.isnan(path).any(axis=1))
+    steps = np.diff(path[frames], axis=0)
+    if len(speeds := np.linalg.norm(steps, axis=1) / np.diff(frames)) >= WINDOW:
+        usual = np.maximum(median_filter(speeds, 5), np.quantile(speeds, 0.9))
+        leaps[frames[1:]] = steps * (speeds > JUMP_DEVIATIONS * usual)[:, None]
+    return leaps
 
 
 def find_jumps(

@@ -53,27 +53,28 @@ class Smoother:
     """A `Model`. `noise` is each column's variance, and 0 where its values are to be believed."""
 
     excess_mse = 0.0
-    _extra_noise: np.ndarray | None = None
+    _likelihoods: np.ndarray | None = None
 
     def __init__(self, motion: Motion, noise: np.ndarray) -> None:
         self.points, self.responses, self.noise = motion.points, motion.responses, noise
         self.bands, self.precision = motion.bands, BandPrecision(motion.bands)
 
     def weighted(self, likelihoods: np.ndarray) -> "Smoother":
-        """For cells that a tracker was this sure of. The variance goes as √(1 − likelihood)."""
-        doubts = np.ma.masked_invalid(np.sqrt((1 - likelihoods).clip(LEAST_DOUBT)))
-        extra, own = (doubts / np.ma.median(doubts, axis=0) - 1).filled(0).clip(0), copy(self)
-        own._extra_noise = extra * self.noise
+        """For cells that a tracker was this sure of."""
+        own = copy(self)
+        own._likelihoods = likelihoods
         return own
 
     def complete(self, known: np.ndarray) -> Completed:
         noise, gaps = np.where(self.noise > 0, self.noise, FALLBACK_DEVIATION**2), np.isnan(known)
-        away = excursions(known, self.points)
+        away = excursions(known, self.points, self._likelihoods)
         start = interpolated(np.where(away, np.nan, known))
         jumps, frames = find_jumps(self.precision, start, gaps | away, self.points, noise)
         seen = ~(gaps | away | jumps)
-        if self._extra_noise is not None:
-            frames = without_extra_noise(self.precision, frames, self._extra_noise * seen)
+        if self._likelihoods is not None:  # The variance goes as √(1 − likelihood).
+            doubts = np.ma.masked_invalid(np.sqrt((1 - self._likelihoods).clip(LEAST_DOUBT)))
+            extra = (doubts / np.ma.median(doubts, axis=0) - 1).filled(0).clip(0)
+            frames = without_extra_noise(self.precision, frames, extra * self.noise * seen)
             frames = conditional_mean(self.precision, frames, ~seen)
         return Completed(frames, seen, jumps | away)
 
