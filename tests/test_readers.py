@@ -163,7 +163,7 @@ TOO_LARGE = {
     "x.idx": (struct.pack(">HBB2I", 0, 8, 2, 20_000, 20_000), "promises 400,000,000 bytes"),
     "x.gz": (gzip.compress(struct.pack(">HBB2I", 0, 8, 2, 10**6, 10**6)), "the limit is"),
     "x.skeleton": (b"999999999\n999999999\n", "ends early"),
-    "folder/x.png": (huge_png(), "the limit is 262,144"),
+    "folder/x.png": (huge_png(), "the limit is 50,000,000"),
     "x.csv": ((b"1.5," * 2000 + b"\n") * 200 + b"1\n" * 30_000, "the limit"),
     "aliases.yaml": (ALIASES.encode(), "expands to over"),
     "loop.yaml": (b"a: &a [*a]", "expands to over"),
