@@ -28,10 +28,10 @@ from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.maths.precision import cast
 from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.training.batches import rows_of
-from mcae_jax.core.training.loop import train
 from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.rounds import Gather, Rounds
 from mcae_jax.core.training.state import TrainState, init_state
+from mcae_jax.core.training.train import train
 from mcae_jax.core.training.train_settings import adam
 
 # Far beyond any ordinary value, yet near enough that an outlier cannot take over the loss.

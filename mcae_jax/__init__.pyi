@@ -1,13 +1,13 @@
 from .benchmark.cost import benchmark_curvature as benchmark_curvature
 from .core.maths.objective import compose as compose
 from .core.maths.objective import reconstruction_loss as reconstruction_loss
-from .core.training.loop import train as train
 from .core.training.saving import restore_params as restore_params
 from .core.training.saving import restore_state as restore_state
 from .core.training.saving import save_state as save_state
 from .core.training.state import TrainState as TrainState
 from .core.training.state import init_state as init_state
 from .core.training.step import make_train_step as make_train_step
+from .core.training.train import train as train
 from .denoiser.estimator import MCAE as MCAE
 from .geometry.diagnosis import check_decoder as check_decoder
 from .geometry.estimate import estimate_curvature as estimate_curvature

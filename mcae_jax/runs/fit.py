@@ -17,7 +17,7 @@ from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.maths.precision import Dtype, computed_in
 from mcae_jax.core.parallel.hosts import all_hosts
-from mcae_jax.core.training.loop import train
+from mcae_jax.core.training.train import train
 from mcae_jax.losses.objective import Objective
 from mcae_jax.networks.dense import Autoencoder
 from mcae_jax.own_loop.objective import explained_share, mcae_objective

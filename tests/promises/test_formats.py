@@ -70,7 +70,7 @@ def test_finished_work_is_not_done_again(monkeypatch):
     def refuse(*arguments):
         pytest.fail("finished work was done again")
 
-    monkeypatch.setattr("mcae_jax.core.training.driver.Driver._call", refuse)
+    monkeypatch.setattr("mcae_jax.core.training.driver.Driver.advanced", refuse)
     monkeypatch.setattr("mcae_jax.experiments.experiment.score_cells", refuse)
     for name in COMMANDS:
         run_command(name)

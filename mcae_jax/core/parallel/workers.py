@@ -32,7 +32,7 @@ def usual_workers() -> int:
 
 @contextmanager
 def worker_pool(count: int) -> Iterator[Pool]:
-    """Leaving the block ends the jobs at their next report.
+    """Leaving the block ends the jobs before their next call to a device.
 
     It waits for that, since a thread that is still inside XLA aborts the process at exit.
     """

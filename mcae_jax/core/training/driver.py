@@ -1,12 +1,11 @@
-"""Takes a run to its end: calls to the devices, reports, checkpoints and signals."""
+"""A run of one model on all devices, with its reports, checkpoints and rounds."""
 
 import math
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,22 +15,19 @@ from jax.typing import ArrayLike
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.parallel.hosts import Hosts
-from mcae_jax.core.parallel.workers import stop_if_cancelled
 from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.storage.leaves import to_leaves
 from mcae_jax.core.storage.lock import locked
 from mcae_jax.core.training.devices import Runner, first_replica
-from mcae_jax.core.training.feed import Block, End, Feed
+from mcae_jax.core.training.feed import Block, Feed
 from mcae_jax.core.training.fixed_leaves import untrained_leaves
 from mcae_jax.core.training.history import FILE_NAME, append_history, check_finite
+from mcae_jax.core.training.loop import run_loop
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Rounds
 from mcae_jax.core.training.signals import holding_signals
 from mcae_jax.core.training.state import model_of
-
-# A signal is answered between calls, so slow steps go fewer to a call.
-SECONDS_PER_CALL = 2
 
 Show = Callable[[int, str], None]
 Callback = Callable[[Any, dict[str, Any]], object]
@@ -60,7 +56,7 @@ class Driver:
     schedule: Schedule
     folder: Path | None
     _saved: int = 0
-    _steps_per_call: int = 1
+    _show: Show = field(init=False)
     _status: str = ""
     _called_off: bool = False
 
@@ -74,17 +70,18 @@ class Driver:
                 if progress and record.step > start:
                     print(f"Resuming {folder} from step {record.step:,}", file=sys.stderr)
             self._saved = record.step
-            show = stack.enter_context(progress_bar(record.step, self.schedule.steps, progress))
+            bar = progress_bar(record.step, self.schedule.steps, progress)
+            self._show = stack.enter_context(bar)
             try:
-                while not self._finished(record):
-                    record = self._train_round(record, show)
+                while not self.is_finished(record):
+                    record = self._train_round(record)
             except FloatingPointError as error:
                 if not (folder and (kept := checkpoints.saved_steps(folder))):
                     raise
                 raise FloatingPointError(f"{error}; {folder} keeps step {kept[-1]}") from None
         return record
 
-    def _train_round(self, record: Record, show: Show) -> Record:
+    def _train_round(self, record: Record) -> Record:
         """It ends saved, so nothing is lost to a signal while the next one is prepared."""
         end, data = self.schedule.steps, self.data
         if isinstance(data, Rounds):
@@ -94,32 +91,18 @@ class Driver:
             end = min(end, (number + 1) * data.steps)
             data = data.start(number, record.round_params)
         self.hosts.gather(0)  # Connecting the devices has a short deadline, so start together.
-        every = self.schedule.report_every
+        every, steps = self.schedule.report_every, range(record.step, end)
         feed = self.open_feed(data, record.step, end)
         with closing(feed), holding_signals(self.folder is not None) as held:
-            signalled = 0
-            while not (record.step == end or self._finished(record) or signalled):
-                stop_if_cancelled()
-                report_at = min((record.step // every + 1) * every, end)
-                started = time.perf_counter()
-                block = feed.take(record.step, min(report_at, record.step + self._steps_per_call))
-                if isinstance(block, End):
-                    record = self._out_of_batches(record, block.failure)
-                    break
-                record = self._call(record, block)
-                pace = (time.perf_counter() - started) / (block.stop - block.start)
-                if record.step == report_at:
-                    record = self._report(record)
-                show(record.step, self._status)
-                signalled, pace = self.hosts.gather(held.number, pace).max(axis=0)
-                self._steps_per_call = max(int(SECONDS_PER_CALL / pace), 1)
-            held.number = int(signalled) or held.number
+            record, ran_out = run_loop(self, record, feed, steps, every, self.hosts, held)
+            if ran_out is not None:
+                record = self._out_of_batches(record, ran_out.failure)
             self._save(record)
-            if signalled and self.hosts.first:
+            if held.number and self.hosts.first:
                 print(f"Saved step {record.step:,} in {self.folder}", file=sys.stderr)
         return record
 
-    def _call(self, record: Record, block: Block) -> Record:
+    def advanced(self, record: Record, block: Block) -> Record:
         def grad_norm(term: str, index: int) -> float:
             slot = block.start + index
             before, _ = self.run(record.state, block.batches, block.start, slot)
@@ -129,7 +112,9 @@ class Driver:
         state, metrics = self.run(record.state, *block)
         taken = {name: np.asarray(x)[block.start : block.stop] for name, x in metrics.items()}
         check_finite(taken, record.step, grad_norm)
-        return record.advanced(first_replica(state), taken)
+        record = record.advanced(first_replica(state), taken)
+        self._show(record.step, self._status)
+        return record
 
     def _out_of_batches(self, record: Record, failure: Exception | None) -> Record:
         """Running out is no error, which would lose the steps of a run that has no folder."""
@@ -137,14 +122,14 @@ class Driver:
             self._save(record)
             raise failure
         if record.summed:
-            record = self._report(record)
+            record = self.reported(record)
         self._save(record)
         self._called_off = True
         message = f"data ran out of batches at step {record.step:,} of {self.schedule.steps:,}"
         warnings.warn(message, RuntimeWarning, stacklevel=5)
         return record
 
-    def _report(self, record: Record) -> Record:
+    def reported(self, record: Record) -> Record:
         _check_parameters(record)
         record, row = record.reported()
         if validate := self.schedule.validate:
@@ -162,6 +147,7 @@ class Driver:
         if record.step - self._saved >= self.schedule.checkpoint_every:
             self._save(record)
         self._status = "  ".join(f"{k} {row[k]:.4g}" for k in ("loss", "validation") if k in row)
+        self._show(record.step, self._status)
         callback = self.schedule.callback
         answer = callback(record.state, row) if callback else None
         self._called_off = bool(self.hosts.gather(_is_true(answer)).any())
@@ -173,7 +159,7 @@ class Driver:
             record.save(self.folder, self.hosts, self.schedule.keep_checkpoints)
             self._saved = record.step
 
-    def _finished(self, record: Record) -> bool:
+    def is_finished(self, record: Record) -> bool:
         return record.step >= self.schedule.steps or record.stopping.exhausted or self._called_off
 
 

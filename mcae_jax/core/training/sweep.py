@@ -1,7 +1,7 @@
 """Trains several models of one shape together, each with its own data and coefficient."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,14 +13,14 @@ import optax
 from jax import Array
 
 from mcae_jax.core.maths.objective import at_step
-from mcae_jax.core.parallel.workers import Pool, own_devices, stop_if_cancelled
+from mcae_jax.core.parallel.workers import Pool, own_devices
 from mcae_jax.core.training.batches import Batches
+from mcae_jax.core.training.feed import Block
+from mcae_jax.core.training.loop import run_loop
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step, run_steps
 from mcae_jax.core.training.stopping import EarlyStopping
 
-# Each member's parameters and score.
-Reports = list[tuple[Any, float]]
 # Small models compile for as long as they train, and this halves it. XLA refuses a retired option.
 QUICK_COMPILING = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
@@ -96,49 +96,97 @@ class Sweep:
         """
         groups = [[member] for member in members] if pool else [members]
         devices = itertools.cycle(pool.devices if pool else own_devices()[:1])
-        runs = [self._reports(g, next(devices), steps, batch_size, report_every) for g in groups]
-        results = [Trained(m.state.params, m.state.params, 0, []) for m in members]
-        rules = {i: replace(stopping, kept=(m.state.params, 0)) for i, m in enumerate(members)}
-        for step in range(0, steps, report_every):
-            reports = _in_step(runs, pool, step == 0) if pool else next(runs[0])
-            on_report(reached := min(step + report_every, steps))
-            for index, rule in list(rules.items()):
-                params, score = reports[index]
-                score = sum(score for _, score in reports) if pool else score
-                rule = rules[index] = rule.after(score, (params, reached))
-                best, best_step = rule.kept
-                results[index] = Trained(params, best, best_step, [*results[index].scores, score])
-                if results[index].diverged or rule.exhausted:
-                    del rules[index]
-            if not rules:
-                break
-        return results
-
-    def _reports(
-        self, members: list[Member], device: Any, steps: int, batch_size: int, report_every: int
-    ) -> Iterator[Reports]:
-        stacked = jax.tree.map(lambda *leaves: _stacked(leaves), *(m[:2] for m in members))
-        states, data = jax.device_put(stacked, device)
-        orders = [Batches(member.rows, batch_size, 1, member.state.key) for member in members]
-        for step in range(0, steps, report_every):
-            stop_if_cancelled()
-            count = min(report_every, steps - step)
-            ids = np.concatenate([order.take(lambda ids, _: ids, step, count) for order in orders])
-            ids = np.pad(ids, ((0, 0), (0, report_every - count), (0, 0)))
-            states, scores = self._advance(states, data, ids, count)
-            params, scores = jax.device_get((states.params, scores))
-            yield [
-                (jax.tree.map(partial(_member, i), params), float(s)) for i, s in enumerate(scores)
-            ]
+        start = _Progress(
+            [_group(group, next(devices)) for group in groups],
+            {i: replace(stopping, kept=(m.state.params, 0)) for i, m in enumerate(members)},
+            [Trained(m.state.params, m.state.params, 0, []) for m in members],
+        )
+        feed = _RowIds([Batches(m.rows, batch_size, 1, m.state.key) for m in members], report_every)
+        run = _Members(self._advance, pool, on_report)
+        return run_loop(run, start, feed, range(steps), report_every)[0].results
 
 
-def _in_step(runs: list[Iterator[Reports]], pool: Pool, compiling: bool) -> Reports:
-    futures = []
-    for run in runs:
-        futures.append(pool.submit(next, run))
-        if compiling:  # Or each worker would compile the same step.
-            futures[0].result()
-    return [report for future in futures for report in future.result()]
+class _Group(NamedTuple):
+    """Members that one call trains, stacked along the first axis."""
+
+    states: TrainState
+    data: Any
+    scores: Any = None
+
+
+class _Progress(NamedTuple):
+    groups: list[_Group]
+    rules: dict[int, EarlyStopping]  # Of the members that have not stopped.
+    results: list[Trained]
+    step: int = 0
+
+
+class _RowIds(NamedTuple):
+    """A feed of row numbers, with members in place of shards, padded to one shape."""
+
+    orders: list[Batches]
+    slots: int
+
+    def take(self, step: int, stop: int) -> Block:
+        count = stop - step
+        ids = [order.take(lambda ids, _: ids, step, count) for order in self.orders]
+        padding = (0, 0), (0, self.slots - count), (0, 0)
+        return Block([np.pad(own, padding) for own in ids], 0, count)
+
+    def close(self) -> None:
+        pass
+
+
+class _Members(NamedTuple):
+    advance: Callable[..., Any]
+    pool: Pool | None
+    on_report: Callable[[int], None]
+
+    def advanced(self, progress: _Progress, block: Block) -> _Progress:
+        def advance(group: _Group, ids: np.ndarray) -> _Group:
+            states, scores = self.advance(group.states, group.data, ids, block.stop)
+            return _Group(states, group.data, jax.device_get(scores))
+
+        if self.pool:
+            futures = []
+            for group, ids in zip(progress.groups, block.batches, strict=True):
+                futures.append(self.pool.submit(advance, group, ids))
+                if progress.step == 0:  # Or each worker would compile the same step.
+                    futures[0].result()
+            groups = [future.result() for future in futures]
+        else:
+            groups = [advance(progress.groups[0], np.concatenate(block.batches))]
+        return progress._replace(groups=groups, step=progress.step + block.stop)
+
+    def reported(self, progress: _Progress) -> _Progress:
+        self.on_report(progress.step)
+        reports = [report for group in progress.groups for report in _reports(group)]
+        rules, results = {}, list(progress.results)
+        for index, before in progress.rules.items():
+            params, score = reports[index]
+            score = sum(score for _, score in reports) if self.pool else score
+            rule = before.after(score, (params, progress.step))
+            best, best_step = rule.kept
+            results[index] = Trained(params, best, best_step, [*results[index].scores, score])
+            if not (results[index].diverged or rule.exhausted):
+                rules[index] = rule
+        return progress._replace(rules=rules, results=results)
+
+    def is_finished(self, progress: _Progress) -> bool:
+        return not progress.rules
+
+
+def _group(members: list[Member], device: Any) -> _Group:
+    stacked = jax.tree.map(lambda *leaves: _stacked(leaves), *(m[:2] for m in members))
+    return _Group(*jax.device_put(stacked, device))
+
+
+def _reports(group: _Group) -> list[tuple[Any, float]]:
+    """Each member's parameters and score."""
+    params = jax.device_get(group.states.params)
+    return [
+        (jax.tree.map(partial(_member, i), params), float(s)) for i, s in enumerate(group.scores)
+    ]
 
 
 def _stacked(leaves: tuple[Any, ...]) -> Any:
