@@ -138,7 +138,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         settings = self._settings(X)
         # A failed fit must not leave the old model under new names.
         for name in "_fitted", "feature_names_in_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         X = np.asarray(X) if isinstance(X, list | tuple) else X
         if repeat is not None:
             check_shape("the repeat", np.shape(repeat), np.shape(X))
