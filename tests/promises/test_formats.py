@@ -63,6 +63,7 @@ def test_a_stopped_run_goes_on():
 
 
 def test_finished_work_is_not_done_again(monkeypatch):
+    monkeypatch.setattr("mcae_jax.core.experiments.runner.source_checksum", lambda *_: "later")
     earlier = contents(cells := Path("mcae-experiment/cells"))
     run_command("mcae-experiment")  # The cells of another release are run again, and stay.
     assert earlier.items() < contents(cells).items()
