@@ -34,9 +34,9 @@ def features(
 ) -> None:
     """Write each row's learnt features beside the columns that label it."""
     given = dict(locals())
-    from inae_jax.features import run
+    with stopping_promptly(), one_line_errors():
+        from inae_jax.features import run
 
-    with one_line_errors(), stopping_promptly():
         run(
             flags.make_job(given),
             {"hidden": hidden, "steps_per_round": steps_per_round, "seed": seed},
@@ -55,8 +55,9 @@ def train(
     heartbeat: cluster.Heartbeat = cluster.HEARTBEAT_SECONDS,
 ) -> None:
     """Train a stack of layers, score its features and draw them round by round."""
-    from inae_jax.run import RunSettings, run
-    from mcae_jax.core.config.loading import load_config
+    with stopping_promptly():
+        from inae_jax.run import RunSettings, run
+        from mcae_jax.core.config.loading import load_config
 
     with one_line_errors():
         settings = load_config(RunSettings, "inae", config, overrides or ())
@@ -67,9 +68,10 @@ def train(
 @app.command()
 def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Compare feature learners over data sets, coefficients and seeds, as in the InAE paper."""
-    from inae_jax.experiments.experiment import experiment
-    from mcae_jax.core.config.loading import load_config
-    from mcae_jax.core.experiments.plan import Plan
+    with stopping_promptly():
+        from inae_jax.experiments.experiment import experiment
+        from mcae_jax.core.config.loading import load_config
+        from mcae_jax.core.experiments.plan import Plan
 
     with one_line_errors():
         experiment(load_config(Plan, "inae-experiments", config, overrides or ()), out)

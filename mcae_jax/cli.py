@@ -81,22 +81,14 @@ def clean(
     seed: flags.Seed = None,
 ) -> None:
     given = dict(locals())
-    from mcae_jax.cleaning.command import run
-    from mcae_jax.cleaning.findings import Request
-
     names = "dim", "noise", "noise_kind", "alpha", "bounds", "max_steps", "seed"
     fitting = {name: given[name] for name in names}
-    request = Request(
-        context.info_name == "embed",
-        color_by,
-        keep_jumps,
-        changes,
-        temporal,
-        max_gap,
-        errors,
-        repeat,
-    )
-    with one_line_errors(), stopping_promptly():
+    with stopping_promptly(), one_line_errors():
+        from mcae_jax.cleaning.command import run
+        from mcae_jax.cleaning.findings import Request
+
+        embeds = context.info_name == "embed"
+        request = Request(embeds, color_by, keep_jumps, changes, temporal, max_gap, errors, repeat)
         run(flags.make_job(given), request, fitting)
 
 
@@ -112,9 +104,10 @@ def train(
     heartbeat: cluster.Heartbeat = cluster.HEARTBEAT_SECONDS,
 ) -> None:
     """Train an autoencoder, print its errors beside PCA's and draw the result."""
-    from mcae_jax.core.config.loading import load_config
-    from mcae_jax.runs.run import run
-    from mcae_jax.runs.run_settings import RunSettings
+    with stopping_promptly():
+        from mcae_jax.core.config.loading import load_config
+        from mcae_jax.runs.run import run
+        from mcae_jax.runs.run_settings import RunSettings
 
     with one_line_errors():
         settings = load_config(RunSettings, "mcae", config, overrides or ())
@@ -125,9 +118,10 @@ def train(
 @app.command()
 def experiment(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Compare methods over conditions, coefficients and seeds, as in the MCAE paper."""
-    from mcae_jax.core.config.loading import load_config
-    from mcae_jax.experiments.experiment import experiment
-    from mcae_jax.experiments.experiment_settings import McaePlan
+    with stopping_promptly():
+        from mcae_jax.core.config.loading import load_config
+        from mcae_jax.experiments.experiment import experiment
+        from mcae_jax.experiments.experiment_settings import McaePlan
 
     with one_line_errors():
         experiment(load_config(McaePlan, "mcae-experiments", config, overrides or ()), out)
@@ -148,8 +142,9 @@ def benchmark(
     rounds: Annotated[int | None, typer.Option(help="Turns for each step; 5 unless given.")] = None,
 ) -> None:
     """Time a step with curvature on this machine, beside reconstruction and the paper's Eq. 7."""
-    from mcae_jax.benchmark.command import BenchmarkSettings, benchmark
-    from mcae_jax.core.config.schema import validated
+    with stopping_promptly():
+        from mcae_jax.benchmark.command import BenchmarkSettings, benchmark
+        from mcae_jax.core.config.schema import validated
 
     given = {"latent_dim": latent_dim, "activation": activation, "points": points, "rounds": rounds}
     with one_line_errors():
@@ -160,8 +155,9 @@ def benchmark(
 @app.command()
 def demo(out: Out = Path("mcae-demo")) -> None:
     """Train with and without curvature on a sine curve and on digits, and clean a table."""
-    from mcae_jax.cleaning.demo import demo_table
-    from mcae_jax.runs.demo import demo
+    with stopping_promptly():
+        from mcae_jax.cleaning.demo import demo_table
+        from mcae_jax.runs.demo import demo
 
     with one_line_errors():
         demo(out)

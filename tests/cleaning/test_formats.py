@@ -374,7 +374,7 @@ def test_only_rare_images_need_the_extra_codecs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     np.testing.assert_array_equal(opened(tmp_path / "zlib.tif").values, pixels)
     np.testing.assert_array_equal(opened(tmp_path / "grey").values, pixels[:1])
-    for name in "lzw.tif", "colour":
+    for name in "lzw.tif", "colour", "colour/0.png":
         with pytest.raises(InputError, match=r"needs imagecodecs; run pip install '\.\[codecs\]'"):
             opened(tmp_path / name)
 

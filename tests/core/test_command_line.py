@@ -35,6 +35,30 @@ sys.modules["mcae_jax.cleaning.command"] = types.SimpleNamespace(run=run)
 sys.modules["mcae_jax.cleaning.findings"] = types.SimpleNamespace(Request=lambda *_: None)
 app(["denoise", "in.csv", "-o", sys.argv[1], "--force"])
 """
+# An exception in a finaliser is dropped, as it is in JAX's callback for the garbage collector.
+DROPS_CTRL_C = """
+import signal, sys, time, types
+from mcae_jax.cli import app
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(0.1)
+
+class Importing(types.ModuleType):
+    @property
+    def run(self):
+        Garbage()
+        return lambda *_: None
+
+    benchmark = run
+    BenchmarkSettings = None
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for name in "cleaning.command", "benchmark.command":
+    sys.modules[f"mcae_jax.{name}"] = Importing(name)
+app(sys.argv[1:])
+"""
 
 
 def compile_with(cache_home, **variables):
@@ -52,11 +76,25 @@ def test_compiled_programs_are_kept_privately_and_a_damaged_one_does_no_harm(tmp
     compile_with(tmp_path)
 
 
+def test_a_write_that_was_cut_off_does_not_block_the_cache(tmp_path):
+    (folder := tmp_path / "mcae-jax").mkdir()
+    (folder / "jit_other-0-cache").write_bytes(b"half")
+    compile_with(tmp_path)
+    assert list(folder.glob("jit_abs*-cache"))
+
+
 def test_a_cache_that_is_named_or_cannot_be_made_is_left_alone(tmp_path):
     compile_with(tmp_path, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "named"))
     assert not (tmp_path / "mcae-jax").exists()
     (tmp_path / "file").touch()
     compile_with(tmp_path / "file")
+
+
+@pytest.mark.parametrize("arguments", ["denoise in.csv -o out.csv", "benchmark --out out"])
+def test_ctrl_c_during_the_imports_is_not_lost(tmp_path, arguments):
+    command = [sys.executable, "-c", DROPS_CTRL_C, *arguments.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 128 + signal.SIGINT
 
 
 def test_sigterm_ends_a_long_call_and_leaves_no_draft_or_lock(tmp_path):

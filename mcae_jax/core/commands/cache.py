@@ -20,6 +20,10 @@ def keep_compilations() -> None:
             folder = platformdirs.user_cache_path("mcae-jax", appauthor=False)
             folder.mkdir(0o700, parents=True, exist_ok=True)
             folder.chmod(0o700)  # Whoever can write there can run code as this user.
+            for entry in folder.glob("*-cache"):
+                # A write that was cut off has no time of use, and JAX would add nothing after it.
+                if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                    entry.unlink(missing_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", LEAST_COMPILE_SECONDS)

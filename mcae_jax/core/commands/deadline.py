@@ -15,7 +15,7 @@ SHOW_CURSOR = b"\x1b[?25h"  # A progress bar hides it.
 
 @contextmanager
 def stopping_promptly() -> Iterator[None]:
-    """For work that has no checkpoint to save.
+    """For work that has no checkpoint to save, and for imports.
 
     Python answers a signal only once a call into XLA or LAPACK has returned, and drops the
     exception if it is raised in a callback of the garbage collector. So a thread listens too.

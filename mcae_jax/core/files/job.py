@@ -1,6 +1,7 @@
 """What `denoise`, `embed` and `features` share: opening the input, and writing all or nothing."""
 
 import itertools
+import secrets
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -63,7 +64,10 @@ class Job:
             many = self.several and path != self.save_model
             if path.is_dir() and not (many or (path == self.out and self.sources[0].is_dir())):
                 if path != self.save_model or any(path.iterdir()):
-                    raise InputError(f"{path} is a folder that already exists; choose a new name")
+                    hint = ", or apply the model in it with --model" * (path == self.save_model)
+                    raise InputError(
+                        f"{path} is a folder that already exists; choose a new name{hint}"
+                    )
             elif path.exists() and path == self.save_model:
                 raise InputError(f"{path} is a file; --save-model needs a new folder")
         taken = [
@@ -141,7 +145,10 @@ def _save(model: Any, folder: Path) -> str | None:
     except OSError as error:
         failure = f"the model could not be saved in {folder} ({error.__cause__ or error})"
         with suppress(OSError):
-            model.save(spare := tempfile.mkdtemp(prefix="model-"))
+            spare = Path(tempfile.gettempdir(), f"model-{secrets.token_hex(4)}")
+            with replacing(spare) as draft:
+                draft.mkdir(0o700)
+                model.save(draft)
             failure += f"; it is in {spare} instead"
         return failure
     print("Wrote", folder)

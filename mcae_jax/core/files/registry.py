@@ -39,7 +39,7 @@ FORMATS = [
     Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5"),
     Format("matlab", (".mat",), "hdf5"),
     Format("tiff", (".tif", ".tiff"), "codecs"),
-    Format("picture", (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".pgm", ".ppm")),
+    Format("picture", (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".pgm", ".ppm"), "codecs"),
     Format("c3d", (".c3d",)),
     Format("amat", (".amat",)),
     Format("cifar", (".bin",)),

@@ -3,9 +3,11 @@
 import asyncio
 import glob
 import json
+import logging
 import os
 import shutil
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -91,7 +93,11 @@ def _write(
     arrays = {name: ocp.args.StandardSave(own) for name, own in _stored(leaves).items()}
     directory(folder).mkdir(parents=True, exist_ok=True)
     try:
-        with _plainly_named(directory(folder)) as path, _manager(path, arrays, keep) as manager:
+        with (
+            _plainly_named(directory(folder)) as path,
+            _awaiting_writers(),
+            _manager(path, arrays, keep) as manager,
+        ):
             contents = ocp.args.Composite(manifest=ocp.args.JsonSave(manifest), **arrays)
             manager.save(step, args=contents, force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
@@ -183,6 +189,20 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         link = Path(scratch, path.name)
         link.symlink_to(path, target_is_directory=True)
         yield link
+
+
+@contextmanager
+def _awaiting_writers() -> Iterator[None]:
+    """Orbax raises its first failure while other threads still write, and logs each of theirs."""
+    earlier, logger = set(threading.enumerate()), logging.getLogger("absl")
+    logger.addFilter(hidden := lambda record: not record.exc_info)
+    try:
+        yield
+    finally:
+        for thread in set(threading.enumerate()) - earlier:
+            if type(thread).__module__.startswith("orbax"):
+                threading.Thread.join(thread)
+        logger.removeFilter(hidden)
 
 
 def _restore(handler: Any, path: Path, args: Any) -> Any:
