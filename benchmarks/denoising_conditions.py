@@ -47,7 +47,7 @@ def sine(files: argparse.Namespace) -> Lines:
         noise = np.random.default_rng(seed).normal(0, 0.3, (50, 2))
         model = fit(sine_curve(np.linspace(0, 1, 50)) + noise, seed)
         decoded = model.inverse_transform(model.transform(clean))
-        errors.append([mse(model.denoise(clean), clean), mse(decoded, clean)])
+        errors.append([mse(model.denoise(clean, noise="fitted"), clean), mse(decoded, clean)])
     yield "MSE {:.4f} denoised, {:.4f} on the manifold".format(*np.mean(errors, axis=0))
 
 
