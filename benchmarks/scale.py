@@ -97,7 +97,8 @@ def stream(folder: Path) -> Iterator[str]:
 
 
 def denoise(folder: Path) -> Iterator[str]:
-    yield from _fit_and_apply("mcae_jax denoise", folder, 4000, 66, 100_000)
+    """The noise is given. It cannot be shown in these rows, and the command would stop early."""
+    yield from _fit_and_apply("mcae_jax denoise --noise 0.1", folder, 4000, 66, 100_000)
 
 
 def features(folder: Path) -> Iterator[str]:
