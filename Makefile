@@ -17,7 +17,8 @@ COMMAND_TESTS := tests/test_benchmark.py::test_the_command_writes_its_table_and_
 	$(addprefix tests/experiments/test_commands.py::test_,the_figures_of_curves_are_drawn \
 		inae_scores_both_layers_and_labels_generated_tasks)
 
-.PHONY: demo docs test test-gpu test-lowest test-newest benchmark-gpu gpu-kernels accelerator lint
+.PHONY: demo docs test test-slow test-gpu test-lowest test-newest benchmark-gpu \
+	gpu-kernels accelerator lint
 
 demo: $(VENV)/.installed
 	$(BIN)/mcae demo
@@ -31,7 +32,10 @@ docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 -m slow
 
 test-gpu: $(VENV)/.installed-dev accelerator
 	$(BIN)/pytest --accelerator $(NUMERICAL_TESTS)

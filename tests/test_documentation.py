@@ -45,6 +45,7 @@ def short_training(monkeypatch):
 @pytest.mark.parametrize(
     "name", ["plain_function", "linen_model", "nnx_model", "conditional_decoder"]
 )
+@pytest.mark.slow
 def test_examples_recover_the_curve(name, request):
     if name == "nnx_model":
         request.getfixturevalue("nnx")
@@ -52,6 +53,7 @@ def test_examples_recover_the_curve(name, request):
     assert runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["error"] < noise_variance / 4
 
 
+@pytest.mark.slow
 def test_the_example_with_all_three_terms_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = ROOT / "examples/all_three_terms.py"
@@ -60,6 +62,7 @@ def test_the_example_with_all_three_terms_resumes(tmp_path, monkeypatch):
     assert float(second["metrics"]["fit"]) < first["x"].var(axis=0).sum() / 2
 
 
+@pytest.mark.slow
 def test_the_frechet_mean_of_a_ring_is_its_centre():
     found = runpy.run_path(str(ROOT / "examples/frechet_mean.py"))
     assert found["error"] < 1e-3 < 0.1 < found["plain_error"]
@@ -73,6 +76,7 @@ def test_docstring_examples(module):
 
 
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if "assert " not in code_in(page):

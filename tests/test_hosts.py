@@ -61,6 +61,7 @@ def assert_same_history(one, other):
     chex.assert_trees_all_close(read_history(one), read_history(other), rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_mcae_outlives_a_killed_process_and_matches_one_process(tmp_path):
     run = ["train", "sine", "model.hidden=[8]", "compare=false", "train.epochs=200"]
     run += ["train.report_every=10", "train.checkpoint_every=40", "--out"]
@@ -77,6 +78,7 @@ def test_mcae_outlives_a_killed_process_and_matches_one_process(tmp_path):
     assert_same_history(tmp_path / "one", tmp_path / "two")
 
 
+@pytest.mark.slow
 def test_inae_matches_one_process(tmp_path):
     run = ["train", "moons", "data.train_rows=100", "model.hidden=[6]", "model.graph=knn"]
     run += ["model.rounds=1", "model.steps_per_round=30", "--out"]
@@ -88,6 +90,7 @@ def test_inae_matches_one_process(tmp_path):
     assert_same_history(tmp_path / "one", tmp_path / "two")
 
 
+@pytest.mark.slow
 def test_processes_with_different_settings_are_refused(tmp_path, capfd):
     run = ["train", "moons", "--out", tmp_path]
     with two_processes("inae_jax", run, 60, ["model.learning_rate=0.1"]) as processes:

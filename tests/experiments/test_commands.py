@@ -25,6 +25,7 @@ def means(folder, metric, name="results.csv"):
     }
 
 
+@pytest.mark.slow
 def test_every_method_of_table1_learns_and_a_second_run_only_reports(tmp_path):
     command = ["experiment", "table1", *QUICK, "train.epochs=200", "train.learning_rate=0.02"]
     first = mcae(*command, "--out", tmp_path)

@@ -49,6 +49,7 @@ FULL = [name for name in shipped_names("mcae-experiments") if name.endswith("_fu
 
 
 @pytest.mark.parametrize("name", FULL)
+@pytest.mark.slow
 def test_mcae_at_full_scale(name):
     """Its first and last condition; the contract suite runs the other methods' terms."""
     plan, setups = load_mcae(name)
@@ -64,6 +65,7 @@ def test_mcae_at_full_scale(name):
 
 
 @pytest.mark.parametrize("name", ["variants_full", "table2_full"])
+@pytest.mark.slow
 def test_inae_at_full_scale(name):
     overrides = ["model.steps_per_round=2", "model.rounds=1"]
     plan = load_shipped(Plan, "inae-experiments", name, overrides)

@@ -155,6 +155,7 @@ def test_a_failed_solve_of_the_gradient_is_nan_and_stops_the_trainer():
         train(loss, state, optax.sgd(0.1), X, steps=2, batch_size=4, progress=False)
 
 
+@pytest.mark.slow
 def test_the_example_gains_from_diffusion():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/few_labels.py"))
     errors = example["compare"]()

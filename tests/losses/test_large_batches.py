@@ -56,6 +56,7 @@ def test_the_suite_covers_every_exported_term():
 
 
 @pytest.mark.parametrize("name", TERMS)
+@pytest.mark.slow
 def test_no_rows_are_lost(name):
     alone, both = partial(loss, name), jax.value_and_grad(partial(loss, name))
     arguments = PARAMS, jax.device_put(ROWS)

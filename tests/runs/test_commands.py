@@ -14,6 +14,7 @@ from mcae_jax.core.data.synthetic import sine
 QUICK = ["train.epochs=2", "model.hidden=[8]", "compare=false"]
 
 
+@pytest.mark.slow
 def test_the_demo_shows_that_curvature_helps(tmp_path, monkeypatch):
     # In a process of its own, with one device, as users run it.
     monkeypatch.delenv("XLA_FLAGS", raising=False)
