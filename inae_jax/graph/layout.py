@@ -70,7 +70,7 @@ def _build_tiers(pairs: np.ndarray, nodes: int) -> tuple[Tier, ...]:
     """Every tier after the first ends in one empty row, for the nodes that it does not hold."""
     owners, others = np.concatenate([pairs, pairs[:, ::-1]]).T
     order = np.lexsort((others, owners))
-    others = np.append(others[order], 0)
+    others = np.pad(others[order], (0, 1))
     edges = np.append(np.tile(np.arange(len(pairs)), 2)[order], len(pairs))
     left = np.bincount(owners, minlength=nodes)
     starts = np.cumsum(left) - left

@@ -64,7 +64,7 @@ class Embedding:
                 warnings.warn("a shorter path than this one may exist", RuntimeWarning, 3)
             fine = _resampled(np.asarray(path.zs), np.arange(len(path.zs)), len(fine))
         lengths = np.linalg.norm(np.diff(self.decode(fine), axis=0), axis=1)
-        return self.decode(_resampled(fine, np.append(0, np.cumsum(lengths)), steps))
+        return self.decode(_resampled(fine, np.cumsum([0, *lengths]), steps))
 
     def _stretch(self) -> tuple[Partial, float]:
         """To the data's units over a scale, without which derivatives might not fit float32."""

@@ -84,7 +84,8 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         path = jax.lax.stop_gradient(geodesic(flat, *jax.lax.stop_gradient((a, b)), steps=steps))
         manifold = around(flat, a, path.zs[1] - a)
         stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(path.zs, axis=0))
-        length = jnp.sqrt(path.length**2 + stretch)  # In the metric with the springs.
+        # In the metric with the springs. It only sets tolerances, and has no slope at zero.
+        length = jnp.sqrt(jax.lax.stop_gradient(path.length**2 + stretch))
         is_short, floor = manifold.is_short(length), steps * manifold.rounding
 
         def aim_at(move: Array, place: Array) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ def best_pca_rank(data: CrossValidation) -> int:
     """An axis is worth keeping if it holds more signal than noise."""
     pairs = zip(data.fold_axes, data.held_out, strict=True)
     energy = np.concatenate([axes.coefficients(data.rows[held]) ** 2 for axes, held in pairs])
-    return int(np.argmax(np.cumsum(np.append(0, energy.mean(axis=0) - 2))))
+    return int(np.argmax(np.cumsum(np.concatenate([[0], energy.mean(axis=0) - 2]))))
 
 
 def gain_over_pca(data: CrossValidation, ours: Risk, rank: int) -> tuple[float, float]:
