@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 
 if sys.version_info < (3, 15):  # There, jaxtyping 0.3.11's import hook raises a TypeError.
     enforce_shapes()
+else:  # These write their files with h5py, PyTables or ezc3d, which setup.cfg leaves out there.
+    collect_ignore = [f"cleaning/test_{x}.py" for x in ("array_files", "formats", "round_trip")]
 
 # The tests run side by side, and idle BLAS threads would spin against each other.
 threadpool_limits(1)

@@ -1,5 +1,6 @@
 import gzip
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -121,6 +122,7 @@ def test_curves_lie_where_they_should():
     np.testing.assert_allclose(np.linalg.norm(load("s_curve").test.clean, axis=1), 1, rtol=1e-6)
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="TFDS lacks wheels")
 def test_reads_a_data_set_that_tfds_prepared(tmp_path):
     import tensorflow_datasets as tfds
 
