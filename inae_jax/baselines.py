@@ -10,7 +10,6 @@ from inae_jax.corruption import draw_copies
 from inae_jax.layer import Params, affine, decoding_error, encode
 from inae_jax.settings import StackSettings
 from mcae_jax.core.maths.objective import Loss, compose
-from mcae_jax.core.maths.sums import guarded_sum
 
 
 def autoencoder(settings: StackSettings) -> Loss:
@@ -28,7 +27,7 @@ def contraction(params: Params, batch: dict, key: Array) -> Array:
     """The mean squared Frobenius norm of the encoder's Jacobian, in closed form for a sigmoid."""
     h = encode(params, batch["rows"])
     norms = (h * (1 - h)) ** 2 @ jnp.sum(params["encoder"]["kernel"] ** 2, axis=0)
-    return guarded_sum(norms) / len(norms)
+    return jnp.sum(norms) / len(norms)
 
 
 def denoising_autoencoder(settings: StackSettings) -> Loss:

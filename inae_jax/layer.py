@@ -11,7 +11,6 @@ from jax import Array
 
 from mcae_jax.core.arrays.blocks import in_blocks
 from mcae_jax.core.maths.objective import reconstruction_loss
-from mcae_jax.core.maths.sums import guarded_sum
 
 Params = dict[str, Any]
 
@@ -52,5 +51,5 @@ def decoding_error(params: Params, h: Array, rows: Array, reconstruction: str) -
     """Cross-entropy behind a sigmoid, or squared error behind a linear output, summed per row."""
     output = affine(params["decoder"], h)
     if reconstruction == "cross_entropy":
-        return guarded_sum(optax.sigmoid_binary_cross_entropy(output, rows).sum(axis=1)) / len(rows)
+        return jnp.sum(optax.sigmoid_binary_cross_entropy(output, rows).sum(axis=1)) / len(rows)
     return reconstruction_loss(output, rows)

@@ -13,7 +13,6 @@ from inae_jax.diffusion import node_features
 from inae_jax.graph.graph import Graph, weights_without_loops
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import replicated
-from mcae_jax.core.maths.sums import guarded_sum
 from mcae_jax.core.maths.vectors import real_parts
 
 
@@ -95,4 +94,4 @@ def penalty_form_loss(
             f"not shapes {h_first.shape}, {h_second.shape} and {weights.shape}"
         )
     gaps = jnp.sum(real_parts(h_first - h_second).reshape(len(weights), -1) ** 2, axis=1)
-    return solve_form_loss(h, previous) + tau * guarded_sum(weights * gaps) / len(gaps)
+    return solve_form_loss(h, previous) + tau * jnp.sum(weights * gaps) / len(gaps)

@@ -9,7 +9,6 @@ from jax import Array
 from jaxtyping import Float
 
 from mcae_jax.core.maths.sharding import share_out, signs_like, typed_like, varying_with
-from mcae_jax.core.maths.sums import guarded_sum
 from mcae_jax.geometry.derivatives import Decoder, second_derivative
 from mcae_jax.geometry.latents import chart_over
 from mcae_jax.losses.mixup import MIXUP_ETA, draw_pairs
@@ -28,7 +27,7 @@ def dcae_loss(decode: Decoder, zs: Any, key: Array) -> Float[Array, ""]:
     flat, zs, _ = chart_over(decode, zs)
     zs = varying_with(zs, key)
     probes = signs_like(key, zs)
-    return guarded_sum(jax.jvp(jax.vmap(flat), (zs,), (probes,))[1] ** 2) / len(zs)
+    return jnp.sum(jax.jvp(jax.vmap(flat), (zs,), (probes,))[1] ** 2) / len(zs)
 
 
 def dhae_loss(decode: Decoder, zs: Any, key: Array) -> Float[Array, ""]:
@@ -43,7 +42,7 @@ def dhae_loss(decode: Decoder, zs: Any, key: Array) -> Float[Array, ""]:
     flat, zs, _ = chart_over(decode, zs)
     zs = varying_with(zs, key)
     u, v = (typed_like(s, zs) for s in jax.random.rademacher(key, (2, *zs.shape), zs.dtype))
-    return guarded_sum(jax.vmap(partial(second_derivative, flat))(zs, u, v) ** 2) / len(zs)
+    return jnp.sum(jax.vmap(partial(second_derivative, flat))(zs, u, v) ** 2) / len(zs)
 
 
 def irae_loss(
@@ -69,7 +68,7 @@ def irae_loss(
     probes = typed_like(probes * (jnp.arange(len(probes))[:, None] < count), mixed)
     _, push = jax.linearize(jax.vmap(flat), mixed)
     pushed = push(probes)
-    stretch = guarded_sum(pushed**2) / count
+    stretch = jnp.sum(pushed**2) / count
     # Dividing before squaring keeps a decoder with a tiny Jacobian within float32.
     (pulled,) = jax.linear_transpose(push, mixed)(pushed / jnp.where(stretch > 0, stretch, 1))
-    return guarded_sum(pulled**2) / count
+    return jnp.sum(pulled**2) / count

@@ -11,7 +11,6 @@ from jaxtyping import Float
 
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
-from mcae_jax.core.maths.sums import guarded_sum
 from mcae_jax.core.maths.vectors import at_least_float32, drawn_by_parts
 from mcae_jax.geometry.derivatives import Decoder, flattened
 
@@ -47,7 +46,7 @@ def rcae_loss(encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array) -> 
     rows = varying_with(sample_batch(rows), key)
     probes = drawn_by_parts(signs_like, key, rows)
     reconstruct = jax.vmap(lambda x: flattened(decode)(encode(x)))
-    return guarded_sum(jax.jvp(reconstruct, (rows,), (probes,))[1] ** 2) / len(rows)
+    return jnp.sum(jax.jvp(reconstruct, (rows,), (probes,))[1] ** 2) / len(rows)
 
 
 def sample_batch(rows: ArrayLike) -> Array:

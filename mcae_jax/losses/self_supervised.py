@@ -10,7 +10,6 @@ from jaxtyping import Float
 
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
-from mcae_jax.core.maths.sums import guarded_sum
 from mcae_jax.core.maths.vectors import drawn_by_parts
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.denoising import Encoder, real_noise, sample_batch
@@ -83,7 +82,7 @@ def stein_risk(
     probes = noise_levels(noise, rows) * drawn_by_parts(signs_like, key, rows)
     estimates, changes = jax.jvp(jax.vmap(denoise), (rows,), (probes,))
     misfit = reconstruction_loss(estimates, rows)
-    return misfit + guarded_sum(jnp.real(probes.conj() * (2 * changes - probes))) / len(rows)
+    return misfit + jnp.sum(jnp.real(probes.conj() * (2 * changes - probes))) / len(rows)
 
 
 def noise_levels(noise: ArrayLike, rows: Array) -> Array:

@@ -11,7 +11,6 @@ from jaxtyping import Float
 
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like, on_mesh_of
-from mcae_jax.core.maths.sums import guarded_sum
 from mcae_jax.core.maths.vectors import as_vector, for_each_part, real_parts, restorer
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.denoising import sample_batch
@@ -47,7 +46,7 @@ def vae_loss(
         latents, (mean, log_variance) = jax.vmap(encode)(rows)
     restore = restorer(jax.tree.map(_one_row, latents))
     zs = mean + jnp.exp(log_variance / 2) * normal_like(key, mean)
-    divergence = guarded_sum(mean**2 + jnp.expm1(log_variance) - log_variance) / (2 * len(rows))
+    divergence = jnp.sum(mean**2 + jnp.expm1(log_variance) - log_variance) / (2 * len(rows))
     return reconstruction_loss(jax.vmap(lambda z: decode(restore(z)))(zs), rows) + beta * divergence
 
 

@@ -1,4 +1,4 @@
-"""Every term on so many narrow rows that JAX 0.12.2's CPU threads can lose some in a fused sum."""
+"""Shows whether a JAX loses rows in a fused sum, as the excluded 0.12.2 does on a CPU."""
 
 from functools import partial
 

@@ -15,7 +15,6 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.maths.sums import guarded_sum
 from mcae_jax.core.maths.vectors import at_least_float32, real_parts
 
 Term = Callable[..., Array | tuple[Array, Mapping[str, Array]]]
@@ -69,7 +68,7 @@ def _is_one_array(values: Any) -> bool:
 
 def _squared_error(output: ArrayLike, target: ArrayLike) -> Array:
     # Bytes would wrap around, and half precision would lose the sum.
-    return guarded_sum(real_parts(at_least_float32(output) - jnp.asarray(target)) ** 2)
+    return jnp.sum(real_parts(at_least_float32(output) - jnp.asarray(target)) ** 2)
 
 
 def compose(terms: Mapping[str, tuple[Weight, Term]]) -> Loss:
