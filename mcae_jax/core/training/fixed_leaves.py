@@ -41,6 +41,19 @@ def untrained_leaves(params: Any) -> FixedLeaves:
     return _chosen(params, [static or not _is_inexact(leaf) for static, leaf in pairs])
 
 
+def check_no_model_state(params: Any) -> None:
+    """NNX changes its variables in place, which a pure step would lose without any sign."""
+    if not (nnx := sys.modules.get("flax.nnx")):
+        return
+    for path, node in jax.tree.leaves_with_path(params, lambda x: isinstance(x, nnx.Variable)):
+        if isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param):
+            raise ValueError(
+                f"params{jax.tree_util.keystr(path)} is an NNX {type(node).__name__}, whose "
+                "updates would be lost; take `graph, params, rest = nnx.split(model, nnx.Param, "
+                "...)`, give `rest` to init_state as model_state, and merge them in the loss"
+            )
+
+
 def _chosen(params: Any, flags: list[bool]) -> FixedLeaves:
     leaves, structure = jax.tree.flatten(params)
     return FixedLeaves(structure, tuple((i, leaf) for i, leaf in enumerate(leaves) if flags[i]))

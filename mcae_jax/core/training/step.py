@@ -10,7 +10,7 @@ from jax import Array
 
 from mcae_jax.core.maths.objective import at_step
 from mcae_jax.core.storage.leaves import is_key, layout_like
-from mcae_jax.core.training.fixed_leaves import untrained_leaves
+from mcae_jax.core.training.fixed_leaves import check_no_model_state, untrained_leaves
 from mcae_jax.core.training.state import State, model_of, with_model
 from mcae_jax.core.training.updates import optimizer_update
 
@@ -64,6 +64,7 @@ def make_train_step(
         if axis_name is not None:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
         params, *model_state = model_of(state)
+        check_no_model_state(params)
         untrained = untrained_leaves(params)
         trained = untrained.removed_from(params)
         if untrained.leaves and not jax.tree.leaves(trained):
@@ -72,7 +73,7 @@ def make_train_step(
         def mean_loss(trained: Any) -> tuple[Array, Any]:
             whole = untrained.put_into(trained if axis_name is None else replicated(trained))
             result = at_step(loss, state.step)(whole, *model_state, batch, key)
-            _check_result(result, model_state)
+            check_result(result, model_state)
             # Without this mean, shard_map would sum the shards' gradients where pmap does not.
             total, values = across_shards(result[:2])
             return total, (values, result[2:])
@@ -116,7 +117,7 @@ def _types(tree: Any) -> list:
     return [jax.typeof(leaf.astype(leaf.dtype)) for leaf in jax.tree.leaves(tree)]
 
 
-def _check_result(result: Any, model_state: list[Any]) -> None:
+def check_result(result: Any, model_state: list[Any]) -> None:
     parts = result if isinstance(result, tuple) else ()
     if len(parts) != 2 + len(model_state) or not isinstance(parts[1], Mapping):
         raise ValueError(

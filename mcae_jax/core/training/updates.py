@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -17,19 +18,28 @@ def optimizer_update(
     grad: Any,
     value_fn: Callable[[Any], Array],
 ) -> tuple[Any, Any]:
-    """The updates and the optimizer's next state. `value_fn(params)` is `value`."""
+    """The updates and the optimizer's next state.
+
+    `value` and `grad` are `jax.value_and_grad(value_fn)(params)`. For complex parameters, the
+    direction of steepest ascent, which Optax expects, is the conjugate of that gradient.
+    """
     # Line searches and SAM refuse each other's arguments, and a chain hides its parts' signatures.
     # Its state shows what it is made of.
     if _holds(opt_state, optax.contrib.DifferentiallyPrivateAggregateState):
         raise ValueError("DP-SGD needs each row's gradient, not the batch's; write your own step")
-    extra: dict[str, Any] = {"value": value, "grad": grad, "value_fn": value_fn}
+    ascent = optax.tree.conj(grad)
+    extra: dict[str, Any] = {"value": value, "grad": ascent, "value_fn": value_fn}
+    if _holds(opt_state, optax.ScaleByBacktrackingLinesearchState):
+        extra["grad"] = grad  # Unlike the zoom search, it takes the conjugate itself.
     if _holds(opt_state, optax.contrib.HutchinsonState):
+        if any(map(jnp.iscomplexobj, jax.tree.leaves(params))):
+            raise ValueError("Sophia needs real parameters; split complex ones into their parts")
         extra["obj_fn"] = value_fn
     if _holds(opt_state, optax.contrib.SAMState):
-        extra = {"grad_fn": lambda params, _: jax.grad(value_fn)(params)}
+        extra = {"grad_fn": lambda params, _: optax.tree.conj(jax.grad(value_fn)(params))}
     if isinstance(params, optax.LookaheadParams):
-        grad = grad.fast
-    return optimizer.update(grad, opt_state, params, **_accepted(optimizer.update, extra))
+        ascent = ascent.fast
+    return optimizer.update(ascent, opt_state, params, **_accepted(optimizer.update, extra))
 
 
 def _holds(opt_state: Any, kind: type) -> bool:
