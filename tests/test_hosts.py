@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import chex
 import filelock
@@ -14,6 +15,7 @@ import pytest
 
 from commands import assert_refused, inae, mcae
 from inae_jax import InAE
+from mcae_jax.core.commands.app import one_line_errors
 from mcae_jax.core.commands.cluster import joined
 from mcae_jax.core.storage.checkpoints import read_checkpoint, saved_steps
 from mcae_jax.core.training.history import read_history
@@ -140,3 +142,40 @@ def test_only_a_hosts_one_process_takes_all_its_gpus(tmp_path, monkeypatch, vari
     with joined(tmp_path, True, None, None, None, 30):
         monkeypatch.undo()
     assert asked["local_device_ids"] == device_ids
+
+
+THIRD_OF_EIGHT = SLURM | {"SLURM_NTASKS": "16", "SLURM_LOCALID": "2"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "device_ids"),
+    [
+        (THIRD_OF_EIGHT, [2]),
+        (THIRD_OF_EIGHT | {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}, [2]),
+        (THIRD_OF_EIGHT | {"CUDA_VISIBLE_DEVICES": "2"}, []),
+        (THIRD_OF_EIGHT | {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "2"}, []),
+        (OPEN_MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "8", "OMPI_COMM_WORLD_LOCAL_RANK": "5"}, [5]),
+        (SLURM | {"SLURM_LOCALID": "0"}, []),
+        ({"SLURM_NTASKS": "16", "SLURM_LOCALID": "0"}, None),  # A batch script, without srun.
+    ],
+)
+def test_the_three_flags_share_out_a_hosts_gpus(tmp_path, monkeypatch, variables, device_ids):
+    asked = {}
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **options: asked.update(options))
+    with joined(tmp_path, False, "127.0.0.1:1", 16, 2, 30):
+        monkeypatch.undo()
+    assert asked["local_device_ids"] == device_ids
+
+
+@pytest.mark.parametrize("named", [None, "/shared/cache"])
+def test_several_processes_use_only_a_cache_that_the_user_named(tmp_path, monkeypatch, named):
+    options = {"jax_compilation_cache_dir": named, "jax_enable_compilation_cache": True}
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setattr("jax.config", SimpleNamespace(values=options, update=options.__setitem__))
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: None)
+    with one_line_errors():
+        assert options["jax_compilation_cache_dir"] == (named or str(tmp_path / "cache"))
+        with joined(tmp_path, False, "127.0.0.1:1", 2, 1, 30):
+            assert options["jax_compilation_cache_dir"] == named

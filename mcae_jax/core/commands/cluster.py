@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mcae_jax.core.commands.cache import keep_no_compilations
 from mcae_jax.core.errors import InputError
 
 HEARTBEAT_SECONDS = 30
@@ -55,6 +56,7 @@ def joined(
     from mcae_jax.core.storage.lock import check_unlocked
 
     check_unlocked(folder)  # Joining the coordinator of a live run would abort that run.
+    keep_no_compilations()
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
@@ -78,16 +80,25 @@ def joined(
 
 
 def _local_device_ids() -> list[int] | None:
-    """Given None, JAX takes one GPU under Slurm or Open MPI. An empty list sets no such limit."""
-    return [] if _one_process_per_host() and not os.environ.get("JAX_LOCAL_DEVICE_IDS") else None
+    """The GPUs to take. An empty list means all that are visible, and None leaves it to JAX.
 
-
-def _one_process_per_host() -> bool:
+    JAX would take one under Slurm or Open MPI, or all if it is given the three flags.
+    """
+    variables = os.environ
+    if variables.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
     # Open MPI comes first, as in JAX: inside a Slurm job, Slurm's variables count mpirun's daemons.
-    if "OMPI_COMM_WORLD_SIZE" in os.environ:
-        return os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
-    hosts = os.environ.get("SLURM_STEP_NUM_NODES")
-    return hosts is not None and hosts == os.environ.get("SLURM_NTASKS")
+    if "OMPI_COMM_WORLD_SIZE" in variables:
+        has_own_gpus = variables.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
+        rank = variables.get("OMPI_COMM_WORLD_LOCAL_RANK")
+    elif hosts := variables.get("SLURM_STEP_NUM_NODES"):
+        has_own_gpus = hosts == variables.get("SLURM_NTASKS") or "SLURM_GPUS_PER_TASK" in variables
+        rank = variables.get("SLURM_LOCALID")
+    else:
+        return None
+    if has_own_gpus or re.fullmatch("[^,]+", variables.get("CUDA_VISIBLE_DEVICES", "")):
+        return []
+    return None if rank is None else [int(rank)]
 
 
 def _is_loopback(address: str | None) -> bool:
