@@ -5,12 +5,14 @@ import glob
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,11 +27,14 @@ from mcae_jax.core.paths import local_folder
 from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.storage.leaves import Leaves, from_leaves, layout_like, layout_of, to_leaves
 from mcae_jax.core.storage.older import upgraded_notes, with_index
+from mcae_jax.core.storage.read_errors import MISSING, DamageError, read_twice
 from mcae_jax.core.storage.version import FORMAT, check_format
 
 Folder = str | os.PathLike[str]
 
 CHECKPOINTS_KEPT = 2
+# TensorStore splits at a backslash. Orbax's paths spell gs://bucket as /gs/bucket.
+MISREAD = re.compile(r"\\|gs:/|^/(gs|s3|az|hf)/")
 
 
 class Checkpoint(NamedTuple):
@@ -64,8 +69,11 @@ def directory(folder: Folder) -> Path:
 
 def saved_steps(folder: Folder) -> list[int]:
     """Oldest first. Orbax gives a save its number only once it is complete."""
-    names = (path.name for path in directory(folder).glob("*") if path.is_dir())
-    return sorted(int(name) for name in names if name.isdecimal())
+    try:  # `glob` would take a folder that cannot be read for an empty one.
+        with os.scandir(directory(folder)) as entries:
+            return sorted(int(x.name) for x in entries if x.name.isdecimal() and x.is_dir())
+    except MISSING:
+        return []
 
 
 def write_checkpoint(
@@ -129,10 +137,8 @@ def read_checkpoint(folder: Folder, at: int | None = None) -> Checkpoint:
         steps = [int(at)]
     for step in reversed(steps):
         try:
-            checkpoint = _read(folder, step)
-        except (InputError, MemoryError, PermissionError):
-            raise
-        except Exception as error:  # Orbax reports damaged files as a bare Exception, among others.
+            checkpoint = read_twice(partial(_read, folder, step), directory(folder) / str(step))
+        except DamageError as error:
             damage = error
             continue
         if step != steps[-1]:
@@ -156,7 +162,8 @@ def set_aside_after(folder: Folder, step: int) -> None:
 
 def _read(folder: Folder, step: int) -> Checkpoint:
     path = directory(folder) / str(step)
-    manifest = _restore(ocp.JsonCheckpointHandler(), path / "manifest", ocp.args.JsonRestore())
+    with _plainly_named(path / "manifest") as item:
+        manifest = _restore(ocp.JsonCheckpointHandler(), item, ocp.args.JsonRestore())
     check_format(manifest["format"], folder)
     items = {
         name: {leaf: _blank(layout) for leaf, layout in layouts.items()}
@@ -180,9 +187,9 @@ def _read(folder: Folder, step: int) -> Checkpoint:
 
 @contextmanager
 def _plainly_named(path: Path) -> Iterator[Path]:
-    """A link to the folder, if Orbax would take its path for a pattern, or TensorStore split it."""
+    """A link to the folder, if its path would be split, or taken for a pattern or a bucket."""
     text = path.as_posix()
-    if glob.escape(text) == text and not any(mark in text for mark in ("\\", "/gs:/")):
+    if glob.escape(text) == text and not MISREAD.search(text):
         yield path
         return
     with tempfile.TemporaryDirectory() as scratch:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mcae_jax.core.storage.atomic import write_text
+from mcae_jax.core.storage.atomic import naming_full_disk, write_text
 
 FILE_NAME = "metrics.jsonl"
 
@@ -56,5 +56,6 @@ def write_history(folder: Path, rows: list[dict]) -> None:
 
 
 def append_history(folder: Path, row: dict) -> None:
-    with (folder / FILE_NAME).open("a", encoding="utf-8") as file:
+    path = folder / FILE_NAME
+    with naming_full_disk(path), path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(row) + "\n")
