@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from numbers import Integral
@@ -25,7 +25,7 @@ from mcae_jax.core.arrays.rows import dense_table, float_type
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.report.changes import Changes
-from mcae_jax.denoiser.cleaning import Cleaned, clean, without_networks
+from mcae_jax.denoiser.cleaning import Cleaned, clean
 from mcae_jax.denoiser.embedding import Embedding
 from mcae_jax.denoiser.fit_any import Samples, fit_patches, fit_samples
 from mcae_jax.denoiser.fit_pictures import for_whole_pictures
@@ -244,9 +244,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def jumps(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell that its row or its path in time contradicts, kept or not."""
-        rows, restore = self._cut(X)
-        found = clean(without_networks(self._fitted), rows, self._clips(rows, groups, times)).jumps
-        return restore(found)
+        return self.examine(X, groups=groups, times=times, errors=False).jumps
 
     def guesses(self, X: Any, *, groups: Any = None, times: Any = None) -> Any:
         """True for each cell of a recording whose gap is too long to fill with confidence."""
@@ -338,7 +336,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def report(
         self,
         *,
-        names: Sequence[str] | None = None,
+        names: Iterable[Any] | None = None,
         changes: Changes | None = None,
         rounded: bool = False,
     ) -> Report:
@@ -356,7 +354,10 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             fitted = fitted.with_verdict(verdict)
             if verdict.share_left:
                 fitted = fitted.noting(gain=facts.gain, check=facts.check)
-        return report(fitted, names or getattr(self, "feature_names_in_", None), changes)
+        labels = [str(name) for name in (() if names is None else names)]
+        if labels and len(labels) != self.n_features_in_ and not self.dilation_:
+            raise InputError(f"names needs {self.n_features_in_} names, not {len(labels)}")
+        return report(fitted, labels or getattr(self, "feature_names_in_", None), changes)
 
     def save(self, folder: str | PathLike) -> None:
         """Writes the fitted model to a new or empty folder, without pickle."""
