@@ -12,6 +12,7 @@ from mcae_jax.core.arrays.blocks import in_blocks, in_parts
 from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.models.manifold import autoencoder
+from mcae_jax.denoiser.models.manifold.groups import support_around
 from mcae_jax.denoiser.noise.family import Family
 from mcae_jax.denoiser.samples import SAMPLE, SMALL_SAMPLE
 
@@ -58,7 +59,7 @@ class Embedding:
         first, last = self.encode(ends)
         fine = np.linspace(first, last, SMALL_SAMPLE)
         if shortest:
-            codes = self.stage.codes if len(self.stage.codes) else None
+            codes = support_around(means) if len(means := self.stage.group_means) else None
             path = autoencoder.shortest_path(self.manifold, self._stretch()[0], first, last, codes)
             if not path.converged:
                 warnings.warn("a shorter path than this one may exist", RuntimeWarning, 3)

@@ -2,7 +2,7 @@
 
 from mcae_jax.core.errors import InputError
 
-FORMAT = 3
+FORMAT = 4
 
 
 def check_format(version: int, source: object) -> None:

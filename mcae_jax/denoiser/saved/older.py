@@ -9,6 +9,7 @@ import numpy as np
 from mcae_jax.core.files.records import record_columns
 from mcae_jax.core.storage.version import FORMAT
 from mcae_jax.denoiser.axes import Axes
+from mcae_jax.denoiser.models.manifold.groups import group_means
 from mcae_jax.denoiser.noise.kinds import family
 from mcae_jax.denoiser.settings import Settings
 
@@ -98,8 +99,17 @@ def _from_format_2(tree: Tree, settings: Settings, names: Names) -> Tree:
     return tree | {"account": facts}
 
 
+def _from_format_3(tree: Tree, settings: Settings, names: Names) -> Tree:
+    """It kept the codes of single rows."""
+    manifold = tree["pipeline"]["stages"]["manifold"]
+    codes = np.asarray(manifold.pop("codes"))
+    manifold["group_means"] = group_means(codes) if len(codes) else codes
+    return tree
+
+
 # Each takes its format's tree to the next one's.
 UPGRADES: dict[int, Callable[[Tree, Settings, Names], Tree]] = {
     1: _from_format_1,
     2: _from_format_2,
+    3: _from_format_3,
 }

@@ -14,16 +14,16 @@ from mcae_jax.denoiser.models.manifold.autoencoder import (
     flat_manifold,
     reconstruct,
 )
+from mcae_jax.denoiser.models.manifold.groups import group_means
 from mcae_jax.denoiser.models.manifold.search import Search
 from mcae_jax.denoiser.models.stage import Fits, Stage, StageFit
 from mcae_jax.denoiser.models.training import Trainer
-from mcae_jax.denoiser.samples import SMALL_SAMPLE
-from mcae_jax.geometry.support import MOST_CODES
+from mcae_jax.denoiser.samples import LARGE_SAMPLE, SMALL_SAMPLE
 
 
 @dataclass(frozen=True)
 class OnManifold(Stage):
-    """`codes` show geodesics where the fitted rows are. A flat manifold has none."""
+    """`group_means` show geodesics where the fitted rows are. A flat manifold has none."""
 
     key, title, stands_alone = "manifold", "manifold", True
 
@@ -31,7 +31,7 @@ class OnManifold(Stage):
     iterations: int
     alpha: float
     steps: int
-    codes: np.ndarray
+    group_means: np.ndarray
 
     @classmethod
     def fit(cls, data: CrossValidation, earlier: Fits, trainer: Trainer) -> StageFit | None:
@@ -49,9 +49,9 @@ class OnManifold(Stage):
 
         def finish() -> Stage:
             iterations = search.iterations((chosen := search.choose()).dimension)
-            manifold, rows = search.refit(chosen), data.rows[sample_ids(len(data.rows), MOST_CODES)]
-            codes = encode_rows(manifold, rows, iterations)
-            return cls(manifold, iterations, search.alpha, chosen.steps, codes)
+            manifold, ids = search.refit(chosen), sample_ids(len(data.rows), LARGE_SAMPLE)
+            means = group_means(encode_rows(manifold, data.rows[ids], iterations))
+            return cls(manifold, iterations, search.alpha, chosen.steps, means)
 
         return StageFit(best.predict_held_out, best.risk, finish)
 
@@ -61,7 +61,7 @@ class OnManifold(Stage):
         settings, dimension = data.settings, max(data.axes.rank, 1)
         manifold = flat_manifold(data.axes, dimension, dimension, settings.seed)
         alpha = 0.0 if settings.alpha == "auto" else settings.alpha
-        return cls(manifold, iterations=0, alpha=alpha, steps=0, codes=np.zeros(0))
+        return cls(manifold, iterations=0, alpha=alpha, steps=0, group_means=np.zeros(0))
 
     def predict(self, rows: np.ndarray, estimate: np.ndarray) -> np.ndarray:
         return reconstruct(self.manifold, rows, self.iterations)
