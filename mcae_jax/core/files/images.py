@@ -5,6 +5,7 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import ExifTags, Image
 
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.damage import as_damage
+from mcae_jax.core.files.jpeg import with_picture
 from mcae_jax.core.limits import check_document_size
 
 ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F")
@@ -33,8 +35,8 @@ SAVE_OPTIONS: dict[str, dict] = {
 PNG_DEPTH, PNG_DEPTH_AND_COLOURS = 24, slice(24, 26)
 # Chunks whose meaning depends on the depth and the kind of colours.
 OF_THE_COLOURS = b"PLTE", b"tRNS", b"bKGD", b"sBIT", b"hIST"
-# The application segments and the comment, but for Adobe's, which says how colours are coded.
-JPEG_NOTES = {*range(0xE0, 0xF0), 0xFE} - {0xEE}
+# Pillow calls a JPEG that has further pictures MPO.
+JPEG_FORMATS = "JPEG", "MPO"
 NETPBM = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d+)" * 3 + rb"\s")
 
 
@@ -47,7 +49,7 @@ def read_image(path: Path) -> np.ndarray:
         Image.open(path) as image,
     ):
         check_document_size(path, image.width * image.height * len(image.getbands()))
-        if getattr(image, "n_frames", 1) > 1:
+        if _has_several_frames(image, path):
             raise InputError(f"{path} holds several frames; save each as a file of its own")
         pixels = _pixels(image, path)
         swaps, reversed_axes = _turn(image)
@@ -63,6 +65,8 @@ def write_image(source: Path, path: Path, pixels: np.ndarray) -> None:
         pixels = np.ascontiguousarray(np.flip(pixels, reversed_axes).swapaxes(0, swaps))
         if image.format == "PNG":
             new = _with_png_chunks(_as_png(pixels), old)
+        elif image.format in JPEG_FORMATS:
+            new = with_picture(old, _saved_like(image, pixels))
         elif header := NETPBM.match(old):
             new = _with_netpbm_pixels(old, header, pixels)
         elif raw:
@@ -70,7 +74,7 @@ def write_image(source: Path, path: Path, pixels: np.ndarray) -> None:
             new = old[: raw[0]] + stored + old[raw[0] + len(stored) :]
         else:
             new = _saved_like(image, pixels)
-        path.write_bytes(_with_jpeg_notes(new, old) if image.format == "JPEG" else new)
+        path.write_bytes(new)
 
 
 def is_grey(images: np.ndarray) -> bool:
@@ -82,6 +86,20 @@ def is_grey(images: np.ndarray) -> bool:
 def with_channels(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Grey pixels, and any alpha, as a colour image of this shape."""
     return pixels.reshape(*shape[:2], -1)[..., [0, 0, 0, 1][: shape[-1]]]
+
+
+def _has_several_frames(image: Image.Image, path: Path) -> bool:
+    """A JPEG's preview, depth map or gain map is no frame, unlike the other half of a 3-D pair."""
+    count = getattr(image, "n_frames", 1)
+    if image.format != "MPO":
+        return count > 1
+    # An editor may have cut off the pictures and kept their index.
+    with suppress(ValueError, SyntaxError), Image.open(path) as other:
+        for frame in range(1, count):
+            other.seek(frame)
+            if (other.size, other.mode) == (image.size, image.mode):
+                return True
+    return False
 
 
 def _turn(image: Image.Image) -> tuple[int, tuple[int, ...]]:
@@ -117,12 +135,13 @@ def _raw_layout(image: Image.Image) -> tuple[int, tuple] | None:
 
 
 def _saved_like(image: Image.Image, pixels: np.ndarray) -> bytes:
-    notes = () if image.format == "JPEG" else ("dpi", "icc_profile", "exif", "xmp")
+    kind = "JPEG" if image.format in JPEG_FORMATS else str(image.format)
+    notes = () if kind == "JPEG" else ("dpi", "icc_profile", "exif", "xmp")
     options = {key: image.info[key] for key in notes if key in image.info}
     new, draft = Image.fromarray(pixels), io.BytesIO()
     if image.mode == "CMYK":
         new = Image.frombytes("CMYK", new.size, pixels.tobytes())
-    new.save(draft, image.format, **options, **SAVE_OPTIONS.get(str(image.format), {}))
+    new.save(draft, kind, **options, **SAVE_OPTIONS.get(kind, {}))
     return draft.getvalue()
 
 
@@ -156,22 +175,6 @@ def _with_png_chunks(new: bytes, old: bytes) -> bytes:
         elif same or kind not in OF_THE_COLOURS:
             parts.append(chunk)
     return b"".join(parts) + old[end:]
-
-
-def _split_jpeg(content: bytes) -> tuple[bytes, bytes]:
-    """The notes before the scan, and all else."""
-    at, notes, rest = 2, b"", b""
-    while (marker := content[at + 1]) != 0xDA:
-        if content[at] != 0xFF or marker in (0, 0xFF):  # Padding.
-            at += 1
-            continue
-        segment = content[at : (at := at + 2 + int.from_bytes(content[at + 2 : at + 4]))]
-        notes, rest = (notes + segment, rest) if marker in JPEG_NOTES else (notes, rest + segment)
-    return notes, rest + content[at:]
-
-
-def _with_jpeg_notes(new: bytes, old: bytes) -> bytes:
-    return new[:2] + _split_jpeg(old)[0] + _split_jpeg(new)[1]
 
 
 def _netpbm_pixels(content: bytes, header: re.Match[bytes]) -> np.ndarray:
