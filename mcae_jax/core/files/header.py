@@ -71,7 +71,9 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
     else:
         first = next((i for i, row in enumerate(rows) if holds_data(row)), 0)
         named = max((i + 1 for i in range(first) if names_columns(rows[i])), default=0)
-        if _names_are_numbers(rows[first : first + 6], numeric):
+        above = {cell_at(rows[first - 1], column).strip() for column in numeric} - {""}
+        has_names = 0 < named == first and len(above) == len(numeric)
+        if _names_are_numbers(rows[first : first + 6], numeric, has_names):
             named = first + 1
         elif not named:
             # Without a header, rows above the first full one may be data with many gaps.
@@ -99,8 +101,12 @@ def _holds_numbers(cells: list[str], markers: Sequence[str]) -> bool:
     return sum(map(is_number, given)) > len(given) / 2
 
 
-def _names_are_numbers(rows: list[list[str]], columns: list[int]) -> bool:
-    """As wavelengths are, or pandas' 0, 1, 2: in order, unlike the rows below them."""
+def _names_are_numbers(rows: list[list[str]], columns: list[int], has_names: bool) -> bool:
+    """As wavelengths are, or pandas' 0, 1, 2: in order, unlike the rows below them.
+
+    A few numbers can be so by chance. They are data if the row above `has_names` for all columns,
+    or if one of them starts a clock.
+    """
 
     def values(row: list[str]) -> np.ndarray:
         cells = (cell_at(row, column).replace(",", ".") for column in columns)
@@ -115,6 +121,11 @@ def _names_are_numbers(rows: list[list[str]], columns: list[int]) -> bool:
         return False
     if len(first) >= LONG_RUN and not any(map(in_order, below)):
         return True
+    alike = np.array([numbers for numbers in (first, *below) if len(numbers) == len(first)])
+    steps = np.diff(alike, axis=0)
+    clock = len(steps) > 2 and any(s[0] and np.allclose(s, s[0], 0.1, 0) for s in steps.T)
+    if has_names or (clock and (first != np.arange(len(first))).any()):
+        return False
     evenly = len(set(np.diff(first))) == 1 and not (first % 1).any()
     if evenly and all((numbers % 1).any() for numbers in below):
         return True
@@ -132,7 +143,8 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
         rows[-1] = rows[-1][1:] if alone else [rows[-1][0].lstrip("# ") or "#", *rows[-1][1:]]
     while len(rows) > 1 and all(map(UNIT.fullmatch, rows[-1])):
         rows.pop()
-    if rows and len(rows[0]) == width - 1 and any(cell_at(row, width - 1).strip() for row in body):
+    is_short = max(map(len, rows), default=0) == width - 1
+    if rows and is_short and any(cell_at(row, width - 1).strip() for row in body):
         rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
     width = max([width, *map(len, rows)])
     named = {column for column, cell in enumerate(rows[-1] if rows else []) if cell}
