@@ -40,6 +40,8 @@ class Stack(ArrayFile):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         with as_damage(*ERRORS):
             self._planes = Planes(path)
+        with _opened(path) as file:
+            self._is_indexed = bool(file.micromanager_metadata)
         with self._as_one_file(path) as whole:
             pixels, axes = read_pixels(whole, path)
         # Times, depths and planar channels all number images.
@@ -62,6 +64,23 @@ class Stack(ArrayFile):
             )
         if path.exists() and any(map(path.samefile, self.other_files)):
             raise InputError(f"{path} is another part of the stack; choose a new name")
+        if self._is_indexed:
+            self._check_index(path)
+
+    def _check_index(self, path: Path) -> None:
+        """Readers find Micro-Manager's planes by its own index, and its files by their names."""
+        source = self._source
+        if self.other_files:
+            raise InputError(
+                f"{source.name} is part of a Micro-Manager stack in several files, whose index "
+                "would not match one file; save the stack as a single TIFF first"
+            )
+        is_beside = path.resolve().parent == source.resolve().parent and path.name != source.name
+        if is_beside and ("_MMStack" in path.name or path.with_name("NDTiff.index").exists()):
+            raise InputError(
+                f"readers would take {path.name} for part of the noisy Micro-Manager stack beside "
+                "it; choose another folder"
+            )
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         self._planes.gather(path)
