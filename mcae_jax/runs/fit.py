@@ -17,6 +17,7 @@ from mcae_jax.core.data.splits import Splits
 from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.maths.precision import Dtype, computed_in
 from mcae_jax.core.parallel.hosts import all_hosts
+from mcae_jax.core.training.recipe import Configured
 from mcae_jax.core.training.train import train
 from mcae_jax.losses.objective import Objective
 from mcae_jax.networks.dense import Autoencoder
@@ -82,8 +83,9 @@ def fit(settings: RunSettings, splits: Splits, folder: Path) -> Any:
     if settings.curvature.noise == "auto" and all_hosts().first:
         level = np.sqrt(np.mean(objective.noise**2))
         print(f"Measured noise {level:.3g}; α = {objective.alpha or 0:.3g}", file=sys.stderr)
+    loss = mcae_loss(network, objective, min(options.batch_size, len(rows)), settings.model.dtype)
     return train(
-        mcae_loss(network, objective, min(options.batch_size, len(rows)), settings.model.dtype),
+        Configured(loss),
         initial_state(settings, network, splits.train.noisy.mean(axis=0)),
         options.optimizer(len(rows)),
         rows,

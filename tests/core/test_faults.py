@@ -120,6 +120,7 @@ def test_a_disk_that_takes_no_more_harms_nothing_saved(tmp_path, assert_ends_as_
     assert_ends_as_unbroken(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:nothing is left")
 def test_a_second_run_in_the_folder_is_refused(tmp_path, assert_ends_as_unbroken):
     second = []
     with ThreadPoolExecutor(1) as pool:

@@ -92,6 +92,7 @@ def test_metrics_are_means_over_each_report(tmp_path):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:nothing is left")
 def test_early_stopping_returns_the_best_parameters_and_stays_stopped(tmp_path):
     for _ in range(2):
         options = {"folder": tmp_path, "validate": lambda height: abs(height - 11), "patience": 3}

@@ -19,20 +19,20 @@ from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.storage.leaves import to_leaves
 from mcae_jax.core.storage.lock import locked
 from mcae_jax.core.training.devices import Runner, first_replica
-from mcae_jax.core.training.feed import Block, Feed
+from mcae_jax.core.training.feed import Block
 from mcae_jax.core.training.fixed_leaves import untrained_leaves
 from mcae_jax.core.training.history import FILE_NAME, append_history, check_finite
 from mcae_jax.core.training.loop import run_loop
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Rounds
+from mcae_jax.core.training.same_run import SameRun
 from mcae_jax.core.training.signals import holding_signals
+from mcae_jax.core.training.sources import Source
 from mcae_jax.core.training.state import model_of
 
 Show = Callable[[int, str], None]
 Callback = Callable[[Any, dict[str, Any]], object]
-# open_feed(data, first step, last step)
-OpenFeed = Callable[[Any, int, int], Feed]
 
 
 class Schedule(NamedTuple):
@@ -51,8 +51,9 @@ class Driver:
     run: Runner
     run_term: Callable[[str], Runner]  # On one named term of the loss alone.
     hosts: Hosts
-    data: Any  # Rounds, or what `open_feed` takes.
-    open_feed: OpenFeed
+    data: Any  # Rounds, or what the source's `open_feed` takes.
+    source: Source
+    same: SameRun
     schedule: Schedule
     folder: Path | None
     _saved: int = 0
@@ -66,9 +67,14 @@ class Driver:
             if folder := self.folder:
                 stack.enter_context(self.hosts.held_by_first(lambda: _taken(folder)))
                 start = record.step
-                record = record.resumed(folder, self.hosts)
-                if progress and record.step > start:
+                record = record.resumed(folder, self.same)
+                if progress and record.step > start and not self.is_finished(record):
                     print(f"Resuming {folder} from step {record.step:,}", file=sys.stderr)
+            if self.is_finished(record):
+                self._say_finished(record)
+                return record
+            if folder:  # Compile now, so that neither a signal nor a failure waits for a save.
+                self.same.notes(record.state)
             self._saved = record.step
             bar = progress_bar(record.step, self.schedule.steps, progress)
             self._show = stack.enter_context(bar)
@@ -81,6 +87,14 @@ class Driver:
                 raise FloatingPointError(f"{error}; {folder} keeps step {kept[-1]}") from None
         return record
 
+    def _say_finished(self, record: Record) -> None:
+        run = f"the run in {self.folder}" if self.folder else "the state"
+        why = f"is at step {record.step:,} of {self.schedule.steps:,}"
+        if record.step < self.schedule.steps:
+            why = f"stopped early at step {record.step:,}, when its patience ran out"
+        if self.hosts.first:
+            warnings.warn(f"nothing is left to train: {run} {why}", RuntimeWarning, stacklevel=4)
+
     def _train_round(self, record: Record) -> Record:
         """It ends saved, so nothing is lost to a signal while the next one is prepared."""
         end, data = self.schedule.steps, self.data
@@ -92,7 +106,7 @@ class Driver:
             data = data.start(number, record.round_params)
         self.hosts.gather(0)  # Connecting the devices has a short deadline, so start together.
         every, steps = self.schedule.report_every, range(record.step, end)
-        feed = self.open_feed(data, record.step, end)
+        feed = self.source.open_feed(data, record.step, end)
         with closing(feed), holding_signals(self.folder is not None) as held:
             record, ran_out = run_loop(self, record, feed, steps, every, self.hosts, held)
             if ran_out is not None:
@@ -156,7 +170,7 @@ class Driver:
     def _save(self, record: Record) -> None:
         if self.folder and record.step > self._saved:
             _check_parameters(record)
-            record.save(self.folder, self.hosts, self.schedule.keep_checkpoints)
+            record.save(self.folder, self.same, self.schedule.keep_checkpoints)
             self._saved = record.step
 
     def is_finished(self, record: Record) -> bool:

@@ -41,8 +41,10 @@ def untrained_leaves(params: Any) -> FixedLeaves:
     return _chosen(params, [static or not _is_inexact(leaf) for static, leaf in pairs])
 
 
-def check_no_model_state(params: Any) -> None:
+def check_trainable(params: Any) -> None:
     """NNX changes its variables in place, which a pure step would lose without any sign."""
+    if 0 < len(untrained_leaves(params).leaves) == len(jax.tree.leaves(params)):
+        raise ValueError("params holds no floating-point array to train")
     if not (nnx := sys.modules.get("flax.nnx")):
         return
     for path, node in jax.tree.leaves_with_path(params, lambda x: isinstance(x, nnx.Variable)):

@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -29,18 +29,29 @@ class IteratorFeed:
         data: this process's batches.
         skip: how many of them a resumed run has already trained on.
         shards: the number of this process's devices.
+        on_use: gets each batch that is skipped or handed out, in order.
     """
 
     def __init__(
-        self, data: Iterable, skip: int, shards: int, most_slots: int, hosts: Hosts
+        self,
+        data: Iterable,
+        skip: int,
+        shards: int,
+        most_slots: int,
+        hosts: Hosts,
+        on_use: Callable[[Any], None] = lambda batch: None,
     ) -> None:
         self._shards, self._most_slots, self._hosts = shards, most_slots, hosts
         self._waiting: list[Any] = []
         self._end: End | None = None
-        self._count = 0
+        self._example: Any = None
+        self._count, self._on_use = 0, on_use
         try:
             self._batches = iter(data)
-            self._count = sum(1 for _ in itertools.islice(self._batches, skip))
+            for batch in itertools.islice(self._batches, skip):
+                self._count += 1
+                on_use(copy := _copied(batch, self._count))
+                self._example = copy if self._example is None else self._example
             if self._count < skip:
                 raise InputError(
                     f"data ended after {self._count} batches, but the resumed run has to skip "
@@ -49,10 +60,20 @@ class IteratorFeed:
         except Exception as error:
             self._end = End(error)
 
+    @property
+    def failure(self) -> Exception | None:
+        return self._end.failure if self._end else None
+
+    def example(self) -> Any:
+        """The iterator's first batch, or None if it has none. Ask before the first `take`."""
+        if self._example is None and self._wait_for(0):
+            self._example = self._waiting[0]
+        return self._example
+
     def take(self, step: int, stop: int) -> Block | End:
         """Batches of one shape. Every process gets as many, or all get an `End`."""
         ready = self._ready(stop - step)
-        failure = self._end.failure if self._end and not ready else None
+        failure = None if ready else self.failure
         rows, layout = _shape_of(ready[0]) if ready else (0, "")
         own = len(ready), failure is not None, rows, zlib.crc32(layout.encode())
         counts, failed, all_rows, layouts = self._hosts.gather(*own).astype(np.int64).T
@@ -97,6 +118,8 @@ class IteratorFeed:
         slots = min(steps_per_call(_bytes_of(batches[0]) // rows * ids.size), self._most_slots)
         batches = batches[:slots]
         del self._waiting[: len(batches)]
+        for batch in batches:
+            self._on_use(batch)
 
         def stacked(*leaves: np.ndarray) -> np.ndarray:
             shape = self._shards, slots, rows_per_shard, *leaves[0].shape[1:]

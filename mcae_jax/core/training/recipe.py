@@ -1,7 +1,8 @@
-"""A loss that the trainer can recognise."""
+"""Losses that the trainer can recognise."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jax import Array
@@ -22,3 +23,10 @@ class Recipe:
 
     def __call__(self, *args: Any) -> tuple[Array, dict[str, Array]]:
         return self.build(self.settings)(*args)
+
+
+class Configured(partial):
+    """A loss whose run folder stores the config that it was made from.
+
+    That config is compared when the run resumes, so a release that draws otherwise can resume it.
+    """

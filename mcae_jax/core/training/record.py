@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.core.parallel.hosts import Hosts
 from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.training.fixed_leaves import static_leaves
 from mcae_jax.core.training.history import rewind_history
+from mcae_jax.core.training.same_run import SameRun
 from mcae_jax.core.training.state import model_of, with_model
 from mcae_jax.core.training.stopping import EarlyStopping
 
@@ -23,7 +23,6 @@ class Record:
     """The training state, and what reports, rounds and early stopping remember."""
 
     state: Any
-    setup: dict[str, Any]  # What a resumed run must have in common with the saved one.
     stopping: EarlyStopping
     sums: dict[str, Any] = field(default_factory=dict)  # Of the metrics since the last report.
     summed: int = 0
@@ -54,38 +53,37 @@ class Record:
     def scored(self, score: float) -> Self:
         return replace(self, stopping=self.stopping.after(score, model_of(self.state)))
 
-    def save(self, folder: Path, hosts: Hosts, keep: int | None) -> None:
+    def save(self, folder: Path, same: SameRun, keep: int | None) -> None:
         # "state" is the result, so that restore_state gives what train returned.
         items: dict[str, Any] = {"state": self.result}
-        notes: dict[str, Any] = {"setup": self.setup, "sums": self.sums, "summed": self.summed}
+        notes = same.notes(self.state) | {"sums": self.sums, "summed": self.summed}
         if self.round_params is not None:
             items["round_params"] = self.round_params
         if self.stopping.kept:
             model = model_of(self.state)
             items |= dict(zip(LAST_MODEL, static_leaves(model).removed_from(model), strict=False))
             notes["stopping"] = {name: getattr(self.stopping, name) for name in SAVED_STOPPING}
-        checkpoints.write_checkpoint(folder, self.step, items, notes, hosts, keep)
+        checkpoints.write_checkpoint(folder, self.step, items, notes, same.hosts, keep)
 
-    def resumed(self, folder: Path, hosts: Hosts) -> Self:
+    def resumed(self, folder: Path, same: SameRun) -> Self:
         """The folder's newest whole record, or this one if that is further on."""
-        record, newest = self, -1
-        if checkpoints.saved_steps(folder):
-            saved = self._loaded(checkpoints.read_checkpoint(folder))
-            record, newest = saved if saved.step >= self.step else self, saved.step
+        record, hosts = self, same.hosts
+        saved = checkpoints.read_checkpoint(folder) if checkpoints.saved_steps(folder) else None
+        newest = saved.step if saved else -1
         found = hosts.gather(checkpoints.directory(folder).is_dir(), newest)
         if (found != found[0]).any():
             raise InputError(f"{folder} must be on a disk that all the processes share")
+        if saved:
+            same.check_setup(saved)
+            loaded = self._loaded(saved)
+            same.check(saved, loaded.state)
+            record = loaded if newest >= self.step else self
         hosts.on_first(lambda: checkpoints.set_aside_after(folder, newest))
         hosts.on_first(lambda: rewind_history(folder, record.step))
         return record
 
     def _loaded(self, saved: checkpoints.Checkpoint) -> Self:
         notes = saved.notes
-        for name, value in notes.get("setup", {}).items():
-            if self.setup[name] != value:
-                raise InputError(
-                    f"{saved.folder} holds a run with another {name}; use a new folder"
-                )
         state = saved.item("state", self.state)
         record = replace(
             self, state=state, sums=notes.get("sums", {}), summed=notes.get("summed", 0)

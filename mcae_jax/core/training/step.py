@@ -10,7 +10,7 @@ from jax import Array
 
 from mcae_jax.core.maths.objective import at_step
 from mcae_jax.core.storage.leaves import is_key, layout_like
-from mcae_jax.core.training.fixed_leaves import check_no_model_state, untrained_leaves
+from mcae_jax.core.training.fixed_leaves import check_trainable, untrained_leaves
 from mcae_jax.core.training.state import State, model_of, with_model
 from mcae_jax.core.training.updates import optimizer_update
 
@@ -64,11 +64,9 @@ def make_train_step(
         if axis_name is not None:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
         params, *model_state = model_of(state)
-        check_no_model_state(params)
+        check_trainable(params)
         untrained = untrained_leaves(params)
         trained = untrained.removed_from(params)
-        if untrained.leaves and not jax.tree.leaves(trained):
-            raise ValueError("params holds no floating-point array to train")
 
         def mean_loss(trained: Any) -> tuple[Array, Any]:
             whole = untrained.put_into(trained if axis_name is None else replicated(trained))

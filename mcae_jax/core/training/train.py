@@ -17,19 +17,20 @@ from mcae_jax.core.maths.objective import at_step
 from mcae_jax.core.parallel.hosts import hosts_of
 from mcae_jax.core.parallel.workers import own_devices
 from mcae_jax.core.storage.checkpoints import CHECKPOINTS_KEPT, Folder
-from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.training.batches import Batches, count_rows, indexable, rows_of
 from mcae_jax.core.training.counts import check_counts
 from mcae_jax.core.training.devices import make_runner
 from mcae_jax.core.training.driver import Callback, Driver, Schedule
-from mcae_jax.core.training.feed import Feed, RowFeed
-from mcae_jax.core.training.iterator_feed import IteratorFeed, yields_batches
+from mcae_jax.core.training.iterator_feed import yields_batches
+from mcae_jax.core.training.probe import Probe
+from mcae_jax.core.training.recipe import Configured
 from mcae_jax.core.training.record import Record
 from mcae_jax.core.training.rounds import Rounds
+from mcae_jax.core.training.row_identity import row_identity
+from mcae_jax.core.training.same_run import SameRun
+from mcae_jax.core.training.sources import IteratorSource, RowSource, Source
 from mcae_jax.core.training.state import State
 from mcae_jax.core.training.stopping import EarlyStopping
-
-ROWS_FINGERPRINTED = 100
 
 
 def train(
@@ -69,8 +70,9 @@ def train(
         steps: the step to stop at, counted from the start of the run.
         batch_size: the rows per step over all devices, rounded down to a multiple of their number.
             It does not apply to an iterable of batches.
-        folder: where to keep checkpoints and `metrics.jsonl`. A run found there is resumed
-            if its key, data and batch size are the same. A changed loss cannot be noticed.
+        folder: where to keep checkpoints and `metrics.jsonl`. A run found there is resumed,
+            or refused if its key, data, batch size, loss or learning rate was another. To go on
+            with such a change, pass the state from `restore_state` and a new folder.
             SIGTERM and Ctrl-C save the run there before they take effect.
         validate: `validate(params) -> score`, lower being better, called at each report.
             With model state it is `validate(params, model_state)`.
@@ -84,6 +86,9 @@ def train(
         keep_checkpoints: how many of the newest checkpoints stay in `folder`. None keeps all.
         devices: the devices to use; by default all, of every process.
         progress: whether to show a bar on standard error.
+
+    Warns:
+        RuntimeWarning: nothing is left to train: the run has reached `steps` or stopped early.
 
     Raises:
         FloatingPointError: the loss or its gradient is not finite. Checkpoints are left as they
@@ -99,13 +104,11 @@ def train(
     devices = list(devices or own_devices())
     hosts, first_step = hosts_of(devices), int(state.step)
     setup: dict[str, Any] = {"key": np.asarray(jax.random.key_data(state.key)).tolist()}
+    source: Source
     if yields_batches(data):
         setup |= {"data set": "an iterator", "batch size": None}
-
-        def open_feed(data: Any, step: int, end: int) -> Feed:
-            shards = len(_own_shards(devices))
-            return IteratorFeed(data, step - first_step, shards, report_every, hosts)
-
+        shards = len(_own_shards(devices))
+        source = IteratorSource(data, range(first_step, steps), shards, report_every, hosts)
     else:
         rounds = data if isinstance(data, Rounds) else None
         rows = indexable(rounds.rows if rounds else data)
@@ -113,18 +116,20 @@ def train(
         if hosts.several and batches.shards < len(devices):
             raise InputError(f"a batch needs a row for each of the {len(devices)} devices")
         data, devices = rounds or rows_of(rows), devices[: batches.shards]
-        identity = _identity(rows, rounds.origin if rounds else None)
-        setup |= {"data set": identity, "batch size": int(batch_size)}
+        if folder is not None or hosts.several:
+            setup |= row_identity(rows, rounds.origin if rounds else None)
+        setup["batch size"] = int(batch_size)
+        source = RowSource(data, batches, _own_shards(devices), report_every)
 
-        def open_feed(data: Any, step: int, end: int) -> Feed:
-            return RowFeed(batches, data, _own_shards(devices), report_every, end)
-
+    is_configured = isinstance(loss, Configured) or isinstance(data, Rounds)
+    probe = None if is_configured else Probe(loss, optimizer, devices[_own_shards(devices)[0]])
     driver = Driver(
         make_runner(loss, optimizer, devices),
         lambda name: make_runner(partial(_term, loss, name), optimizer, devices),
         hosts,
         data,
-        open_feed,
+        source,
+        SameRun(setup, source, probe, hosts),
         Schedule(steps, report_every, checkpoint_every, keep_checkpoints, validate, callback),
         None if folder is None else Path(folder),
     )
@@ -132,7 +137,7 @@ def train(
     schedule += [validate is None, folder is None]
     hosts.check_alike(setup | {"schedule": schedule, "first step": first_step})
     with jax.set_mesh(None):  # pmap brings a mesh of its own.
-        result = driver.finish(Record(state, setup, EarlyStopping(patience)), progress).result
+        result = driver.finish(Record(state, EarlyStopping(patience)), progress).result
     mesh = jax.sharding.get_mesh()
     return result if mesh.empty else jax.device_put(result, NamedSharding(mesh, PartitionSpec()))
 
@@ -144,11 +149,3 @@ def _term(loss: Callable[..., tuple], name: str, *args: Any, step: ArrayLike) ->
 
 def _own_shards(devices: Sequence[Any]) -> list[int]:
     return [i for i, device in enumerate(devices) if device.process_index == jax.process_index()]
-
-
-def _identity(data: Any, origin: str | None) -> list:
-    # A sample of the rows tells data sets apart without reading a large one whole.
-    rows = count_rows(data)
-    ids = np.arange(0, rows, -(-rows // ROWS_FINGERPRINTED))
-    sample = rows_of(data)(ids[None], np.zeros(1, int))
-    return [rows, origin or fingerprint(*jax.tree.leaves(sample))]
