@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from mcae_jax.core.maths.objective import at_step
-from mcae_jax.core.training.devices import AXIS
+from mcae_jax.core.training.devices import AXIS, first_replica
 from mcae_jax.core.training.fixed_leaves import check_trainable, untrained_leaves
 from mcae_jax.core.training.state import model_of
 from mcae_jax.core.training.step import check_result
@@ -73,7 +73,10 @@ class Probe:
 
 
 def _arguments(state: Any, batch: Any, step: int) -> tuple:
-    return state, jax.tree.map(lambda leaf: leaf[None], batch), np.int32(step)
+    def local(leaf: Any) -> Any:
+        return leaf if getattr(leaf, "is_fully_addressable", True) else first_replica(leaf)
+
+    return jax.tree.map(local, state), jax.tree.map(lambda leaf: leaf[None], batch), np.int32(step)
 
 
 def _first_update(optimizer: optax.GradientTransformation, params: Any) -> Array:

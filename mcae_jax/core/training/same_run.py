@@ -1,5 +1,6 @@
 """Whether a call of `train` goes on with the run that its folder holds."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,21 +50,22 @@ class SameRun:
                 f"step {saved.step:,} are not those that it trained on. Use a new folder, or pass "
                 "the state from restore_state to go on with these batches"
             )
-        self.hosts.on_first(lambda: self._check_probe(saved, state))
+        if self.probe and (noted := saved.notes.get("probe")):
+            # All measure, since GPUs compile together. The saved values are the first process's.
+            changed, names = self._changed(self.probe, state, noted), list(noted["values"])
+            verdicts = self.hosts.gather(*(name in changed for name in names))[0]
+            if verdicts.any():
+                raise _refusal(saved, " and ".join(itertools.compress(names, verdicts)))
 
-    def _check_probe(self, saved: Checkpoint, state: Any) -> None:
-        if not (self.probe and (noted := saved.notes.get("probe"))):
-            return
+    def _changed(self, probe: Probe, state: Any, noted: dict[str, Any]) -> list[str]:
         if (batch := self.source.fixed_batch(noted["shapes"])) is None:
-            return
+            return []
         try:
-            changed = self.probe.changed(state, batch, noted["values"])
+            return probe.changed(state, batch, noted["values"])
         except (TypeError, ValueError):
             if _shapes(self.source.fixed_batch()) == noted["shapes"]:
                 raise
-            return  # The loss takes batches of one size, and a device's share has changed.
-        if changed:
-            raise _refusal(saved, " and ".join(changed))
+            return []  # The loss takes batches of one size, and a device's share has changed.
 
 
 def _shapes(batch: Any) -> Shapes:

@@ -92,7 +92,7 @@ class IteratorSource:
             values = random.uniform(size=shape)
             return (values > 0.5 if leaf.dtype.kind in "biu" else values).astype(leaf.dtype)
 
-        return structure.unflatten(map(made_up, leaves, shapes))
+        return jax.tree.unflatten(structure, map(made_up, leaves, shapes))
 
     def notes(self) -> dict[str, Any]:
         sums = self.hosts.gather(*self._tally.sums.flat)
