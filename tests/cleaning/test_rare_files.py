@@ -167,3 +167,14 @@ def test_a_first_row_of_whole_numbers_is_no_header(head, name, tmp_path):
     assert document.names == [name]
     np.testing.assert_array_equal(document.values[:, 0], signal)
     assert choose_timing(document, options, None, None)[1].clips or not head
+
+
+@pytest.mark.parametrize("told", [None, True])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_one_peak_on_a_flat_baseline_shows_an_order_in_time(shuffled, told, tmp_path):
+    times, random = np.arange(1500) / 120, np.random.default_rng(0)
+    signal = 900 * np.exp(-(((times - 4) / 0.03) ** 2)) + random.normal(0, 5, 1500)
+    table = pd.DataFrame({"time": times, "y": random.permutation(signal) if shuffled else signal})
+    table.to_csv(path := tmp_path / "trace.csv", index=False)
+    document = open_sources([path], options := ReadOptions())
+    assert len(choose_timing(document, options, told, None)[1].clips) == (not shuffled)

@@ -33,7 +33,8 @@ SAME_SOURCE = 0.7
 
 def in_order(rows: np.ndarray, clips: Sequence[Clip]) -> bool:
     """For rows that are said to be a recording: whether time tells anything about them."""
-    return bool(pieces := _laid_out(rows, clips)) and _are_related(_standardised(pieces))
+    pieces = _laid_out(rows, clips)
+    return bool(pieces) and (_are_related(_standardised(pieces)) or _have_peaks(pieces))
 
 
 def is_recording(
@@ -47,6 +48,8 @@ def is_recording(
     frames = np.concatenate(pieces)
     if len(frames) < FEWEST_STEPS * len(pieces):  # Years of a panel, say.
         return False
+    if has_clock and _have_peaks(_centred(rows, clips)):
+        return True
     points = find_points(frames, np.arange(frames.shape[1]), values.shape[1:], names)
     has_points = points.shape[1] > 1 and points.size > frames.shape[1] / 2
     # Groups that differ from one another are no movement, unless they are known to be tracks.
@@ -104,6 +107,18 @@ def _are_related(ranks: Sequence[np.ndarray]) -> bool:
         return False
     scores = ((1 - steps.mean(axis=0) / 2) * np.sqrt(steps.count(axis=0))).compressed()
     return bool(len(scores) and np.quantile(scores, 1 - MOVING_SHARE) > SURE)
+
+
+def _have_peaks(pieces: Sequence[np.ndarray]) -> bool:
+    """Whether some columns move in their values, though a flat baseline fills most of the ranks.
+
+    The bar is twice as high as for ranks, since two outliers can be neighbours by chance.
+    """
+    if len(steps := _steps(pieces)) < FEWEST_STEPS:
+        return False
+    variances = np.ma.masked_invalid(np.concatenate(pieces)).var(axis=0)
+    moving = MOVES * steps.mean(axis=0) < 2 / MOVES * variances
+    return bool(moving.filled(False).mean() >= MOVING_SHARE)
 
 
 def _are_shorter(steps: Sequence[np.ndarray], than: Sequence[np.ndarray]) -> bool:
