@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import iqr
 
-from mcae_jax.cleaning.changes import ACTIONS, LEFT_EMPTY, Tally, actions, write_cells
+from mcae_jax.cleaning.changes import ACTIONS, KEPT, LEFT_EMPTY, Tally, actions, write_cells
 from mcae_jax.cleaning.findings import Findings, Request, cleaned, examine
 from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.cleaning.repeat import paired, read_repeat
@@ -97,7 +98,7 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
         embeds = request.embed or bool(request.color_by or job.save_model)
         model = _fit(document, job.options.groups, timing, fitting, embeds, repeat)
     if timing.clips and not model.temporal_:
-        why = "they leap about in time" if job.model else "their kind of noise asks for that"
+        why = "they leap about in time" if job.model else "their values or noise ask for that"
         document, timing = plain, Timing(f"Each row is taken on its own, since {why}.", [])
         print(timing.note, flush=True)
     return model, examine(model, document, timing, request, job.title, bool(job.model))
@@ -108,7 +109,10 @@ def _write_denoised(findings: Findings, out: Path) -> Findings:
     document, noise = findings.document, findings.noise
     if isinstance(document, LargeArray):
         return _write_in_blocks(findings, document, out)
-    spread = findings.denoised.std(axis=0)
+    # Of the distinct values, and robust, since a mark may lie far from the others.
+    spread = np.zeros(len(noise))
+    for column in np.flatnonzero((noise == 0) & (findings.actions != KEPT).any(axis=0)):
+        spread[column] = iqr(np.unique(findings.denoised[:, column]))
     resolution = np.where(noise > 0, RESOLUTION * noise, CLEAN_RESOLUTION * spread)
     # A code that fills a gap is written as the others are.
     resolution[np.all(findings.denoised % 1 == 0, axis=0)] = 1

@@ -63,7 +63,7 @@ def clean(
     def clean_part(part: Part) -> None:
         ids, clip, own = part
         view = fitted.view(rows[ids], clip, None if likelihoods is None else likelihoods[ids])
-        found = _clean(fitted, rows[ids], view, replacing, with_errors)
+        found = _clean(fitted, rows[ids], clip, view, replacing, with_errors)
         for whole, values in zip(result, found, strict=False):
             whole[ids[own]] = values[own]
 
@@ -89,22 +89,30 @@ def with_counts(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip] = ()) ->
 
 
 def _clean(
-    fitted: Fitted, rows: np.ndarray, view: View, replacing: np.ndarray, with_errors: bool
+    fitted: Fitted,
+    rows: np.ndarray,
+    clip: Clip | None,
+    view: View,
+    replacing: np.ndarray,
+    with_errors: bool,
 ) -> Cleaned:
     columns, noise, in_time = fitted.columns, fitted.noise, not view.model.precision.by_row
     correction = correct(view.model, view.known, view.evidence.level if noise.noisy else None)
     whitened = view.rest + view.scale * view.spread(correction.clean)
-    values, records = columns.possible(fitted.to_data(whitened), rows), fitted.statistics.records
-    values[:, records] = values[:, records].round()
+    marked, measured = fitted.marks.cells(rows), fitted.marks.as_gaps(rows)
+    values = fitted.angles(measured, clip).wrapped(fitted.to_data(whitened), rows)
+    values = columns.possible(values, rows)
+    whole = sorted(set(fitted.statistics.records) - set(fitted.statistics.fractional))
+    values[:, whole] = values[:, whole].round()
 
     smoothed = noise.smoothed & ~columns.discrete
     # Time contradicts a value even where no noise was shown, unless the user says there is none.
     is_exact = fitted.statistics.outcome == "left unchanged"
     judged = ~columns.discrete & (not is_exact) if in_time else smoothed
-    jumps = fitted.by_column(view.spread(correction.completed.outliers) & judged)
-    kept = np.where(jumps, ~replacing, ~np.isnan(rows) & ~fitted.by_column(smoothed))
+    jumps = fitted.by_column(view.spread(correction.completed.outliers) & judged) & ~marked
+    kept = marked | np.where(jumps, ~replacing, ~np.isnan(rows) & ~fitted.by_column(smoothed))
     if in_time and fitted.motion and fitted.motion.points.shape[1] == 2:
-        values = _within_seen(values, np.where(jumps, np.nan, rows), fitted.tracked)
+        values = _within_seen(values, np.where(jumps, np.nan, measured), fitted.tracked)
     values = np.where(kept, rows, values)
     if not with_errors:
         return Cleaned(values, jumps)
@@ -119,6 +127,7 @@ def _clean(
     variances[:, np.setdiff1d(np.arange(len(smoothed)), view.columns)] = 1
     variances = np.where(kept[:, columns.varying], as_measured, variances)
     errors = fitted.by_column(np.sqrt(variances) * error_scales(noise, view.model, whitened))
+    errors[marked] = 0
     return Cleaned(values, jumps, fitted.by_column(view.spread(guesses)) & np.isnan(rows), errors)
 
 

@@ -170,7 +170,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The best estimate of the clean rows, with gaps filled.
 
         It keeps the real detail that lies off the manifold, which decoding a row's code drops.
-        A column in which no noise could be shown keeps its values.
+        A column in which no noise could be shown keeps its values. So does a value that repeats
+        exactly among continuous ones, such as a fill value.
 
         Args:
             X: the rows.
@@ -236,7 +237,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Of each cell of `denoise(X)`, seen or filled. The arguments are as there.
 
         About 95% of the true values lie within 1.96 of it. A value that is kept because no noise
-        could be shown gets the most that it may hold, and a flag or a code gets 0.
+        could be shown gets the most that it may hold, and a flag, a code or a mark gets 0.
         """
         return self.examine(
             X, noise=noise, keep_jumps=keep_jumps, groups=groups, times=times

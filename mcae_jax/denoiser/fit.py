@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from mcae_jax.core.files.positions import tracked_columns
-from mcae_jax.core.files.records import record_columns, whole_columns
+from mcae_jax.core.files.records import money_columns, record_columns, whole_columns
 from mcae_jax.core.parallel.workers import usual_workers, worker_pool
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.denoiser.cleaning import with_counts
@@ -46,8 +46,9 @@ def fit_rows(
         prepared = prepared or prepare(raw, settings, np.random.default_rng(settings.seed))
         show(1, "measured the noise")
     columns, noise = prepared.columns, prepared.noise
-    records = record_columns(whole_columns(raw), names, noise.kind.grows) & (not settings.is_told)
-    records = records[columns.varying] & ~columns.discrete
+    records = record_columns(whole_columns(raw), names, noise.kind.grows)
+    records = (records | money_columns(raw, names))[columns.varying]
+    records &= ~columns.discrete & (not settings.is_told)
     noise = noise.only_in(~records)
     prepared = prepared._replace(noise=noise)
     data = CrossValidation(prepared, groups, settings)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mcae_jax.core.arrays.clips import Clip
-from mcae_jax.core.arrays.patches import Patches
+from mcae_jax.core.arrays.patches import PATCH_SIDE, Patches
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.order import UNORDERED, in_order
+from mcae_jax.core.files.roles import has_fractions
 from mcae_jax.denoiser.cleaning import clean
 from mcae_jax.denoiser.fit import fit_rows
 from mcae_jax.denoiser.fit_in_time import fit_in_time
@@ -18,6 +19,7 @@ from mcae_jax.denoiser.fit_pictures import fit_pictures
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.inputs import distinct_sample
+from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.new_data import with_ratios
 from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.prepare.kind import prepare
@@ -32,7 +34,7 @@ from mcae_jax.denoiser.samples import LARGE_SAMPLE
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Check
 
-BY_ROWS = "this kind of noise is removed row by row, not in time"
+BY_ROWS = "this kind of data or of noise is cleaned row by row, not in time"
 
 
 class Samples(NamedTuple):
@@ -48,17 +50,46 @@ class Samples(NamedTuple):
 def fit_samples(
     samples: Samples, repeat: np.ndarray | None, settings: Settings, progress: bool
 ) -> Fitted:
+    given, clips = samples.rows, samples.clips
+    marks = Marks.of(given, settings.bounds, int(bool(clips))) if settings.noisy else Marks()
+    samples = samples._replace(rows=marks.as_gaps(given))
+    repeat = None if repeat is None else marks.as_gaps(repeat)
+    return _with_marks(_fit_samples(samples, repeat, settings, progress), marks, given)
+
+
+def fit_patches(
+    pictures: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
+) -> Fitted:
+    pixels = pictures.reshape(*pictures.shape[:3], -1)
+    marks = Marks.of(pixels, settings.bounds, ordered=2) if settings.noisy else Marks()
+    measured = marks.as_gaps(pixels).reshape(pictures.shape)
+    repeat = None if repeat is None else marks.as_gaps(repeat.reshape(pixels.shape))
+    fitted = _fit_patches(measured, repeat, settings, progress)
+    return _with_marks(fitted, marks.tiled(pixels.shape[-1], PATCH_SIDE**2), pictures)
+
+
+def _with_marks(fitted: Fitted, marks: Marks, given: np.ndarray) -> Fitted:
+    """The fit has counted the hidden ones among its gaps."""
+    gaps = min(fitted.statistics.gaps, int(np.isnan(given).sum()))
+    return replace(fitted, marks=marks).noting(gaps=gaps)
+
+
+def _fit_samples(
+    samples: Samples, repeat: np.ndarray | None, settings: Settings, progress: bool
+) -> Fitted:
     rows, shape, names, groups, clips = samples
     repeat = None if repeat is None else without_outliers(rows, repeat)
     told, fitted = _told_by(rows, repeat, settings), None
     if clips and not in_order(rows, clips):
-        warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=3)
+        warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=4)
     elif clips and not (fitted := fit_in_time(rows, shape, names, clips, told, progress)):
-        warnings.warn(BY_ROWS, stacklevel=3)
+        warnings.warn(BY_ROWS, stacklevel=4)
     if not fitted:
         ids, clips = distinct_sample(rows), []
         sample, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
         fitted = fit_rows(sample, shape, names, groups, told, progress)
+    finer = [c for c in fitted.statistics.records if has_fractions(4 * rows[:, c])]
+    fitted = fitted.noting(fractional=tuple(finer))
     if repeat is not None:
         verdict = measured_verdict(
             (rows, repeat), [clean(fitted, x, clips).values for x in (rows, repeat)]
@@ -69,7 +100,7 @@ def fit_samples(
     return with_ratios(fitted, rows, clips)
 
 
-def fit_patches(
+def _fit_patches(
     pictures: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
 ) -> Fitted:
     adjacent, by_channel = Patches(pictures.shape, 1), (-1, *(pictures.shape[3:] or [1]))

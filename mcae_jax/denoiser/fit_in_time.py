@@ -9,7 +9,9 @@ from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.points import find_points
 from mcae_jax.core.files.positions import tracked_columns
+from mcae_jax.core.files.records import money_columns
 from mcae_jax.core.training.progress import progress_bar
+from mcae_jax.denoiser.angles import unwrapped
 from mcae_jax.denoiser.cleaning import with_counts
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.fit import fit_stages
@@ -40,11 +42,12 @@ def fit_in_time(
     settings: Settings,
     progress: bool,
 ) -> Fitted | None:
-    """None if the noise is of a family that is only handled row by row.
+    """None if the noise's family is only handled row by row, or every column is a flag or a code.
 
     The stages are fitted too, at the noise that time shows, for the embedding and for lone rows.
     """
-    raw, pieces = _gathered(rows, sampled(clips, rows, FITTED_CELLS))
+    wrapped, pieces = _gathered(rows, sampled(clips, rows, FITTED_CELLS))
+    raw = wrapped if settings.bounds else unwrapped(wrapped, pieces)
     columns = Columns.of(raw, noisy=True)
     points = find_points(raw[:, columns.varying], columns.varying, shape, names)
     by_rows = _by_rows(raw, columns, settings, points.shape[1] > 1)
@@ -56,7 +59,8 @@ def fit_in_time(
         columns = columns.as_measured(columns.coded & in_point)
     check_rows(raw, columns, settings.model_copy(update={"noise": 1}))
     if not len(moving := np.flatnonzero(~columns.discrete)):
-        raise InputError("every column is a flag or a code, so nothing can be cleaned in time")
+        return None
+    columns = columns._replace(unsigned=np.nanmin(wrapped[:, columns.varying], axis=0) >= 0)
     places = columns.varying[moving]
     points = find_points(raw[:, places], places, shape, names)
     tracked = tracked_columns(shape, names, places[points])
@@ -91,7 +95,9 @@ def fit_in_time(
     if settings.noise == 0:
         return with_counts(fitted.with_verdict(Verdict("left unchanged")), raw, pieces)
     view = fitted.view(raw[pieces[0].rows], pieces[0])
-    return with_counts(fitted.judged(risk, view), raw, pieces)
+    records = money_columns(raw, names)[columns.varying] & ~columns.discrete
+    fitted = fitted.judged(risk, view).with_records(records & (not settings.is_told))
+    return with_counts(fitted, raw, pieces)
 
 
 def _gathered(rows: np.ndarray, pieces: Sequence[Clip]) -> tuple[np.ndarray, list[Clip]]:

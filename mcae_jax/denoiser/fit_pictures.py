@@ -31,7 +31,7 @@ def fit_pictures(pictures: np.ndarray, settings: Settings, progress: bool) -> Fi
     dilation, prepared = _least_dilation(pictures, settings)
     patches = Patches(pictures.shape, dilation)
     rows = patches.of(pictures)
-    sample = settings.widened(rows[sample_ids(len(rows), LARGE_SAMPLE)])
+    sample = _sample(rows, settings)
     fitted = fit_rows(sample, patches.patch_shape, None, None, settings, progress, prepared)
     jumps = patches.merged(clean(without_networks(fitted), rows).jumps)
     fitted = fitted.noting(gaps=int(np.isnan(pictures).sum()), jumps=int(jumps.sum()))
@@ -45,6 +45,13 @@ def for_whole_pictures(fitted: Fitted) -> Fitted:
     return fitted.with_verdict(Verdict.between(share[0] / 2, share[1]))
 
 
+def _sample(rows: np.ndarray, settings: Settings) -> np.ndarray:
+    """Without the patches that lie mostly in a mask, unless all do."""
+    gaps = np.isnan(rows).mean(axis=1)
+    ids = np.flatnonzero(gaps < gaps.min() + 1 / 2)
+    return settings.widened(rows[ids[sample_ids(len(ids), LARGE_SAMPLE)]])
+
+
 def _least_dilation(pictures: np.ndarray, settings: Settings) -> tuple[int, Prepared | None]:
     """At which the patches show independent noise, and what they show unless the level is given."""
     white = settings.model_copy(update={"noise_kind": "gaussian"})
@@ -55,7 +62,7 @@ def _least_dilation(pictures: np.ndarray, settings: Settings) -> tuple[int, Prep
     is_large = len(_block_variances(pictures, 1)) >= FEWEST_BLOCKS
     for dilation in sorted({1, *sills[:1].tolist()}) if is_large else [1]:
         rows = (patches := Patches(pictures.shape, dilation)).of(pictures)
-        sample = settings.widened(rows[sample_ids(len(rows), LARGE_SAMPLE)])
+        sample = _sample(rows, settings)
         for told in [settings] if settings.noise_kind != "auto" else [white, settings]:
             prepared = prepare(sample, told, np.random.default_rng(settings.seed))
             # Heavy tails, or a level that differs between patches, are what detail looks like.

@@ -1,16 +1,18 @@
 """A fitted denoiser on flat rows in the data's own units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mcae_jax.core.arrays.clips import Clip, interpolated
+from mcae_jax.denoiser.angles import Angles
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.inference.contract import Model
 from mcae_jax.denoiser.inference.risk import Risk
 from mcae_jax.denoiser.inference.verdict import Verdict, judge
+from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.models.pipeline import Pipeline
 from mcae_jax.denoiser.models.rows import RowModel
 from mcae_jax.denoiser.models.temporal.frames import MARGIN, STRETCH, even_frames, padded
@@ -63,6 +65,7 @@ class Fitted:
     tracked: np.ndarray
     motion: Motion | None = None
     dilation: int = 0
+    marks: Marks = field(default_factory=Marks)
 
     @property
     def row_model(self) -> RowModel:
@@ -83,7 +86,7 @@ class Fitted:
         self, rows: np.ndarray, clip: Clip | None = None, likelihoods: np.ndarray | None = None
     ) -> View:
         """Of independent rows, or of those that make up `clip`."""
-        centred, at = self.columns.centred(self.settings.widened(rows)), np.arange(len(rows))
+        centred, at = self._centred(rows, clip), np.arange(len(rows))
         if clip is None:
             known = whitened_past_gaps(self.noise, self.pipeline.axes, centred)
             columns, rest = np.arange(known.shape[1]), np.zeros(known.shape)
@@ -99,8 +102,17 @@ class Fitted:
     def follows(self, rows: np.ndarray, clip: Clip) -> bool:
         """Whether the clip's first stretch moves as the model knows movement to."""
         model, _, columns, scale = self.in_time
-        frames = self.noise.whiten(self.columns.centred(rows[clip.rows[:STRETCH]]))
+        first = Clip(*(part[:STRETCH] for part in clip))
+        frames = self.noise.whiten(self._centred(rows[first.rows], first))
         return len(frames) < MARGIN or model.follows(frames[:, columns] / scale)
+
+    def _centred(self, rows: np.ndarray, clip: Clip | None) -> np.ndarray:
+        rows = self.settings.widened(self.marks.as_gaps(rows))
+        return self.columns.centred(self.angles(rows, clip).unwrapped(rows))
+
+    def angles(self, rows: np.ndarray, clip: Clip | None) -> Angles:
+        """Values end at their bounds, and do not wrap there."""
+        return Angles.of(rows, None if self.settings.bounds else clip)
 
     def to_data(self, whitened: np.ndarray) -> np.ndarray:
         rows, varying = self.columns.restored(self.noise.unwhiten(whitened)), self.columns.varying

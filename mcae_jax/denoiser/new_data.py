@@ -1,5 +1,6 @@
 """A fitted model on other rows or recordings: their noise, and whether it helps them."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from mcae_jax.denoiser.fitted import Fitted, View
 from mcae_jax.denoiser.inference.outliers import raised_thresholds
 from mcae_jax.denoiser.inference.risk import risk_on
 from mcae_jax.denoiser.inference.verdict import Verdict
+from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.models.temporal.frames import long_enough
 from mcae_jax.denoiser.models.temporal.learning import learn
 from mcae_jax.denoiser.noise.evidence import Evidence
@@ -35,8 +37,12 @@ def at_noise(
     is_given = noise is not None and noise != "auto"
     if is_given and np.any(noise) and not fitted.noise.noisy:
         raise InputError("this model was fitted with noise 0, so it cannot remove any; fit again")
-    if not fitted.noise.noisy or (noise is None and not fitted.noise.smoothed.any()):
+    if not fitted.noise.noisy:
         return fitted
+    fitted = replace(fitted, marks=fitted.marks.joined(_own_marks(fitted, rows, clips)))
+    if noise is None and not fitted.noise.smoothed.any():
+        return fitted
+    rows = fitted.marks.as_gaps(rows)
     columns, clips = fitted.columns, _informative(rows, clips)
     if not fitted.noise.kind.is_sparse:
         mostly, coded = kinds_of_columns(rows[sample_ids(len(rows), SAMPLE)][:, columns.varying])
@@ -64,6 +70,7 @@ def assessed(
     fitted = at_noise(fitted, rows, clips, noise)
     if not fitted.noise.noisy or fitted.statistics.outcome == "left unchanged":
         return fitted.noting(gain=None)
+    rows = fitted.marks.as_gaps(rows)
     views = _views(fitted, rows, _informative(rows, clips), SAMPLE)
     return fitted.judged(risk_on([(view.model, view.known) for view in views]), views[0])
 
@@ -74,6 +81,15 @@ def with_ratios(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Fitt
         return fitted
     views = _views(fitted, rows, _informative(rows, clips), SMALL_SAMPLE)
     return fitted.noting(shown=NoiseRatios.of(views, fitted.pipeline.axes).saved)
+
+
+def _own_marks(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Marks:
+    if not fitted.dilation:
+        return Marks.of(rows, fitted.settings.bounds, ordered=int(bool(clips)))
+    # Patches overlap, so a pixel is counted only where it is the first of one.
+    channels = math.prod(fitted.shape[2:])
+    marks = Marks.of(rows[:, :channels], fitted.settings.bounds)
+    return marks.tiled(channels, rows.shape[1] // channels)
 
 
 def _informative(rows: np.ndarray, clips: Sequence[Clip]) -> list[Clip]:

@@ -18,7 +18,8 @@ class Statistics:
         gain: over PCA of `pca_rank` on held-out rows, in dB, and its standard error.
         check: the second measurement that the verdict was checked against, if any.
         jumps, replaced: the cells that were found to be jumps, and those of them that are replaced.
-        records: the columns of whole numbers that are left alone.
+        records: the columns of exact numbers that are left alone.
+        fractional: those of them in which a gap is not filled with a whole number.
         shown: the two ratios of `NoiseRatios`. Other rows have this noise if they show as much.
     """
 
@@ -32,4 +33,5 @@ class Statistics:
     jumps: int = 0
     replaced: int = 0
     records: tuple[int, ...] = ()
+    fractional: tuple[int, ...] = ()
     shown: tuple[float, ...] = ()

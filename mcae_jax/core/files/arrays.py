@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from mcae_jax.core.arrays.patches import has_picture_shape
+from mcae_jax.core.arrays.patches import are_pictures, has_picture_shape
 from mcae_jax.core.arrays.rows import check_layout
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.coordinates import MARKS, marked_as_lost, unseen
@@ -30,7 +30,8 @@ class ArrayFile:
     """What documents without named columns have in common. Each format adds `write`.
 
     With `keeps_type`, whole numbers stay whole. Otherwise only bytes do, and
-    numbers that a float cannot hold.
+    numbers that a float cannot hold. A `fill` value that the file declares is no measurement, and
+    stays where it is.
     """
 
     keeps_type = False
@@ -40,7 +41,9 @@ class ArrayFile:
     likelihoods: np.ndarray | None = None
     dialect = Dialect()
 
-    def __init__(self, array: np.ndarray, source: Path, options: ReadOptions) -> None:
+    def __init__(
+        self, array: np.ndarray, source: Path, options: ReadOptions, fill: Sequence[float] = ()
+    ) -> None:
         if options.columns or options.keep or options.min_likelihood is not None:
             raise InputError("--columns, --keep and --min-likelihood are for tables, not arrays")
         check_layout(array, source)
@@ -51,6 +54,12 @@ class ArrayFile:
         self._has_points = (array.ndim, array.shape[-1]) in POINT_SHAPES and array.dtype.kind == "f"
         self._keep_zeros = options.keep_zeros
         self.values = self._read(ids)
+        self._locked = np.broadcast_to(False, self.values.shape)
+        with np.errstate(over="ignore"):  # Text has more digits than float32 does.
+            self._fill = np.array(fill, array.dtype if array.dtype.kind == "f" else float)
+        if len(fill):
+            self._locked = np.isin(self.values, self._fill)
+            self.values[self._locked] = np.nan
         is_byte = array.dtype == np.uint8
         is_whole = self.keeps_type and array.dtype.kind in "iu"
         self.rounds: bool = is_byte or is_whole or _exceeds_floats(array)
@@ -62,6 +71,12 @@ class ArrayFile:
         self._passed = np.zeros(array.shape[1:], bool)
         if self._has_points and len(ids) == len(array):
             self._pass_what_is_no_position()
+        if count := np.count_nonzero(self._locked):
+            self.notes.append(f"{count:,} cell(s) hold the declared fill value, and stay.")
+            # As constants, columns that hold nothing else take no part in a model.
+            if not (options.pictures and are_pictures(array.shape)):
+                self._passed |= self._locked.any(axis=0) & np.isnan(self.values).all(axis=0)
+                self.values[:, self._passed] = 0
 
     def keep_beside(self, others: Mapping[str, np.ndarray]) -> None:
         """Arrays with an entry for each sample may label them."""
@@ -87,7 +102,7 @@ class ArrayFile:
 
     @property
     def locked(self) -> np.ndarray:
-        return np.broadcast_to(False, (len(self.values), self.values[0].size))
+        return self._locked.reshape(len(self.values), -1)
 
     def all_rows(self, codes: np.ndarray) -> tuple[list[tuple[str, list[str]]], np.ndarray]:
         return self.kept, codes
@@ -146,7 +161,9 @@ class ArrayFile:
         is_whole = old.dtype.kind in "iu" and (self.rounds or _exceeds_floats(old))
         typed = np.array(old, old.dtype if is_whole or old.dtype.kind == "f" else np.float64)
         changed = ~(np.isnan(values) | self._passed | (values == old.astype(np.float64)))
-        typed[changed] = storable(values[changed], typed.dtype)
+        new = storable(values[changed], typed.dtype)
+        # A measurement that came to lie on the fill value would be lost.
+        typed[changed] = np.where(np.isin(new, self._fill), typed[changed], new)
         return typed
 
 

@@ -1,4 +1,4 @@
-"""Which columns are records: whole numbers that were counted or chosen, not measured.
+"""Which columns are records: numbers that were counted, chosen or agreed, not measured.
 
 Marks look exactly like one ability plus noise, so only their names and their number can tell.
 """
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcae_jax.core.files.coordinates import named_points
+from mcae_jax.core.files.roles import has_fractions, words
 
 # This many columns of counts or numbered channels are an instrument's, as is any very wide table.
 WIDE, VERY_WIDE = 30, 100
@@ -20,10 +21,19 @@ WAVELENGTH = re.compile(
 # However many there are, these were chosen or awarded.
 ANSWER = re.compile(r"(?i)q\d.*|(.*[\W_])?(question|item|answer|exam|mark|vote)s?([\W\d_].*)?")
 
+MONEY = re.compile(
+    "(price|cost|fee|fare|wage|revenue|profit|income|expense|payment|rent|dollar|euro|cent)s?"
+    "|salary|salaries|sales|spend|spent|paid|tax|balance|budget|usd|eur|gbp|chf|jpy|cny|inr"
+)
+QUOTES = frozenset({"open", "high", "low", "close"})
+# Means of so many whole numbers. Tenths are left out, since any measurement may be rounded to them.
+DENOMINATORS = 3, 5, 6, 7, 8, 9, 12
+MOST_DECIMALS, EXAMINED_VALUES, BY_CHANCE = 6, 1000, 1e-6
+
 
 def whole_columns(rows: np.ndarray) -> np.ndarray:
-    """Halves and quarters count too, since marks are given in them."""
-    return ~(np.floor(quarters := 4 * rows) < quarters).any(axis=0)
+    """Halves and quarters count too, as marks are given in them, and so do means of a few."""
+    return np.array([not has_fractions(4 * column) or _are_means(column) for column in rows.T])
 
 
 def record_columns(whole: np.ndarray, names: Sequence[str] | None, are_counts: bool) -> np.ndarray:
@@ -41,3 +51,39 @@ def record_columns(whole: np.ndarray, names: Sequence[str] | None, are_counts: b
         # A few such names among many others are a coincidence, as the gene MARK2 is.
         measured |= ~answers | (answers.mean() < 1 / 2)
     return whole & ~measured
+
+
+def money_columns(rows: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
+    """Cents look like any measurement with two decimals, so it takes a name to tell them."""
+    money = np.zeros(rows.shape[1], bool)
+    spelt = [] if names is None else [words(name) for name in names]
+    are_quotes = {word for parts in spelt for word in parts} >= QUOTES
+    for column, name in enumerate(() if names is None else names):
+        named = any(MONEY.fullmatch(w) or (are_quotes and w in QUOTES) for w in spelt[column])
+        if named or re.search("[$€£¥₹]", name):
+            money[column] = _last_place(rows[:, column]) > 10**-MOST_DECIMALS
+    return money
+
+
+def _last_place(values: np.ndarray) -> float:
+    """The unit of the last decimal, or that of `MOST_DECIMALS`. They may have been in float32."""
+    for decimals in range(MOST_DECIMALS):
+        if not (np.abs(values - values.round(decimals)) > 1e-7 * np.abs(values)).any():
+            return 10.0**-decimals
+    return 10.0**-MOST_DECIMALS
+
+
+def _are_means(column: np.ndarray) -> bool:
+    """Whether all values are fractions with one small denominator, as far as they are spelt."""
+    values = np.unique(column[~np.isnan(column)][:EXAMINED_VALUES])
+    reach = 0.501 * (place := _last_place(values)) + 1e-7 * np.abs(values).max()
+    for denominator in DENOMINATORS:
+        if _distances(values, denominator).max() <= reach:
+            any_decimals = np.arange(0, 1, max(place, 1e-3))
+            chance = np.mean(_distances(any_decimals, denominator) <= reach)
+            return bool(chance ** len(np.unique(values.round(1))) < BY_CHANCE)
+    return False
+
+
+def _distances(values: np.ndarray, denominator: int) -> np.ndarray:
+    return np.abs(values - (values * denominator).round() / denominator)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -17,7 +18,7 @@ from mcae_jax.core.files.dialect import Dialect
 from mcae_jax.core.files.document import ReadOptions
 from mcae_jax.core.files.header import Layout
 from mcae_jax.core.files.measurements import Column, choose
-from mcae_jax.core.files.numbers import marked_missing
+from mcae_jax.core.files.numbers import is_number, marked_missing
 from mcae_jax.core.report.tables import listed
 
 # The new values of each modelled column, with NaN where a cell stays, and how exact they must be.
@@ -46,8 +47,10 @@ class Table:
         self._modelled = choose(layout, self._columns, options, self._told)
         values = np.stack([self._columns[column].numbers for column in self._modelled], axis=1)
         self._mark_gaps(values, layout, options)
+        self._marked = self._repeated_words()
         for place, column in enumerate(self._modelled):
-            for row in [*self._columns[column].words, *np.flatnonzero(np.isinf(values[:, place]))]:
+            slips = [row for row in self._columns[column].words if not self._marked[row, place]]
+            for row in [*slips, *np.flatnonzero(np.isinf(values[:, place]))]:
                 raise InputError(
                     f"row {self._lines[row]}, column {self._all_names[column]!r}: "
                     f"{self._columns[column].cells[row].strip()[:40]!r} is not a number; mend it, "
@@ -63,7 +66,7 @@ class Table:
 
     @property
     def locked(self) -> np.ndarray:
-        return np.broadcast_to(False, self.values.shape)
+        return self._marked[self._filled]
 
     def save(self, path: Path, changes: Changes) -> None:
         """In the source's own format."""
@@ -76,14 +79,21 @@ class Table:
         return table
 
     def check_output(self, path: Path) -> None:
-        if not self._is_own(path):
-            self._check_conversion(path)
+        if self._is_own(path):
+            return
+        if self._marked.any():
+            raise InputError(
+                f"another format would lose the words among the numbers; {path} must be in the "
+                "format of the input, unless --missing makes gaps of them"
+            )
+        self._check_conversion(path)
 
     def check_entries(self, path: Path) -> None:
         self._check_conversion(path)
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         new = self._spread(np.where(values != self.values, values, np.nan), np.nan)
+        new[self._marked] = np.nan
         if self._is_own(path):
             return self.save(
                 path, {c: (new[:, i], resolution[i]) for i, c in enumerate(self._modelled)}
@@ -150,6 +160,25 @@ class Table:
             *self._told,
             *[f"{np.sum(~filled):,} row(s) hold no value."] * (not filled.all()),
         ]
+
+    def _repeated_words(self) -> np.ndarray:
+        """The cells of a word that repeats, as OVER does. It is a mark, and a lone one a slip."""
+        words = {
+            (row, place): self._columns[column].cells[row].strip()
+            for place, column in enumerate(self._modelled)
+            for row in self._columns[column].words
+        }
+        counts = Counter(words.values())
+        marks = {word for word, count in counts.items() if count > 1 and not is_number(word)}
+        marked = np.zeros((len(self._lines), len(self._modelled)), bool)
+        for cell, word in words.items():
+            marked[cell] = word in marks
+        if marks:
+            self._told.append(
+                f"{marked.sum():,} cell(s) hold {', '.join(sorted(marks)[:5])}, and stay as they "
+                "are; --missing makes gaps of them."
+            )
+        return marked
 
     def _mark_gaps(self, values: np.ndarray, layout: Layout, options: ReadOptions) -> None:
         points, confidences, _ = companions(self._all_names, [c.numbers for c in self._columns])

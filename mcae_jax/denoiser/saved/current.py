@@ -23,6 +23,7 @@ from mcae_jax.core.storage.older import column_names
 from mcae_jax.core.storage.run_folder import claim_folder, describing
 from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.fitted import Fitted
+from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.models.order import STAGES
 from mcae_jax.denoiser.models.pipeline import Pipeline
 from mcae_jax.denoiser.models.stage import Stage
@@ -68,11 +69,12 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     columns, noise = _decoded(Columns, tree["columns"]), _decoded(NoiseModel, tree["noise"])
     pipeline = _decoded(Pipeline, tree["pipeline"])
     motion = _decoded(Motion, tree["motion"]) if "motion" in tree else None
+    marks = _decoded(Marks, tree["marks"]) if "marks" in tree else Marks()
     points = columns.varying[motion.columns][motion.points] if motion else None
     tracked = tracked_columns(shape, names, points) & (not dilation)
     statistics = Statistics(**facts)
     fitted = Fitted(
-        settings, shape, columns, noise, pipeline, statistics, tracked, motion, dilation
+        settings, shape, columns, noise, pipeline, statistics, tracked, motion, dilation, marks
     )
     if "replaced" not in facts and tracked.any():
         fitted = fitted.noting(replaced=statistics.jumps)
@@ -87,6 +89,7 @@ def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
         "kind": vars(fitted.noise.kind) | {"key": fitted.noise.kind.key}
     }
     parts = {"columns": fitted.columns, "noise": noise, "pipeline": pipeline}
+    parts |= {"marks": fitted.marks} if len(fitted.marks.values) else {}
     tree = to_state_dict(parts | ({"motion": fitted.motion} if fitted.motion else {}))
     leaves = {path: np.asarray(leaf) for path, leaf in sorted(flatten_dict(tree, sep=".").items())}
     arrays = {path: leaf for path, leaf in leaves.items() if leaf.dtype in (np.float32, np.int32)}

@@ -23,6 +23,8 @@ from mcae_jax.core.files.table import Changes, Table, typed_contents
 from mcae_jax.core.limits import check_document_size
 from mcae_jax.core.report.tables import listed
 
+# As netCDF names them. HDF5's own fill value is 0 unless it is set, and so says nothing.
+FILL_ATTRIBUTES = "_FillValue", "missing_value"
 HDF4 = b"\x0e\x03\x13\x01"
 # The order of named axes in a sample, and the order in which SLEAP stores them if it names none.
 AXES = "frame", "frames", "time", "track", "node", "xy"
@@ -53,7 +55,9 @@ class Dataset(ArrayFile):
             )
             array = dataset[()].transpose(self._order)
             others = {n: found[n][()] for n in shapes if shapes[n] == array.shape[:1]}
-        super().__init__(array, path, options)
+            declared = (np.ravel(dataset.attrs.get(name, ())) for name in FILL_ATTRIBUTES)
+            fill = [value for each in declared if each.dtype.kind in "iuf" for value in each]
+        super().__init__(array, path, options, fill)
         self.keep_beside(others)
         self.notes += note
 

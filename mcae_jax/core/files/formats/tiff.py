@@ -15,6 +15,7 @@ from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.arrays import ArrayFile
 from mcae_jax.core.files.damage import as_damage
 from mcae_jax.core.files.document import ReadOptions
+from mcae_jax.core.files.numbers import parse_number
 from mcae_jax.core.files.ome import Planes
 from mcae_jax.core.files.tiff_pages import check_codecs, check_pages, open_tiff, patch_pixels
 from mcae_jax.core.limits import check_document_size
@@ -42,13 +43,15 @@ class Stack(ArrayFile):
             self._planes = Planes(path)
         with _opened(path) as file:
             self._is_indexed = bool(file.micromanager_metadata)
+            no_data = parse_number(str(file.pages.first.tags.valueof("GDAL_NODATA", "")), ".")
         with self._as_one_file(path) as whole:
             pixels, axes = read_pixels(whole, path)
         # Times, depths and planar channels all number images.
         leading = max(axes.find("Y"), 1) if len(axes.rstrip("S")) > 2 else 1
         if options.pictures and axes[0] == "Y" and has_picture_shape(pixels.shape):
             leading = 0
-        super().__init__(pixels.reshape(-1, *pixels.shape[leading:]), path, options)
+        fill = [] if no_data is None else [no_data]
+        super().__init__(pixels.reshape(-1, *pixels.shape[leading:]), path, options, fill)
         self.other_files = self._planes.others
         if self.other_files:
             self.notes.append(
