@@ -8,6 +8,7 @@ import tifffile
 from typer.testing import CliRunner
 
 from mcae_jax.cli import app
+from mcae_jax.core.files.coordinates import marked_as_lost
 
 
 def denoise(source, out, *flags):
@@ -55,3 +56,11 @@ def test_a_declared_fill_value_stays_even_if_it_occurs_once(tmp_path, pair, suff
         written = tifffile.imread(out)
     assert np.argwhere(written == given).tolist() == [[7, 3]]
     assert np.std(written - true) < 0.55
+
+
+@pytest.mark.parametrize(("noise", "decimals"), [(0, 3), (0, 0), (0.05, 3), (1, 0)])
+def test_only_a_point_that_jitters_is_lost_at_the_origin(noise, decimals):
+    path = 300 + 100 * np.sin(np.arange(400)[:, None] / [20, 31])
+    path = (path + np.random.default_rng(0).normal(0, noise, path.shape)).round(decimals)
+    path[100:120] = 0
+    assert marked_as_lost(path, None, False).sum() == (20 if noise else 0)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mcae_jax.core.files.numbers import last_place
 from mcae_jax.core.files.roles import is_clock_name
 
 AXIS = re.compile(r"(?i)(.*)(?<![a-z])([xyz])(?![a-z])(.*)|(?-i:(.*[a-z])([XYZ]))()")
@@ -17,6 +18,8 @@ DOUBT = re.compile("errors?|err|residuals?|uncertainty|sigma|se|sd|std|stderr|nc
 NO_PLACE = re.compile("force|moment|torque|vel|acc|gyr|speed|power|grf", re.I)
 # A point that lies on the origin more often than this is the origin.
 MOSTLY = 0.95
+# Differences of this order cancel a smooth path, and leave noise this many times as large.
+ORDER, GAIN = 6, 924**0.5
 MARKS = "{:,} point(s) at 0 or −1 are taken as gaps; --keep-zeros keeps them."
 
 
@@ -77,8 +80,17 @@ def marked_as_lost(
             # Whole numbers and rounded ones can pass through the mark, so others must keep clear.
             steps = np.linalg.norm(np.diff(others, axis=0), axis=1) if len(others) > 1 else [0]
             clear = np.linalg.norm(others - mark, axis=1).min() > 3 * np.median(steps)
-            lost |= marked & (clear or (zeros_are_gaps and mark == 0))
+            lost |= marked & ((clear and _jitters(others)) or (zeros_are_gaps and mark == 0))
     return lost
+
+
+def _jitters(path: np.ndarray) -> bool:
+    """By more than its rounding. A path that does not was drawn or computed, and never lost."""
+    if len(path) <= 2 * ORDER:
+        return True
+    jitter = np.median(np.abs(np.diff(path, ORDER, axis=0))) / GAIN
+    # Rounding alone gives a fifth of the last place.
+    return bool(jitter > last_place(path) / 4 + 1e-4 * np.median(np.abs(np.diff(path, axis=0))))
 
 
 def unseen(values: np.ndarray, names: Sequence[str] = (), header: Sequence[str] = ()) -> np.ndarray:

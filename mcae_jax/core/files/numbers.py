@@ -12,6 +12,7 @@ from mcae_jax.core.errors import InputError
 MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "?"})
 INFINITE = re.compile(r"\s*[-+]?(inf(inity)?|∞|1\.#INF0*)\s*", re.I)
 MOST_DECIMALS = 12
+FINEST_PLACE = 1e-6
 
 _AFFIXES = re.compile(r"([$€£¥]\s?)?(.*?)(\s?[%$€£¥])?", re.S)
 _PLAIN = str.maketrans("−–－０１２３４５６７８９．，", "---0123456789.,")
@@ -123,6 +124,14 @@ def find_decimal(columns: Iterable[Sequence[str]], separator: str) -> str:
             "say which is the decimal mark with --decimal . or --decimal ,"
         )
     return mark
+
+
+def last_place(values: np.ndarray) -> float:
+    """The unit of the last decimal, or else `FINEST_PLACE`. They may have been in float32."""
+    for decimals in range(round(-math.log10(FINEST_PLACE))):
+        if not (np.abs(values - values.round(decimals)) > 1e-7 * np.abs(values)).any():
+            return 10.0**-decimals
+    return FINEST_PLACE
 
 
 def affixes(cell: str) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcae_jax.core.files.coordinates import named_points
+from mcae_jax.core.files.numbers import FINEST_PLACE, last_place
 from mcae_jax.core.files.roles import has_fractions, words
 
 # This many columns of counts or numbered channels are an instrument's, as is any very wide table.
@@ -23,12 +24,13 @@ ANSWER = re.compile(r"(?i)q\d.*|(.*[\W_])?(question|item|answer|exam|mark|vote)s
 
 MONEY = re.compile(
     "(price|cost|fee|fare|wage|revenue|profit|income|expense|payment|rent|dollar|euro|cent)s?"
-    "|salary|salaries|sales|spend|spent|paid|tax|balance|budget|usd|eur|gbp|chf|jpy|cny|inr"
+    "|salary|salaries|sales|spend|paid|tax|balance|budget|usd|eur|gbp|chf|jpy|cny"
 )
+CURRENCY = re.compile(r"(^|[\s(\[_])[$€£¥₹]($|[\s)\]/])")
 QUOTES = frozenset({"open", "high", "low", "close"})
 # Means of so many whole numbers. Tenths are left out, since any measurement may be rounded to them.
 DENOMINATORS = 3, 5, 6, 7, 8, 9, 12
-MOST_DECIMALS, EXAMINED_VALUES, BY_CHANCE = 6, 1000, 1e-6
+EXAMINED_VALUES, BY_CHANCE = 1000, 1e-6
 
 
 def whole_columns(rows: np.ndarray) -> np.ndarray:
@@ -60,23 +62,15 @@ def money_columns(rows: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
     are_quotes = {word for parts in spelt for word in parts} >= QUOTES
     for column, name in enumerate(() if names is None else names):
         named = any(MONEY.fullmatch(w) or (are_quotes and w in QUOTES) for w in spelt[column])
-        if named or re.search("[$€£¥₹]", name):
-            money[column] = _last_place(rows[:, column]) > 10**-MOST_DECIMALS
+        if named or CURRENCY.search(name):
+            money[column] = last_place(rows[:, column]) > FINEST_PLACE
     return money
-
-
-def _last_place(values: np.ndarray) -> float:
-    """The unit of the last decimal, or that of `MOST_DECIMALS`. They may have been in float32."""
-    for decimals in range(MOST_DECIMALS):
-        if not (np.abs(values - values.round(decimals)) > 1e-7 * np.abs(values)).any():
-            return 10.0**-decimals
-    return 10.0**-MOST_DECIMALS
 
 
 def _are_means(column: np.ndarray) -> bool:
     """Whether all values are fractions with one small denominator, as far as they are spelt."""
     values = np.unique(column[~np.isnan(column)][:EXAMINED_VALUES])
-    reach = 0.501 * (place := _last_place(values)) + 1e-7 * np.abs(values).max()
+    reach = 0.501 * (place := last_place(values)) + 1e-7 * np.abs(values).max()
     for denominator in DENOMINATORS:
         if _distances(values, denominator).max() <= reach:
             any_decimals = np.arange(0, 1, max(place, 1e-3))
