@@ -25,7 +25,7 @@ from mcae_jax.core.arrays.rows import dense_table, float_type
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.report.changes import Changes
-from mcae_jax.denoiser.cleaning import Cleaned, clean
+from mcae_jax.denoiser.cleaning import Cleaned, clean, without_networks
 from mcae_jax.denoiser.embedding import Embedding
 from mcae_jax.denoiser.fit_any import Samples, fit_patches, fit_samples
 from mcae_jax.denoiser.fit_pictures import for_whole_pictures
@@ -217,9 +217,12 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows, restore = self._cut(X)
         clips = self._clips(rows, groups, times)
         weights = None if likelihoods is None else as_likelihoods(likelihoods, X, self.temporal)
-        parts = clean(
-            self._at_noise(noise, X, rows, clips), rows, clips, keep_jumps, errors, weights
-        )
+        fitted = self._at_noise(noise, X, rows, clips)
+        parts = clean(fitted, rows, clips, keep_jumps, errors, weights)
+        unshown = fitted.by_column(self._fitted.noise.smoothed & ~fitted.noise.smoothed)
+        if noise is None and unshown.any() and not clips:
+            # Rows that do not show the noise keep their values, but their jumps are still marked.
+            parts.jumps[:, unshown] = clean(without_networks(self._fitted), rows).jumps[:, unshown]
         cleaned = Cleaned(*(restore(part) for part in parts if part is not None))
         if self.dilation_ and keep_jumps is not False:  # Some of its patches may have smoothed one.
             np.copyto(cleaned.values, X, "unsafe", cleaned.jumps)

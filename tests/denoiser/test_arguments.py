@@ -24,15 +24,16 @@ def model():
         return MCAE(None, bounds=bounds, random_state=0, verbose=False).fit(rows(0.1, 0))
 
 
-def test_jumps_are_those_that_examine_finds(model):
-    """A column with another origin is not judged, though the fitted model contradicts it."""
-    new = rows(0.1, 1)
-    new[:, 0] += 3
-    new[::50, 3] += 3
+@pytest.mark.filterwarnings("ignore:these rows are too few")
+@pytest.mark.parametrize(("count", "every"), [(1, 1), (3, 2), (300, 50), (300, 1)])
+def test_jumps_are_those_that_examine_finds(model, count, every):
+    new, thrown = rows(0.1, 1)[:count], np.zeros((count, 8), bool)
+    thrown[::every, 0] = True
+    new += 3 * thrown
     jumps = model.jumps(new)
     np.testing.assert_array_equal(jumps, model.examine(new, errors=False).jumps)
-    assert not jumps[:, 0].any()
-    assert model.examine(new, noise="fitted", errors=False).jumps[:, 0].mean() > 0.5
+    assert jumps[thrown].mean() > 0.95
+    assert not jumps[~thrown].any()
 
 
 @pytest.mark.parametrize(
