@@ -55,10 +55,12 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
 def solve_block(
     system: Operator, improve: Callable, tolerance: Array, max_iterations: Array, right_side: Array
 ) -> tuple[Array, Array]:
-    """The solution and each column's true relative residual."""
+    """The solution and each column's true residual, relative to the column less its mean."""
+    # Diffusion leaves a constant as it is, and a large one would make any residual look small.
+    mean = right_side.mean(axis=0, keepdims=True)
     # At unit size no square underflows, however small an incoming gradient is.
-    scale = jnp.abs(right_side).max(axis=0, keepdims=True)
-    b = _ratio(right_side, scale)
+    scale = jnp.abs(right_side - mean).max(axis=0, keepdims=True)
+    b = _ratio(right_side - mean, scale)
     size = _dots(b, b)
     goal = tolerance**2 * size
 
@@ -74,11 +76,10 @@ def solve_block(
         residual = b - system(x)
         return x, residual, _dots(residual, residual), iterations + used, starts + 1
 
-    # Diffusion leaves a constant as it is, so the mean is a free first guess.
-    mean = jnp.broadcast_to(b.mean(axis=0, keepdims=True), b.shape)
-    first = mean, b - mean, _dots(b - mean, b - mean), _counter(b), _counter(b)
+    left = jnp.broadcast_to(b.mean(axis=0, keepdims=True), b.shape)  # By the mean's rounding.
+    first = left, b - left, _dots(b - left, b - left), _counter(b), _counter(b)
     x, _, squares, _, _ = jax.lax.while_loop(unfinished, start, first)
-    return x * scale, jnp.sqrt(_ratio(squares, size))
+    return mean + x * scale, jnp.sqrt(_ratio(squares, size))
 
 
 def conjugate_gradients(

@@ -35,7 +35,8 @@ class Solved(NamedTuple):
 
     Attributes:
         value: the diffused features.
-        residual: the largest of the columns' ‖h − (I + τL) value‖ / ‖h‖, computed afresh.
+        residual: the largest of the columns' ‖h − (I + τL) value‖ / ‖h − mean h‖, computed afresh
+            before the mean is added back.
         converged: whether that is within the tolerance. It is false for NaN and for negative τ.
     """
 
@@ -72,7 +73,7 @@ def diffuse(
             the whole result. Without them, or under `jax.set_mesh`, those of the mesh
             that `h` is on are used.
         keep_variance: whether to stretch each column about its mean, back to its variance in `h`.
-            A long step leaves little of it. `residual` is then that of the centred columns' solve.
+            A long step leaves little of it.
 
     Examples:
         >>> pair = Graph.from_scipy([[0, 1], [1, 0]])
@@ -189,6 +190,7 @@ def _solve_for_tangents(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
         solution, own = _solve_in_order(right_side, *primals[1:])
         return jnp.where(((own <= limit) & (residuals <= limit))[None], solution, jnp.nan)
 
-    _, change = jax.jvp(lambda h, w: h - _system(graph, w)[0](value), primals[:2], tangents[:2])
+    centred = value - value.mean(axis=0, keepdims=True)  # dL ignores an offset, but rounds by it.
+    _, change = jax.jvp(lambda h, w: h - _system(graph, w)[0](centred), primals[:2], tangents[:2])
     tangent = jax.lax.custom_linear_solve(system, change, solve, symmetric=True)
     return (value, residuals), (tangent, jnp.zeros_like(residuals))

@@ -1,6 +1,7 @@
 """Directional derivatives of a decoder, which maps one latent point to an array or a pytree."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -23,6 +24,30 @@ def flattened(decode: Decoder) -> Decoder:
         return as_vector(leaves)
 
     return flat
+
+
+def of_one(network: Decoder, name: str) -> Decoder:
+    """A user's function of one sample. If it fails for want of a batch axis, the error says so."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return network(*arguments)
+        except Exception as error:
+            if not _takes_a_batch(network, arguments):
+                raise
+            raise ValueError(
+                f"{name} takes a batch, but it is called with one sample at a time; pass "
+                f"lambda x: {name}(x[None])[0] in its place"
+            ) from error
+
+    return call
+
+
+def _takes_a_batch(network: Decoder, arguments: tuple) -> bool:
+    with suppress(Exception):
+        jax.eval_shape(lambda: network(*jax.tree.map(lambda leaf: leaf[None], arguments)))
+        return True
+    return False
 
 
 def context_rows(context: Any, count: int) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from mcae_jax.core.maths.sharding import normal_like, replicated
-from mcae_jax.geometry.batch_norm import uses_batch_statistics
 from mcae_jax.geometry.derivatives import Decoder, context_rows, given
 from mcae_jax.geometry.latents import chart_over
+from mcae_jax.geometry.training_mode import INFERENCE_MODES, layer_in_training_mode
 
 POINTS_CHECKED = 16
 
@@ -39,10 +39,10 @@ def find_problems(decode: Decoder, zs: Any, context: Any = None) -> list[str]:
         lambda x: x[::stride], (replicated(zs), context_rows(context, len(zs)))
     )
     first = given(decode, jax.tree.map(lambda leaf: leaf[0], context))
-    if uses_batch_statistics(first, zs[0]):
+    if layer := layer_in_training_mode(first, zs[0]):
         return [
-            "The decoder runs BatchNorm in training mode, which makes no function of one point. "
-            "Give the penalty a decoder that uses the running averages (use_running_average=True)."
+            f"The decoder runs {layer} in training mode, which makes no function of one point. "
+            f"Give the penalty a decoder with {INFERENCE_MODES[layer]}, or in NNX one after eval()."
         ]
     latent, ambient = zs.shape[1], jax.eval_shape(first, zs[0]).size
     if latent >= ambient:

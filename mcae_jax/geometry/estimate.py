@@ -22,6 +22,7 @@ from mcae_jax.geometry.differences import Steps, central_difference, choose_step
 from mcae_jax.geometry.fast import TangentSpace, by_derivatives, by_differences
 from mcae_jax.geometry.latents import chart_at
 from mcae_jax.geometry.matrix_free import MatrixFreeSpace
+from mcae_jax.geometry.offsets import without_offset
 from mcae_jax.geometry.paper import paper_estimate
 from mcae_jax.geometry.smoothness import Dependence, Traits, traits_of
 
@@ -133,6 +134,7 @@ class Estimator:
                     "decode has only reverse-mode derivatives, so it must be measured by "
                     "differences; leave out scale=0 and method='paper'"
                 )
+            decode = decode if is_exact else without_offset(decode)
             steps = None if is_exact else choose_steps(decode, ends, context, key, traits.epsilon)
         if steps and self.scale is not None:
             scale = stop_gradient(

@@ -86,7 +86,7 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(path.zs, axis=0))
         # In the metric with the springs. It only sets tolerances, and has no slope at zero.
         length = jnp.sqrt(jax.lax.stop_gradient(path.length**2 + stretch))
-        is_short, floor = manifold.is_short(length), steps * manifold.rounding
+        is_short, floor = manifold.is_short(a, b - a), steps * manifold.rounding
 
         def aim_at(move: Array, place: Array) -> tuple[Array, Array]:
             """The velocity per step towards a point of the path, from a guess of it."""
@@ -121,7 +121,7 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
 
 def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[Array, Array]:
     """The path's end, and whether every step was sound."""
-    is_short = manifold.is_short(manifold.length(manifold.tangent(z, velocity)))
+    is_short = manifold.is_short(z, velocity)
     first = manifold.tangent(z, jnp.where(is_short, 0, velocity) / (steps - 1))
     pace = manifold.length(first)
     allowed = STEP_MISS * pace + ROUNDINGS * manifold.rounding
@@ -145,6 +145,7 @@ def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[A
 
     (end, _), (turns, are_solved) = jax.lax.scan(advance, (z, first), jnp.arange(steps - 1) == 0)
     is_sound = are_solved.all() & (turns.mean() <= MOST_TURN**2)
+    is_sound &= manifold.rounding <= END_MISS * pace
     return jnp.where(is_short, z + velocity, end), is_short | is_sound
 
 

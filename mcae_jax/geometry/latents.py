@@ -10,7 +10,8 @@ from jax import Array
 
 from mcae_jax.core.maths.sharding import on_mesh_of, rows_like
 from mcae_jax.core.maths.vectors import as_vector, restorer
-from mcae_jax.geometry.derivatives import Decoder, flattened
+from mcae_jax.geometry.derivatives import Decoder, flattened, of_one
+from mcae_jax.geometry.offsets import without_offset
 
 
 class Chart(NamedTuple):
@@ -38,13 +39,16 @@ def chart_at(decode: Decoder, z: Any) -> Chart:
 def chart_of_pair(
     decode: Decoder, first: Any, second: Any, names: str
 ) -> tuple[Decoder, Array, Array, Callable[[Array], Any]]:
-    """As `chart_at`, with two vectors of one type. `names` are those of the user's arguments."""
+    """As `chart_at`, with two vectors of one type, and the decoder without its offset.
+
+    `names` are those of the user's arguments.
+    """
     (flat, x, restore), (_, y, restore_y) = chart_at(decode, first), chart_at(decode, second)
     forms = [jax.tree.map(_form, each) for each in (restore(x), restore_y(y))]
     if forms[0] != forms[1]:
         raise ValueError(f"{names} must have one shape, not {forms[0]} and {forms[1]}")
-    dtype = jnp.result_type(x, y, jax.eval_shape(flat, x))
-    return jax.jit(lambda z: flat(z).astype(dtype)), x.astype(dtype), y.astype(dtype), restore
+    dtype, shifted = jnp.result_type(x, y, jax.eval_shape(flat, x)), without_offset(flat)
+    return jax.jit(lambda z: shifted(z).astype(dtype)), x.astype(dtype), y.astype(dtype), restore
 
 
 def chart_over(decode: Decoder, zs: Any) -> Chart:
@@ -69,7 +73,7 @@ def _chart(decode: Decoder, z: Array, point: Any, advice: str) -> Chart:
 
     def of_vector(vector: Array, *context: Any) -> Any:
         try:
-            return decode(restore(vector), *context)
+            return of_one(decode, "decode")(restore(vector), *context)
         except (IndexError, TypeError, ValueError) as error:
             shapes = jax.tree.map(jnp.shape, point)
             error.add_note(f"decode was given one latent point of shape {shapes}; {advice}")

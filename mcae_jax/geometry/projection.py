@@ -16,6 +16,7 @@ from mcae_jax.geometry.latents import chart_at
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
 from mcae_jax.geometry.matrix_free import anywhere
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.geometry.offsets import without_offset
 from mcae_jax.geometry.smoothness import Dependence, traits_of
 from mcae_jax.geometry.springs import IN_USE, Springs, metric_blocks, springs_for, times
 from mcae_jax.geometry.support import Support, support_of
@@ -90,9 +91,12 @@ def project(
     else:
         weights = _like_output("weights", weights, output, _weights)
     is_posed = jnp.all((weights == 0) | ((weights > 0) & jnp.isfinite(target))) & weights.any()
+    whole, flat = flat, jax.jit(without_offset(flat))
     # A NaN would spoil the gradient of a whole batch, even one that masks this point.
     target = jnp.where((weights == 0) | ~jnp.isfinite(target), 0, target)
     z0 = z0.astype(jnp.result_type(z0, target, weights, flat_output))
+    with jax.default_matmul_precision("highest"):
+        target = jnp.where(weights == 0, 0, target - (whole(z0) - flat(z0)))
 
     def seen(z: Array) -> Array:
         return jnp.where(weights == 0, 0, flat(z))

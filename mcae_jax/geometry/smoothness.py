@@ -1,8 +1,11 @@
 """What a decoder's traced program shows about the derivatives that autodiff can give."""
 
 import math
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -36,18 +39,33 @@ class Traits(NamedTuple):
     outputs: int
 
 
-KINKS = frozenset(
-    {"abs", "ceil", "clamp", "floor", "max", "min", "rem", "round", "sign", "sort", "top_k"}
-    | {"cummax", "cummin", "reduce_max", "reduce_min", "scatter-max", "scatter-min"}
-    | {"reduce_window_max", "reduce_window_min"}
+# Any primitive that is not named here counts as a kink, since the trace may not see into it.
+SMOOTH_PRIMITIVES = frozenset(
+    """
+    add add_any sub neg mul div pow integer_pow square sqrt rsqrt cbrt one_minus_square
+    exp exp2 expm1 log log2 log1p logistic sin cos tan asin acos atan atan2
+    sinh cosh tanh asinh acosh atanh erf erfc erf_inv lgamma digamma polygamma igamma igammac zeta
+    bessel_i0e bessel_i1e complex real imag conj fft dot_general conv_general_dilated
+    reduce_sum reduce_prod reduce_window_sum cumsum cumprod cumlogsumexp
+    broadcast_in_dim concatenate stack unstack split tile pad reshape rev squeeze transpose
+    slice dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-sub scatter-mul
+    select_n convert_element_type reduce_precision copy stop_gradient name optimization_barrier
+    device_put reshard sharding_constraint pvary psum psum_invariant all_gather
+    cholesky eigh lu qr geqrf householder_product svd triangular_solve tridiagonal_solve
+    jit closed_call custom_jvp_call custom_vmap_call checkpoint remat2 shard_map
+    scan while cond custom_linear_solve
+    """.split()  # noqa: SIM905
 )
-# Their branches join with a continuous slope, or only guard against rounding. The first are
-# calls in the program, and the others can be recognised only from the Python stack.
+# Functions of these libraries whose branches join with a continuous slope, or only guard against
+# rounding. The first are calls in the program, and the others show only in the Python stack.
+LIBRARIES = "jax", "flax", "optax", "equinox"
 SMOOTH_CALLS = frozenset({"celu", "logaddexp", "logaddexp2", "sinc", "standardize"})
 SMOOTH_CALLERS = frozenset(
-    {"_compute_stats", "GroupNorm.__call__", "LayerNorm.__call__", "logsumexp", "safe_norm"}
+    {"_compute_stats", "GroupNorm.__call__", "LayerNorm.__call__", "logsumexp"}
     | {"_logsumexp_impl", "_softmax", "log_softmax", "softmax"}
 )
+# A larger floor under `optax.safe_norm` is a kink that latent points can reach.
+LARGEST_FLOOR = 1e-4
 
 
 def traits_of(decode: Decoder, z: Array) -> Traits:
@@ -80,6 +98,9 @@ def _follow(program: Jaxpr, given: Sequence[Dependence], values: list[Any]) -> l
         if any(arguments):
             known |= zip(equation.outvars, _results(equation, arguments, values), strict=True)
             values += (variable.aval for variable in equation.outvars if read(variable))
+            # What is written to a mutable array comes out of it again, by no path in the program.
+            mutable = (x for x in equation.invars if isinstance(x.aval, jax.ref.AbstractRef))
+            known |= dict.fromkeys(mutable, Dependence.KINKED)
     return list(map(read, program.outvars))
 
 
@@ -105,11 +126,12 @@ def _is_kink(equation: Any) -> bool:
     takes, gives = (
         any(_is_inexact(x.aval) for x in xs) for xs in (equation.invars, equation.outvars)
     )
-    return equation.primitive.name in KINKS or (takes and not gives)
+    return takes and not (gives and equation.primitive.name in SMOOTH_PRIMITIVES)
 
 
 def _is_smooth_call(equation: Any) -> bool:
-    names = {inner.debug_info.func_name for inner in inner_programs(equation)}
+    sources = (inner.debug_info for inner in inner_programs(equation))
+    names = {source.func_name for source in sources if _is_in_library(source.func_filename)}
     if "elu" in names:  # Its slope is continuous only for α = 1, and SELU's is not.
         return all(isinstance(alpha, Literal) and alpha.val == 1 for alpha in equation.invars[1:])
     return bool(names & SMOOTH_CALLS)
@@ -117,7 +139,18 @@ def _is_smooth_call(equation: Any) -> bool:
 
 def _is_guard(equation: Any) -> bool:
     stack = equation.source_info.traceback
-    return bool(stack) and any(frame.function_name in SMOOTH_CALLERS for frame in stack.frames)
+    frames = takewhile(lambda frame: _is_in_library(frame.file_name), stack.frames if stack else ())
+    callers = {frame.function_name for frame in frames}
+    if "safe_norm" in callers and equation.primitive.name == "le":
+        floor = equation.invars[1]
+        return isinstance(floor, Literal) and bool(floor.val <= LARGEST_FLOOR)
+    return bool(callers & SMOOTH_CALLERS)
+
+
+def _is_in_library(file_name: str | None) -> bool:
+    """A user's function may have any name."""
+    folders = (getattr(sys.modules.get(name), "__path__", ()) for name in LIBRARIES)
+    return (file_name or "").startswith(tuple(f"{x}{os.sep}" for x in chain(*folders)))
 
 
 def _is_inexact(value: Any) -> bool:

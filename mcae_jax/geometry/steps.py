@@ -20,8 +20,9 @@ from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.geometry.smoothness import Dependence, traits_of
 from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for, times
 
-# A path of fewer roundings than this is taken as straight, since its chords would be noise.
-SHORTEST = 4096
+# A path of fewer roundings than this is taken as straight, if its velocity changes by under this
+# share on the way.
+SHORTEST, STRAIGHT = 4096, 0.04
 # Among kinks, tangents are averaged over this share of the path's length to either side.
 REACH = 1 / 12
 # Idle directions are sought at pairs of latent points around the start, with this deviation.
@@ -94,8 +95,11 @@ class Manifold(NamedTuple):
 
         return lambda covector: cg(product, covector, tol=ROUGHLY, maxiter=z.size, M=rough)[0]
 
-    def is_short(self, length: Array) -> Bool[Array, ""]:
-        return length <= SHORTEST * self.rounding
+    def is_short(self, z: Array, move: Array) -> Bool[Array, ""]:
+        """Whether the chords along a move would be noise, and the tangents show it straight."""
+        first, last = (self.tangent(at, move) for at in (z, z + move))
+        length, swing = self.length(first), jnp.linalg.norm(last.chord - first.chord)
+        return (length <= SHORTEST * self.rounding) & (swing <= STRAIGHT * length)
 
     def _square(self, step: Step) -> Array:
         return step.chord @ step.chord + 2 * self.springs.energy(step.move)

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
 from mcae_jax.core.maths.vectors import at_least_float32, drawn_by_parts
-from mcae_jax.geometry.derivatives import Decoder, flattened
+from mcae_jax.geometry.derivatives import Decoder, flattened, of_one
 
 Encoder = Callable[[Array], Any]
 
@@ -30,7 +30,7 @@ def dae_loss(
         >>> float(dae_loss(same, same, jnp.ones((4, 3)), jax.random.key(0), noise=0))
         0.0
     """
-    rows = sample_batch(rows)
+    rows, (encode, decode) = sample_batch(rows), checked_pair(encode, decode)
     noisy = rows + real_noise(noise) * drawn_by_parts(normal_like, key, rows)
     return reconstruction_loss(jax.vmap(decode)(jax.vmap(encode)(noisy)), rows)
 
@@ -43,10 +43,14 @@ def rcae_loss(encode: Encoder, decode: Decoder, rows: ArrayLike, key: Array) -> 
         >>> float(rcae_loss(double, double, jnp.ones((4, 3)), jax.random.key(0)))
         48.0
     """
-    rows = varying_with(sample_batch(rows), key)
+    rows, (encode, decode) = varying_with(sample_batch(rows), key), checked_pair(encode, decode)
     probes = drawn_by_parts(signs_like, key, rows)
     reconstruct = jax.vmap(lambda x: flattened(decode)(encode(x)))
     return jnp.sum(jax.jvp(reconstruct, (rows,), (probes,))[1] ** 2) / len(rows)
+
+
+def checked_pair(encode: Encoder, decode: Decoder) -> tuple[Encoder, Decoder]:
+    return of_one(encode, "encode"), of_one(decode, "decode")
 
 
 def sample_batch(rows: ArrayLike) -> Array:

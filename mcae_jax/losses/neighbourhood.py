@@ -12,7 +12,7 @@ from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import typed_like
 from mcae_jax.core.maths.vectors import at_least_float32
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.losses.denoising import Encoder, sample_batch
+from mcae_jax.losses.denoising import Encoder, checked_pair, sample_batch
 
 
 def nrae_loss(
@@ -42,6 +42,7 @@ def nrae_loss(
         )
     if order not in (1, 2):
         raise ValueError(f"order must be 1 or 2, not {order}")
+    encode, decode = checked_pair(encode, decode)
 
     def bend(z: Any, step: Any) -> Array:
         step = jax.tree.map(typed_like, step, z)

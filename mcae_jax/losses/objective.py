@@ -13,7 +13,7 @@ from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.curvature import curvature_loss
-from mcae_jax.losses.denoising import Encoder, sample_batch
+from mcae_jax.losses.denoising import Encoder, checked_pair, sample_batch
 from mcae_jax.losses.lazy import when
 
 # The penalty is most of a step's cost, and steers as well at every fourth step.
@@ -102,7 +102,10 @@ class Objective:
                 f"the objective was made for samples of shape {self.noise.shape}, but the batch "
                 f"has shape {targets.shape}"
             )
-        inputs = targets = self.subspace(targets) if self.subspace else targets
+        encode, decode = checked_pair(encode, decode)
+        self = jax.tree.map(partial(_in_type, targets.dtype), self)
+        with jax.default_matmul_precision("highest"):
+            inputs = targets = self.subspace(targets) if self.subspace else targets
         if self.noise is not None:
             inputs += CORRUPTION * self.noise[None] * normal_like(noise_key, targets)
         zs = jax.vmap(encode)(inputs)
@@ -146,4 +149,9 @@ def _is_a_chart_of(zs: Any, chart: Chart) -> bool:
 
 
 def _stray(chart: Chart, zs: Array, rows: Array) -> Array:
-    return reconstruction_loss(zs.reshape(len(zs), -1) / CODE_SPREAD, chart(rows))
+    with jax.default_matmul_precision("highest"):
+        return reconstruction_loss(zs.reshape(len(zs), -1) / CODE_SPREAD, chart(rows))
+
+
+def _in_type(dtype: Any, leaf: Any) -> Any:
+    return leaf if jnp.result_type(leaf) == bool else jnp.asarray(leaf, dtype)

@@ -11,8 +11,8 @@ from jaxtyping import Float
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
 from mcae_jax.core.maths.vectors import drawn_by_parts
-from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.losses.denoising import Encoder, real_noise, sample_batch
+from mcae_jax.geometry.derivatives import Decoder, of_one
+from mcae_jax.losses.denoising import Encoder, checked_pair, real_noise, sample_batch
 
 
 def recorruption_loss(
@@ -46,7 +46,7 @@ def recorruption_loss(
         >>> float(recorruption_loss(same, same, rows, jax.random.key(0), noise=0))
         0.0
     """
-    rows = sample_batch(rows)
+    rows, (encode, decode) = sample_batch(rows), checked_pair(encode, decode)
     fresh = noise_levels(noise, rows) * drawn_by_parts(normal_like, key, rows)
     denoise = jax.vmap(lambda x: decode(encode(x)))
     up, down = (
@@ -80,7 +80,7 @@ def stein_risk(
     """
     rows = varying_with(sample_batch(rows), key)
     probes = noise_levels(noise, rows) * drawn_by_parts(signs_like, key, rows)
-    estimates, changes = jax.jvp(jax.vmap(denoise), (rows,), (probes,))
+    estimates, changes = jax.jvp(jax.vmap(of_one(denoise, "denoise")), (rows,), (probes,))
     misfit = reconstruction_loss(estimates, rows)
     return misfit + jnp.sum(jnp.real(probes.conj() * (2 * changes - probes))) / len(rows)
 

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.maths.sharding import normal_like, on_mesh_of
 from mcae_jax.core.maths.vectors import as_vector, for_each_part, real_parts, restorer
-from mcae_jax.geometry.derivatives import Decoder
+from mcae_jax.geometry.derivatives import Decoder, of_one
 from mcae_jax.losses.denoising import sample_batch
 
 Posterior = Callable[[Array], tuple[Any, Any]]
@@ -34,10 +34,10 @@ def vae_loss(
         >>> float(vae_loss(posterior, jnp.ones_like, jnp.ones((4, 2)), jax.random.key(0), beta=3))
         3.0
     """
-    rows = sample_batch(rows)
+    rows, decode = sample_batch(rows), of_one(decode, "decode")
 
     def encode(row: Array) -> tuple[Any, tuple[Array, Array]]:
-        result = posterior(row)
+        result = of_one(posterior, "posterior")(row)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise ValueError("posterior must return a pair: the mean and the log variance")
         return result[0], _as_vectors(*result)

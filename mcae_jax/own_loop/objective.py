@@ -99,7 +99,7 @@ def mcae_objective(
         chart=_chart(targets, flat, levels * is_shown, latent_dim) if is_charted else None,
         points=min(max(JACOBIAN_COLUMNS // latent_dim, 1), MOST_POINTS),
     )
-    return jax.tree.map(lambda x: x if x.dtype == bool else np.asarray(x, np.float32), objective)
+    return jax.tree.map(np.asarray, objective)
 
 
 def explained_share(rows: np.ndarray, latent_dim: int) -> np.float64:

@@ -148,7 +148,37 @@ def named(names):
     return {name: getattr(jax.nn, name) for name in names.split()}
 
 
+def softmax(z):
+    return jax.nn.relu(z)
+
+
+@jax.jit
+def standardize(z):
+    return jax.nn.relu(z)
+
+
+def through_a_mutable_array(z):
+    cell = jax.new_ref(jnp.zeros(4))
+    cell[...] = jax.nn.relu(z)
+    return z + cell[...]
+
+
+def as_a_root(z):
+    return jax.lax.custom_root(
+        lambda x: x - jax.nn.relu(z), z, lambda f, x: x - f(x), lambda _, y: y
+    )
+
+
+def hidden(z):
+    """As a primitive that shows no program of its own."""
+    return jax.pure_callback(np.abs, z, z)
+
+
 SMOOTH = {
+    "a solve": lambda z: jnp.linalg.solve(jnp.eye(4) + jnp.outer(z, z), z),
+    "a matrix of the point's parts": lambda z: jnp.zeros((4, 4)).at[0].set(jnp.tile(z[:2], 2)) @ z,
+    "resizing": lambda z: jax.image.resize(z, (8,), "linear"),
+    "mean pooling": lambda z: nn.avg_pool(z[:, None], (2,)),
     **named("celu elu gelu log_sigmoid log_softmax logsumexp mish sigmoid silu softmax softplus"),
     **named("standardize tanh"),
     "layer norm": with_params(nn.LayerNorm()),
@@ -171,6 +201,13 @@ KINKED = {
     "scan": scanned(jax.nn.relu),
     "remat": jax.checkpoint(jax.nn.relu),
     "branch": lambda z: jax.lax.cond(z[0] > 0, jnp.sin, jnp.cos, z),
+    "a user's softmax": softmax,
+    "a user's standardize": standardize,
+    "a mutable array": through_a_mutable_array,
+    "a root": as_a_root,
+    "a callback": hidden,
+    "a norm with a high floor": lambda z: z / optax.safe_norm(z, 1.0),
+    "a sum of sizes": lambda z: z / optax.safe_norm(z, 1e-12, ord=1),
     "after a norm": lambda z: jax.nn.relu(jax.nn.standardize(z)),
 }
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from decoders import mlp, random_layers
-from mcae_jax import check_decoder
-from mcae_jax.geometry.batch_norm import uses_batch_statistics
+from mcae_jax import check_decoder, curvature_loss, dae_loss, geodesic, project
+from mcae_jax.geometry.training_mode import layer_in_training_mode
 
 ZS = np.random.default_rng(0).normal(size=(40, 3))
 LAYERS = random_layers(3, 32, 32, 10)
@@ -62,8 +62,8 @@ def test_linens_batch_norm_is_named_in_training_mode_only():
     variables = jax.jit(training.init)(jax.random.key(0), ZS[0])
     assert_blames_batch_norm(lambda z: training.apply(variables, z))
     assert_blames_batch_norm(jax.jit(lambda z: training.apply(variables, z, mutable=True)[0]))
-    assert not uses_batch_statistics(partial(inference.apply, variables), ZS[0])
-    assert not uses_batch_statistics(partial(network(nn.LayerNorm()).apply, variables), ZS[0])
+    assert not layer_in_training_mode(partial(inference.apply, variables), ZS[0])
+    assert not layer_in_training_mode(partial(network(nn.LayerNorm()).apply, variables), ZS[0])
 
 
 def test_nnxs_batch_norm_is_named_in_training_mode_only(nnx):
@@ -72,3 +72,28 @@ def test_nnxs_batch_norm_is_named_in_training_mode_only(nnx):
     assert_blames_batch_norm(lambda z: nnx.clone(norm)(mlp(LAYERS)(z)))
     norm.eval()
     assert check_decoder(lambda z: norm(mlp(LAYERS)(z)), ZS) == []
+
+
+def test_dropout_in_training_mode_is_named(nnx):
+    own, linen = nnx.Dropout(0.5, rngs=nnx.Rngs(0)), nn.Dropout(0.5, deterministic=False)
+    for layer in own, partial(linen.apply, {}):
+        with pytest.warns(UserWarning, match="runs dropout in training mode"):
+            assert len(check_decoder(lambda z, layer=layer: layer(mlp(LAYERS)(z)), ZS)) == 1
+    own.eval()
+    assert check_decoder(lambda z: own(mlp(LAYERS)(z)), ZS) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("decode", lambda f: check_decoder(f, ZS)),
+        ("decode", lambda f: curvature_loss(f, ZS, jax.random.key(0))),
+        ("decode", lambda f: geodesic(f, ZS[0], ZS[1])),
+        ("decode", lambda f: project(f, np.zeros(10), ZS[1])),
+        ("encode", lambda f: dae_loss(f, jnp.sin, ZS, jax.random.key(0), noise=1)),
+    ],
+)
+def test_a_network_that_wants_a_batch_is_told_so(name, call):
+    layer = nn.Sequential([lambda zs: zs.reshape(len(zs), -1), nn.Dense(10)])
+    with pytest.raises(ValueError, match=rf"takes a batch.*{name}\(x\[None\]\)\[0\]"):
+        call(partial(layer.apply, layer.init(jax.random.key(0), ZS)))

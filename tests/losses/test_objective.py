@@ -136,6 +136,7 @@ def test_a_speck_of_a_manifold_does_not_swamp_the_gradient(objective, explained)
         (ROWS[0], {}, "one sample per row"),
         ({"x": ROWS}, {}, "one array"),
         (ROWS, {"latent_dim": 21}, "from 1 to 20"),
+        (np.ones((30, 4)), {}, "all the rows are the same"),
         (1e12 * ROWS, {}, "too large"),
         (ROWS, {"alpha": -1}, "alpha must"),
         (ROWS, {"noise": [0.1, 0.2]}, "2 levels for 20"),
@@ -149,3 +150,27 @@ def test_bad_input_is_refused(rows, options, cause):
 def test_a_batch_of_another_shape_is_refused(objective):
     with pytest.raises(ValueError, match=r"samples of shape \(20,\)"):
         loss(objective, PARAMS, ROWS[:, :5], KEY, step=0)
+
+
+def test_bfloat16_rows_and_sparse_tables_are_taken():
+    narrow = m.mcae_objective(jnp.asarray(ROWS, jnp.bfloat16), 1)
+    np.testing.assert_allclose(narrow.noise, 0.3, rtol=0.15)
+    sparse = pd.DataFrame(ROWS).astype(pd.SparseDtype(np.float32, 0))
+    np.testing.assert_allclose(m.estimate_noise(sparse), m.estimate_noise(ROWS))
+
+
+@pytest.mark.usefixtures("float64")
+def test_the_targets_keep_float64s_digits_and_a_float32_batch_stays_so():
+    def error(shift, dtype=np.float64):
+        rows = dtype(np.float64(ROWS) + shift)
+        own = m.mcae_objective(rows, 5, noise=0.3, alpha=0)
+        return own(lambda x: x[:5], lambda z: jnp.full(20, shift, dtype), rows, KEY, step=1)[0]
+
+    assert error(1e8) == pytest.approx(float(error(0.0)), rel=1e-6)
+    assert error(0.0, np.float32).dtype == np.float32
+
+
+def test_the_objectives_own_products_ask_for_full_precision(objective):
+    call = partial(replace(objective, alpha=None), lambda x: x[:1], lambda z: jnp.tile(z, 20))
+    lines = jax.jit(call).lower(ROWS, KEY, step=0).as_text().splitlines()
+    assert {"HIGHEST" in line for line in lines if "dot_general" in line} == {True}
