@@ -9,15 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.fft import dct
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 
 from mcae_jax.denoiser.noise.evidence import HARMLESS_SHARE, OVER_LOW, Evidence, uncontradicted
 from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, LEAST_DOUBT, floor_evidence
 from mcae_jax.denoiser.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, unexplained
 
-# The widths of the two highest bands that are compared, as shares of all frequencies.
-WIDTHS = 1 / 4, 1 / 3, 0.45
-STANDARD_ERRORS = 2
+# Where each of two neighbouring bands begins, as a share of the highest frequency.
+BAND_PAIRS = (3 / 4, 1 / 2), (2 / 3, 1 / 3), (0.55, 0.1), (1 / 2, 0.22), (0.4, 0.12)
+# The margin of a level, and the wider one by which there must be any noise at all.
+STANDARD_ERRORS, SURE_ERRORS = 2, 4
 
 
 def rough_jitter(pieces: Sequence[np.ndarray], order: int) -> np.ndarray:
@@ -46,19 +47,23 @@ def measure_jitter(
         walk = np.mean(np.sin(np.pi / 2 * frequencies[inside]) ** -2.0)
         return np.maximum((spread * unexplained(band / spread)[0]) ** 2, least), walk, len(band)
 
-    pairs = [(floor(1 - width, 1), floor(1 - 2 * width, 1 - width)) for width in WIDTHS]
+    pairs = [(floor(upper, 1), floor(lower, upper)) for upper, lower in BAND_PAIRS]
     top, _, count = pairs[1][0]
     unit, low, families = top.copy(), np.zeros_like(top), _families(top, count)
     moves = frames.var(axis=0) > 2 * OVER_LOW * top
 
     def lowest(members: np.ndarray, order: int = 1) -> float:
         """The share of their units that is left without a random walk's part, or its integral's."""
-        real, bounds = np.sum(1 - drawn[members]), []
-        for (upper, its_walk, number), (lower, walk, _) in pairs:
-            a, b = (np.mean(band[members] / unit[members]) for band in (upper, lower))
-            reach = 1 / ((walk / its_walk) ** order - 1)
-            error = np.hypot((1 + reach) * a, reach * b) * (2 / number / real) ** 0.5
-            bounds.append(a - reach * abs(b - a) * members.sum() / real - STANDARD_ERRORS * error)
+        real, bounds = np.sum(1 - drawn[members]), [0.0]
+        for (upper, its_walk, number), (lower, walk, fewer) in pairs:
+            levels = np.array([np.mean(band[members] / unit[members]) for band in (upper, lower)])
+            reach, freedom = 1 / ((walk / its_walk) ** order - 1), real * np.array([number, fewer])
+            # A floor that rises is no white noise either.
+            falls, rises = (levels * [1 + slope, -slope] for slope in (reach, -reach))
+            drawn_part = reach * np.ptp(levels) * (members.sum() / real - 1)
+            if _lower_bound(falls, freedom, SURE_ERRORS) > drawn_part:
+                bound = min(_lower_bound(each, freedom, STANDARD_ERRORS) for each in (falls, rises))
+                bounds.append(bound - drawn_part)
         return max(bounds)
 
     errors = np.zeros_like(top)
@@ -78,7 +83,9 @@ def measure_jitter(
         if moves[members].sum() >= np.clip(members.sum() / 4, 2, FEWEST_DIRECTIONS):
             low[members] = np.maximum(low, unit * lowest(members, order) * (1 - errors))[members]
     high = unit * (1 + LEAST_DOUBT + errors)
-    low = low.clip(0, (1 - LEAST_DOUBT) * unit) * (low > HARMLESS_SHARE * unit)
+    # Signal only adds to a wider band, so where that is lower, the top one is high by chance.
+    widest = np.minimum(unit, pairs[-1][0][0])
+    low = low.clip(0, (1 - LEAST_DOUBT) * unit) * (low > HARMLESS_SHARE * widest)
     shown = Evidence(low, np.minimum(unit, OVER_LOW * low), high * (low > 0)).times(
         unit > 2 * least
     )
@@ -87,6 +94,15 @@ def measure_jitter(
         shown = shown.or_stronger(floor_evidence(fast, np.sqrt(unit), float(drawn.mean())))
     shown = uncontradicted(shown, frames)
     return np.sqrt(np.where(shown.level > 0, shown.level, unit)), shown
+
+
+def _lower_bound(terms: np.ndarray, freedom: np.ndarray, errors: float) -> float:
+    """Of a sum of mean squares with signs, this many standard errors down (Ting et al. 1990).
+
+    Each term has the skewed interval of a χ², which in a short clip is far from a normal one.
+    """
+    ends = terms * freedom / chi2.isf(norm.sf(errors * np.sign(terms)), freedom)
+    return float(terms.sum() - np.linalg.norm(terms - ends))
 
 
 def _reach(freedom: int) -> float:
