@@ -84,9 +84,20 @@ Member = TypeVar("Member", bound=Growing)
 
 
 def likeliest(sample: Sample, member: Callable[[float], Member], size: float) -> Member:
-    """By maximum likelihood, for a positive parameter that is not far above `size`."""
+    """By maximum likelihood, for a positive parameter that is not far above `size`.
+
+    Until the noise is even, that of the bright rows has principal axes of its own, which hide its
+    growth. So the axes are counted again after each fit, and it is repeated if half are gone.
+    """
 
     def cost(power: float) -> float:
-        return -Family.log_likelihood_ratio(member(size * 10**power), sample)
+        kind = member(size * 10**power)
+        return -sample.log_likelihood(kind.stabilise(sample.given), kind.slopes(sample.given))
 
-    return member(size * 10 ** minimize_scalar(cost, bounds=(-3, 0.7), options={"xatol": 0.04}).x)
+    while True:
+        best = member(
+            size * 10 ** minimize_scalar(cost, bounds=(-3, 0.7), options={"xatol": 0.04}).x
+        )
+        rank, sample = sample.rank, sample.with_rank_of(best.stabilise(sample.given))
+        if 2 * sample.rank > rank:
+            return best

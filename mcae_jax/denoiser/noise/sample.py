@@ -1,10 +1,14 @@
 """The rows on which the families of noise are fitted and compared."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 from scipy.stats import rankdata
 
 from mcae_jax.denoiser.axes import fit_axes, spectrum
 from mcae_jax.denoiser.columns import Columns
+from mcae_jax.denoiser.noise.spectral import most_noise
 
 # Of more columns, this many neighbours are examined, which bounds the cost.
 EXAMINED_COLUMNS = 192
@@ -33,6 +37,13 @@ class Sample:
         self.rank = int(np.clip(fit_axes(examined).rank, 1, min(examined.shape) // 2))
         self.scores = self._regression(whitened)[0]
         self.gaussian_log_likelihood = self.log_likelihood(given / unit, unit)
+
+    def with_rank_of(self, stable: np.ndarray) -> Self:
+        """With no more axes than stand out from the noise of the transformed rows `stable`."""
+        examined, own = stable[:, self.places], copy(self)
+        rank = fit_axes(examined / max(most_noise(examined), 1e-12) ** 0.5).rank
+        own.rank = int(np.clip(rank, 1, self.rank))
+        return own
 
     def log_likelihood(self, stable: np.ndarray, slopes: np.ndarray | float) -> float:
         """The mean log density of each cell given the rest of its row (Besag's pseudo-likelihood).
