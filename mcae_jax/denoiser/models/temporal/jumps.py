@@ -17,6 +17,8 @@ from mcae_jax.denoiser.models.temporal.precision import LONGEST_JUMP
 WINDOW = 2 * LONGEST_JUMP + 3
 # A jump's offset over the local speed, or over the acceleration. A punch's tip passes neither.
 OVER_SPEED, OVER_ACCELERATION = 1.5, 4
+# Below these likelihoods a tracker doubts its sighting, and may have lost the point altogether.
+DOUBTED, UNSEEN = 1 / 2, 0.1
 
 
 def hampel_outliers(known: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -27,6 +29,32 @@ def hampel_outliers(known: np.ndarray, points: np.ndarray) -> np.ndarray:
     usual = np.maximum(median_filter(speeds, (WINDOW, 1)), np.median(speeds, axis=0))
     far = (off > JUMP_DEVIATIONS * usual) & (usual > 0)
     return (pooled(far.astype(int), points) > 0) & ~np.isnan(known)
+
+
+def lost_sightings(known: np.ndarray, points: np.ndarray, likelihoods: np.ndarray) -> np.ndarray:
+    """The cells of a point that its tracker doubted and that a leap shows to be elsewhere.
+
+    A tracker that has lost a point still reports one, wherever the picture resembles it. So in a
+    run of doubted frames that has a leap, the least likely are errors however long it lasts. So is
+    a short, doubted stay between two leaps.
+    """
+    found = np.zeros(known.shape, bool)
+    for point in points:
+        frames = np.flatnonzero(~np.isnan(known[:, point]).any(axis=1))
+        doubted, unseen = (likelihoods[frames, point[0]] < limit for limit in (DOUBTED, UNSEEN))
+        if (sure := ~doubted[1:] & ~doubted[:-1]).sum() < WINDOW:
+            continue
+        velocities = np.diff(known[np.ix_(frames, point)], axis=0) / np.diff(frames)[:, None]
+        # A blurred, quick movement is doubted too, but unlike scatter it keeps its direction.
+        steady = median_filter(velocities, (5, 1))
+        speeds, local = (np.linalg.norm(each, axis=1) for each in (velocities, steady))
+        leaps = speeds > JUMP_DEVIATIONS * np.maximum(local, np.quantile(speeds[sure], 0.9))
+        runs, stays = label(doubted)[0], np.append(0, leaps.cumsum())
+        lost = unseen & np.isin(runs, np.r_[runs[:-1][leaps], runs[1:][leaps]])
+        lengths = np.bincount(stays)
+        lost |= ((lengths <= WINDOW) & (2 * np.bincount(stays, doubted) > lengths))[stays]
+        found[np.ix_(frames[lost], point)] = True
+    return found
 
 
 def excursions(
@@ -40,7 +68,7 @@ def excursions(
     found = np.zeros(known.shape, bool)
     if points.shape[1] == 1:
         return found
-    doubted = np.zeros(known.shape) if likelihoods is None else likelihoods < 1 / 2
+    doubted = np.zeros(known.shape) if likelihoods is None else likelihoods < DOUBTED
     leaps = np.array([_leaps(known[:, point]) for point in points])
     # Where most points leap together, the scene has moved.
     leaps[:, leaps.any(axis=2).sum(axis=0) > max(len(points) / 2, 1)] = 0

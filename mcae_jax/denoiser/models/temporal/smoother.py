@@ -15,7 +15,7 @@ from mcae_jax.core.files.points import pooled
 from mcae_jax.denoiser.inference.contract import Completed
 from mcae_jax.denoiser.inference.gaps import conditional_draw, conditional_mean, without_extra_noise
 from mcae_jax.denoiser.models.temporal.bands import Bands, Filter
-from mcae_jax.denoiser.models.temporal.jumps import excursions, find_jumps
+from mcae_jax.denoiser.models.temporal.jumps import excursions, find_jumps, lost_sightings
 from mcae_jax.denoiser.models.temporal.precision import BandPrecision
 
 # From a pause to a kick: the factors sₖ on the signal's variance, one for each Wiener filter.
@@ -67,7 +67,10 @@ class Smoother:
 
     def complete(self, known: np.ndarray) -> Completed:
         noise, gaps = np.where(self.noise > 0, self.noise, FALLBACK_DEVIATION**2), np.isnan(known)
-        away = excursions(known, self.points, self._likelihoods)
+        away = np.zeros(known.shape, bool)
+        if self._likelihoods is not None:
+            away = lost_sightings(known, self.points, self._likelihoods)
+        away |= excursions(np.where(away, np.nan, known), self.points, self._likelihoods)
         start = interpolated(np.where(away, np.nan, known))
         jumps, frames = find_jumps(self.precision, start, gaps | away, self.points, noise)
         seen = ~(gaps | away | jumps)
