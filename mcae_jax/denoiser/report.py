@@ -21,6 +21,10 @@ STRUCTURES = {
     "clean": "The rows were taken as free of noise, so denoising moves a row to the nearest point "
     "of the manifold through them.",
 }
+PREMISE = (
+    "This takes each {}'s independent scatter for noise: the part that the {} do not explain. If "
+    "that scatter is real variation, denoising removes it too."
+)
 CHECKS = {"repeat": "the repeat", "halves": "a held-out half of the counts"}
 
 
@@ -33,7 +37,7 @@ class Report:
         share_left: if it helps, the least and the most root mean square error, over the input's.
         gain: over PCA in dB, and its standard error, where that can be told.
         headline: the verdict as a sentence.
-        reasons: which columns and cells are not smoothed, and why.
+        reasons: what "helps" assumes, and which columns and cells are not smoothed, and why.
         noise: the kind and the level of the noise, in words.
         details: the summary's other sentences.
     """
@@ -69,7 +73,7 @@ def report(fitted: Fitted, names: Sequence[str] | None, changes: Changes | None)
         facts.share_left,
         facts.gain if alters else None,
         headline,
-        list(_reasons(fitted, names, changes)),
+        [*_premise(fitted, alters), *_reasons(fitted, names, changes)],
         _noise(fitted),
         list(_details(fitted, changes, alters)),
     )
@@ -98,6 +102,16 @@ def _verdict(fitted: Fitted, changes: Changes) -> str:
     if noise.smoothed.any():
         return f"No correction is large enough to show, so {left}."
     return f"Cannot tell noise from the data's own variation, so {left}."
+
+
+def _premise(fitted: Fitted, alters: bool) -> Iterator[str]:
+    """What "helps" rests on, unless it was measured against a repeat."""
+    if alters and fitted.statistics.share_left and fitted.statistics.check != "repeat":
+        if fitted.dilation:
+            yield PREMISE.format("pixel", "pixels around it")
+        else:
+            frames = " and the neighbouring frames" * bool(fitted.motion)
+            yield PREMISE.format("column", f"other columns{frames}")
 
 
 def _reasons(fitted: Fitted, names: Sequence[str] | None, changes: Changes) -> Iterator[str]:
