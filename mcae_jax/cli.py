@@ -45,7 +45,7 @@ def clean(
         bool | None,
         typer.Option(
             "--keep-jumps/--replace-jumps",
-            help="Keep or replace every jump. Otherwise only tracked positions have them replaced.",
+            help="Keep or replace every jump. By default, only noisy tracked positions lose them.",
         ),
     ] = None,
     temporal: Annotated[

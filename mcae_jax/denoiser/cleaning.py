@@ -8,7 +8,8 @@ import numpy as np
 
 from mcae_jax.core.arrays.blocks import BLOCK_ROWS
 from mcae_jax.core.arrays.clips import Clip
-from mcae_jax.core.arrays.rows import float_type
+from mcae_jax.core.arrays.rows import float_type, sample_ids
+from mcae_jax.core.files.numbers import FINEST_PLACE, last_place
 from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.fitted import Fitted, View
 from mcae_jax.denoiser.inference.correction import Correction, correct
@@ -16,9 +17,12 @@ from mcae_jax.denoiser.inference.standard_errors import error_variances
 from mcae_jax.denoiser.models.linear import Linear
 from mcae_jax.denoiser.models.temporal.frames import long_enough, stretches
 from mcae_jax.denoiser.prepare.units import error_scales
+from mcae_jax.denoiser.samples import SAMPLE
 
 # Standard errors hold a version of the cells for each probe, and so take an eighth of this.
 CELLS_AT_ONCE = 2**19
+# Rounding has a deviation of 0.29 of the last place, and an estimate of it stays below this.
+ROUNDING_NOISE = 0.35
 
 # The numbers of some rows, their clip if they have one, and those of them that are no mere context.
 Part = tuple[np.ndarray, Clip | None, slice]
@@ -49,7 +53,9 @@ def clean(
     likelihoods: np.ndarray | None = None,
 ) -> Cleaned:
     """Rows that are in no clip, or in a very short one, are taken one by one."""
-    replacing = fitted.tracked if keep_jumps is None else np.full(rows.shape[1], not keep_jumps)
+    replacing = np.full(rows.shape[1], not keep_jumps)
+    if keep_jumps is None:
+        replacing = _noisy_positions(fitted, rows)
     types = [float_type(rows), bool, bool, float_type(rows)][: 4 if with_errors else 2]
     result: list[np.ndarray] = [np.zeros(rows.shape, dtype) for dtype in types]
     alone, parts = np.ones(len(rows), bool), list[Part]()
@@ -83,9 +89,20 @@ def with_counts(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip] = ()) ->
     (values, jumps, *_), gaps = clean(model, rows, clips), np.isnan(rows)
     measured = (fitted.columns.centred(np.where(jumps | gaps, np.nan, x)) for x in (rows, values))
     noise = fitted.noise._replace(kind=fitted.noise.kind.keeping_totals(*measured))
+    replaced = jumps[:, _noisy_positions(fitted, rows)]
     return replace(fitted, noise=noise).noting(
-        gaps=int(gaps.sum()), jumps=int(jumps.sum()), replaced=int(jumps[:, fitted.tracked].sum())
+        gaps=int(gaps.sum()), jumps=int(jumps.sum()), replaced=int(replaced.sum())
     )
+
+
+def _noisy_positions(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+    """Paths with no noise beyond their rounding were drawn or computed, so their leaps are real."""
+    deviations = fitted.by_column(fitted.noise.deviations)[fitted.tracked]
+    if not deviations.any():
+        return fitted.tracked & False
+    place = last_place(fitted.marks.as_gaps(rows[sample_ids(len(rows), SAMPLE)])[:, fitted.tracked])
+    least = ROUNDING_NOISE * place if fitted.motion and place > FINEST_PLACE else 0
+    return fitted.tracked & (np.median(deviations[deviations > 0]) > least)
 
 
 def _clean(

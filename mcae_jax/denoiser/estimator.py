@@ -180,7 +180,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 too few to show any keep their values. "auto" also allows for more than the fitted
                 noise. "fitted" takes that noise on trust, so no row's result depends on another.
             keep_jumps: True keeps every cell that `jumps` finds, and False replaces them all. By
-                default only those of tracked positions are replaced, as any other may be an event.
+                default only those of noisy tracked positions are, as any other may be an event.
             groups: of a recording, as in `fit`. No clip is smoothed into another.
             times: of a recording, as in `fit`.
             max_gap: of a recording, the most frames of a gap that is filled. Longer ones stay NaN.

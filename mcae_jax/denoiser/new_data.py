@@ -142,7 +142,7 @@ def _in_time(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Evidenc
     """A column whose bound on its noise agrees with the fitted level keeps that evidence."""
     views, (low, level, high) = _views(fitted, rows, clips, SAMPLE), fitted.noise.evidence
     frames = np.concatenate([view.known for view in views])
-    varies = np.ma.masked_invalid(frames).std(axis=0).filled(0) > 0
+    varies = np.fmax.reduce(frames) > np.fmin.reduce(frames)
     moving, ratios = views[0].columns[varies], np.full(len(level), np.inf)
     # In a short clip, the drawn frames beyond its ends would pass for evidence.
     if not len(moving) or np.sum(~np.isnan(frames).all(axis=1)) < FEW_ROWS:

@@ -82,6 +82,28 @@ def test_doubt_without_a_leap_loses_no_sighting():
     np.testing.assert_array_equal(np.flatnonzero(lost.any(axis=1)), [250])
 
 
+@pytest.mark.parametrize("decimals", [0, 1, 3, 12])
+def test_a_recording_that_shows_no_noise_keeps_its_jumps(decimals):
+    given = paths()
+    given[100:120, 0] += 300
+    given[200, 1] -= 300
+    model = MCAE(temporal=True, **QUICK).fit(given := given.round(decimals))
+    result = model.denoise(given)
+    assert np.abs(result - given).max() < 2 * 10.0**-decimals
+    assert "are replaced" not in " ".join(model.summary().split())
+    assert np.abs(model.denoise(given, keep_jumps=False) - paths())[200].max() < 2
+
+
+def test_a_model_of_a_noisy_tracker_keeps_the_jumps_of_a_drawn_path():
+    drawn = paths()
+    drawn[100:120, 0] += 300
+    noisy = np.random.default_rng(0).normal(drawn, 0.5)
+    model = MCAE(temporal=True, **QUICK).fit(noisy)
+    assert np.abs(model.denoise(noisy) - paths()).max() < 5
+    with pytest.warns(UserWarning, match="noise"):
+        np.testing.assert_array_equal(model.denoise(drawn), drawn)
+
+
 def test_helps_says_what_it_takes_for_noise(tmp_path):
     premise = "independent scatter for noise"
     given, repeat = np.random.default_rng(0).normal(paths(200), 2, (2, 200, 4, 2))
