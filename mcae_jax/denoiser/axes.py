@@ -6,6 +6,8 @@ import numpy as np
 
 # Rows without noise are treated as if they had this share of their variance as noise.
 CLEAN_RIDGE = 1e-5
+# An outlying row's squared distance from the others is over this many times the median one.
+OUTLYING = 3
 
 
 class Axes(NamedTuple):
@@ -58,6 +60,20 @@ def fit_axes(rows: np.ndarray, noisy: bool = True) -> Axes:
     else:
         gains = variances / (variances + CLEAN_RIDGE * variances.sum() + np.finfo(float).tiny)
     return Axes(mean, vectors, variances, gains)
+
+
+def lone_rows(rows: np.ndarray) -> np.ndarray:
+    """The outlying rows that supply most of the signal in some direction, at unit noise.
+
+    Such a row gets a principal axis of its own, from which it could be read.
+    """
+    axes, count = fit_axes(rows), len(rows)
+    squares = axes.coefficients(rows) ** 2 / (count - 1)
+    shares = squares[:, : axes.rank] @ (1 / (axes.variances[: axes.rank] - 1))
+    # The odds of a row's leverage are its Mahalanobis distance under a fit to the other rows.
+    leverages = squares @ (1 / (axes.variances + 1)) * count / (count - 1)
+    distances = leverages / (1 - leverages).clip(1e-12)
+    return (shares > 1 / 2) & (distances > OUTLYING * np.median(distances))
 
 
 def spectrum(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

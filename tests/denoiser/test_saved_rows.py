@@ -10,6 +10,9 @@ from scipy.spatial.distance import cdist
 
 from mcae_jax import MCAE, geodesic
 from mcae_jax.core.storage.checkpoints import read_checkpoint
+from mcae_jax.denoiser import fit
+from mcae_jax.denoiser.axes import lone_rows
+from mcae_jax.denoiser.models.linear import Linear
 from mcae_jax.denoiser.models.manifold.groups import FEWEST_ROWS, group_means, support_around
 
 
@@ -46,6 +49,33 @@ def test_a_path_among_the_means_goes_round_a_hole(count, nearest):
     path = geodesic(lambda z: z, *ends, support=support_around(group_means(ring)))
     assert np.linalg.norm(path.zs, axis=1).min() > nearest
     assert path.length < 0.8 * np.pi
+
+
+@pytest.mark.parametrize(("count", "size"), [(40, 3), (40, 100), (300, 10)])
+def test_no_saved_array_points_to_an_outlying_row(tmp_path, monkeypatch, count, size):
+    monkeypatch.setattr(fit, "STAGES", [Linear])
+    random = np.random.default_rng(0)
+    true = 2 * np.sin(np.arange(count)[:, None] / [3, 5, 8]) @ random.normal(size=(3, 100))
+    true[17] += size * (odd := random.normal(size=100))
+    given = random.normal(true)
+    model = MCAE(None, random_state=0, verbose=False).fit(given)
+    model.save(tmp_path / "model")
+    saved = read_checkpoint(tmp_path / "model")
+    for name, array in (saved.items["model"] | saved.notes).items():
+        if 100 in np.shape(array):
+            vectors = np.moveaxis(array, np.shape(array).index(100), -1).reshape(-1, 100)
+            vectors = vectors[np.isfinite(vectors).all(axis=1)].astype(float)
+            assert not (np.abs(1 - cdist(vectors, [odd], "correlation")) > 0.5).any(), name
+    errors = model.denoise(given) - true
+    assert errors.std() < 0.5
+    assert errors[17].std() < 1.2
+
+
+@pytest.mark.parametrize(("count", "columns", "rank"), [(40, 100, 3), (12, 500, 11), (500, 30, 30)])
+def test_rows_that_are_alike_all_stay_in_the_fit(count, columns, rank):
+    random = np.random.default_rng(0)
+    true = random.normal(size=(count, rank)) @ random.normal(size=(rank, columns))
+    assert not lone_rows(random.normal(true)).any()
 
 
 def test_a_model_of_format_3_is_saved_again_without_its_rows(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from mcae_jax.core.arrays.blocks import by_rows
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.denoiser.axes import fit_axes, lone_rows
 from mcae_jax.denoiser.inference.folds import FOLDS, make_folds
 from mcae_jax.denoiser.inference.risk import Risk, probe_count, signs
 from mcae_jax.denoiser.prepare.rows import Prepared, informative_rows
@@ -38,6 +38,8 @@ class CrossValidation:
 
     def __init__(self, prepared: Prepared, groups: np.ndarray | None, settings: Settings) -> None:
         used = informative_rows(prepared.measured)
+        if settings.noisy and used.sum() >= 2 * FOLDS:  # At least half of the rows stay.
+            used[used] = ~lone_rows(prepared.rows[used])
         self.settings, self.limits = settings, prepared.limits
         self.rows = prepared.rows[used]
         self.measured = prepared.measured[used] & prepared.noise.scored
