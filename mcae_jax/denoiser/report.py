@@ -135,8 +135,8 @@ def _reasons(fitted: Fitted, names: Sequence[str] | None, changes: Changes) -> I
         )
     if records.any():
         yield (
-            "Whole numbers, halves and quarters are taken for exact records, as marks and tallies "
-            f"are, and are left alone: {named(records)}. If they are noisy, a fit with "
+            "Whole numbers, simple fractions and money are taken for exact records, as marks and "
+            f"tallies are, and are left alone: {named(records)}. If they are noisy, a fit with "
             f'--noise-kind {kind} (noise_kind="{kind}") or with --noise LEVEL cleans them.'
         )
     if columns.discrete.any():
