@@ -13,7 +13,7 @@ from mcae_jax.core.maths.platforms import by_platform
 matmul = partial(jnp.matmul, precision="highest")
 
 # Lower floors overflow the gradient of a constant decoder; higher ones bias small outputs.
-RIDGE_FLOOR = 1e-24
+RIDGE_FLOOR = 1e-16
 # Rows that are eliminated one at a time, before one product takes them out of the next ones.
 PANEL_ROWS = 32
 

@@ -154,4 +154,4 @@ def _stray(chart: Chart, zs: Array, rows: Array) -> Array:
 
 
 def _in_type(dtype: Any, leaf: Any) -> Any:
-    return leaf if jnp.result_type(leaf) == bool else jnp.asarray(leaf, dtype)
+    return leaf if jnp.result_type(leaf) == jnp.bool else jnp.asarray(leaf, dtype)

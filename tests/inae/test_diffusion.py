@@ -49,7 +49,8 @@ def test_matches_a_dense_solve_and_reports_its_true_residual(graph, h):
     rough = diffuse(graph, h, TAU, max_iterations=2)
     errors = np.linalg.norm(SYSTEM @ np.asarray(rough.value) - h, axis=0)
     assert not rough.converged
-    assert rough.residual == pytest.approx(max(errors / (np.linalg.norm(h, axis=0) + 1e-30)), 1e-3)
+    sizes = np.linalg.norm(h - h.mean(axis=0), axis=0) + 1e-30
+    assert rough.residual == pytest.approx(max(errors / sizes), 1e-3)
 
 
 def test_float64_gets_more_digits(float64):
