@@ -22,8 +22,8 @@ from mcae_jax.core.data.synthetic import sine as sine_curve
 from mcae_jax.core.maths.objective import Loss
 from mcae_jax.core.training.recipe import Recipe
 from mcae_jax.core.training.train_settings import adam
-from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.networks.dense import MLP, Autoencoder
+from mcae_jax.noise.axes import fit_axes
 from mcae_jax.runs.measures import mse, psnr
 from mcae_jax.runs.pca import fit_pca
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from benchmarks.denoising_cases import clean_rows
-from mcae_jax.denoiser.axes import fit_axes
+from mcae_jax.noise.axes import fit_axes
 
 # Clean values run from a low background to a peak, as a detector's do.
 BACKGROUND, PEAK = 3, 60

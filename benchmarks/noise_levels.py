@@ -1,6 +1,6 @@
 """The family and the level of noise that are found, beside the truth. No network is trained.
 
-It checks the thresholds in `denoiser/noise/`. Run it before and after changing one.
+It checks the thresholds in `noise/`. Run it before and after changing one.
 
 python -m benchmarks.noise_levels --mnist F --fashion F --salsa F --martial F --cifar F
 """

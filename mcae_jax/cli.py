@@ -9,7 +9,7 @@ from mcae_jax.core.commands import cluster
 from mcae_jax.core.commands import file_options as flags
 from mcae_jax.core.commands.app import Config, Out, Overrides, make_app, one_line_errors
 from mcae_jax.core.commands.deadline import stopping_promptly
-from mcae_jax.denoiser.noise.kinds import KINDS
+from mcae_jax.noise.kinds import KINDS
 
 app = make_app("Learn a manifold from few or noisy samples with minimum-curvature autoencoders.")
 

@@ -17,7 +17,7 @@ from mcae_jax.denoiser.inference.standard_errors import error_variances
 from mcae_jax.denoiser.models.linear import Linear
 from mcae_jax.denoiser.models.temporal.frames import long_enough, stretches
 from mcae_jax.denoiser.prepare.units import error_scales
-from mcae_jax.denoiser.samples import SAMPLE
+from mcae_jax.noise.samples import SAMPLE
 
 # Standard errors hold a version of the cells for each probe, and so take an eighth of this.
 CELLS_AT_ONCE = 2**19

@@ -13,8 +13,8 @@ from mcae_jax.core.parallel.workers import in_threads
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.models.manifold import autoencoder
 from mcae_jax.denoiser.models.manifold.groups import support_around
-from mcae_jax.denoiser.noise.family import Family
-from mcae_jax.denoiser.samples import SAMPLE, SMALL_SAMPLE
+from mcae_jax.noise.family import Family
+from mcae_jax.noise.samples import SAMPLE, SMALL_SAMPLE
 
 
 class Embedding:

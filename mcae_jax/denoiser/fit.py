@@ -23,9 +23,9 @@ from mcae_jax.denoiser.models.stage import Stage, StageFit
 from mcae_jax.denoiser.models.training import Trainer
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.prepare.rows import Prepared
-from mcae_jax.denoiser.samples import SMALL_SAMPLE
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Statistics
+from mcae_jax.noise.samples import SMALL_SAMPLE
 
 # With this share of a correction, a row has 96% of its gain.
 NEARLY_WHOLE = 0.8

@@ -21,7 +21,6 @@ from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.inputs import distinct_sample
 from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.new_data import with_ratios
-from mcae_jax.denoiser.noise.local import FEW_COLUMNS
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.repeats import (
     binomial_halves,
@@ -30,9 +29,10 @@ from mcae_jax.denoiser.repeats import (
     pair_noise,
     without_outliers,
 )
-from mcae_jax.denoiser.samples import LARGE_SAMPLE
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Check
+from mcae_jax.noise.local import FEW_COLUMNS
+from mcae_jax.noise.samples import LARGE_SAMPLE
 
 BY_ROWS = "this kind of data or of noise is cleaned row by row, not in time"
 

@@ -13,7 +13,6 @@ from mcae_jax.core.files.records import money_columns
 from mcae_jax.core.training.progress import progress_bar
 from mcae_jax.denoiser.angles import unwrapped
 from mcae_jax.denoiser.cleaning import with_counts
-from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.fit import fit_stages
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.folds import FOLDS
@@ -22,16 +21,17 @@ from mcae_jax.denoiser.models.cross_validation import CrossValidation
 from mcae_jax.denoiser.models.temporal.frames import MARGIN, even_frames
 from mcae_jax.denoiser.models.temporal.learning import held_out_risk, learn
 from mcae_jax.denoiser.models.temporal.smoother import Motion
-from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.families.gaussian import Gaussian
-from mcae_jax.denoiser.noise.kinds import family
-from mcae_jax.denoiser.noise.local import FEW_COLUMNS
-from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows
-from mcae_jax.denoiser.samples import SAMPLE
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Statistics
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.families.gaussian import Gaussian
+from mcae_jax.noise.kinds import family
+from mcae_jax.noise.local import FEW_COLUMNS
+from mcae_jax.noise.model import NoiseModel
+from mcae_jax.noise.samples import SAMPLE
 
 
 def fit_in_time(

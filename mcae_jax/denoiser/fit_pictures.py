@@ -10,11 +10,11 @@ from mcae_jax.denoiser.cleaning import clean, without_networks
 from mcae_jax.denoiser.fit import fit_rows
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.verdict import Verdict
-from mcae_jax.denoiser.noise.evidence import HARMLESS_SHARE
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.prepare.rows import Prepared
-from mcae_jax.denoiser.samples import LARGE_SAMPLE
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.noise.evidence import HARMLESS_SHARE
+from mcae_jax.noise.samples import LARGE_SAMPLE
 
 # Noise that neighbouring pixels share is independent between pixels that lie further apart. Beyond
 # this distance, fine texture would be independent too.

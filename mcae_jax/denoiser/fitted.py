@@ -8,7 +8,6 @@ import numpy as np
 
 from mcae_jax.core.arrays.clips import Clip, interpolated
 from mcae_jax.denoiser.angles import Angles
-from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.inference.contract import Model
 from mcae_jax.denoiser.inference.risk import Risk
 from mcae_jax.denoiser.inference.verdict import Verdict, judge
@@ -17,11 +16,12 @@ from mcae_jax.denoiser.models.pipeline import Pipeline
 from mcae_jax.denoiser.models.rows import RowModel
 from mcae_jax.denoiser.models.temporal.frames import MARGIN, STRETCH, even_frames, padded
 from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
-from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.prepare.units import range_factors, whitened_past_gaps
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Statistics
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.model import NoiseModel
 
 
 class View(NamedTuple):

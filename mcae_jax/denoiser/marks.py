@@ -11,7 +11,7 @@ from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
 
 from mcae_jax.core.files.measurements import SELDOM
 from mcae_jax.core.files.roles import MOST_CATEGORIES, has_fractions
-from mcae_jax.denoiser.samples import SAMPLE
+from mcae_jax.noise.samples import SAMPLE
 
 # A mark is this many times as frequent as any of the nearest `MOST_CATEGORIES` other values.
 LEAST_EXCESS = 5

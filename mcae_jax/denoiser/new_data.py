@@ -11,7 +11,6 @@ from mcae_jax.core.arrays.clips import JUDGED_CELLS, Clip, sampled
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.files.points import find_points
-from mcae_jax.denoiser.columns import kinds_of_columns
 from mcae_jax.denoiser.fitted import Fitted, View
 from mcae_jax.denoiser.inference.outliers import raised_thresholds
 from mcae_jax.denoiser.inference.risk import risk_on
@@ -19,12 +18,13 @@ from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.models.temporal.frames import long_enough
 from mcae_jax.denoiser.models.temporal.learning import learn
-from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.families.gaussian import Gaussian
 from mcae_jax.denoiser.noise_ratios import FEW_ROWS, FEWEST_ROWS, SAME_NOISE, NoiseRatios
 from mcae_jax.denoiser.prepare.kind import prepare
-from mcae_jax.denoiser.samples import LARGE_SAMPLE, SAMPLE, SMALL_SAMPLE
 from mcae_jax.denoiser.settings import Level, Settings
+from mcae_jax.noise.columns import kinds_of_columns
+from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.families.gaussian import Gaussian
+from mcae_jax.noise.samples import LARGE_SAMPLE, SAMPLE, SMALL_SAMPLE
 
 # Jumps are rare. A column with more of them than this has another origin, unit or meaning.
 MOST_JUMPS, FEWEST_JUMPS = 0.1, 5

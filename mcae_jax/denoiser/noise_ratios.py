@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.fitted import Fitted, View
-from mcae_jax.denoiser.noise.evidence import HARMLESS_SHARE
-from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS
-from mcae_jax.denoiser.noise.jitter import rough_jitter
-from mcae_jax.denoiser.noise.spectral import most_noise
+from mcae_jax.noise.axes import Axes
+from mcae_jax.noise.evidence import HARMLESS_SHARE
+from mcae_jax.noise.floor import FEWEST_DIRECTIONS
+from mcae_jax.noise.jitter import rough_jitter
+from mcae_jax.noise.spectral import most_noise
 
 # Fewer rows than these cannot measure their own noise, or have only a rough floor.
 FEWEST_ROWS, FEW_ROWS = 10, 50

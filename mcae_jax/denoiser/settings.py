@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
 from mcae_jax.core.config.schema import Section, Seed, validated
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.noise.kinds import KINDS
+from mcae_jax.noise.kinds import KINDS
 
 LARGEST_DIMENSION = 128
 

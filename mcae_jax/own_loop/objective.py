@@ -8,16 +8,16 @@ from jax.typing import ArrayLike
 
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.axes import fit_axes, spectrum
 from mcae_jax.denoiser.inputs import (
     by_name,
     distinct_sample,
 )
 from mcae_jax.denoiser.models.manifold.charts import LANDMARKS
 from mcae_jax.denoiser.models.manifold.search import LOW_DIMENSION
-from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
 from mcae_jax.losses.alpha import auto_alpha
 from mcae_jax.losses.objective import Chart, Objective, Subspace
+from mcae_jax.noise.axes import fit_axes, spectrum
+from mcae_jax.noise.spectral import SMALLEST_SHARE
 from mcae_jax.own_loop.noise import given_levels, measured_levels
 from mcae_jax.own_loop.rows import check_dimension, flat_rows, sampled_rows
 from mcae_jax.own_loop.start import chart_codes, linearly_denoised

@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 
 from mcae_jax.core.arrays.rows import float_type
 from mcae_jax.core.limits import check_limit
-from mcae_jax.denoiser.axes import bulk_edge, fit_axes
 from mcae_jax.denoiser.inputs import (
     MOST_ROWS,
     by_name,
@@ -15,7 +14,8 @@ from mcae_jax.denoiser.inputs import (
     distinct_sample,
 )
 from mcae_jax.denoiser.models.manifold.charts import unroll
-from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
+from mcae_jax.noise.axes import bulk_edge, fit_axes
+from mcae_jax.noise.spectral import SMALLEST_SHARE
 from mcae_jax.own_loop.noise import given_levels
 from mcae_jax.own_loop.rows import check_dimension, flat_rows
 

@@ -5,10 +5,10 @@ import pytest
 from sklearn import datasets
 
 from mcae_jax.core.config.schema import validated
-from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.inference.row_precision import fill
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.noise.axes import fit_axes
 
 
 def low_rank(rows, columns, rank=3, seed=0):

@@ -10,10 +10,10 @@ from commands import assert_refused, mcae
 from mcae_jax import MCAE
 from mcae_jax.denoiser import fit
 from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.noise.families.counts import Counts
-from mcae_jax.denoiser.noise.families.shared import Shared
-from mcae_jax.denoiser.noise.family import Family
-from mcae_jax.denoiser.noise.kinds import KINDS
+from mcae_jax.noise.families.counts import Counts
+from mcae_jax.noise.families.shared import Shared
+from mcae_jax.noise.family import Family
+from mcae_jax.noise.kinds import KINDS
 
 
 @pytest.fixture(autouse=True)

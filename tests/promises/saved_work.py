@@ -16,7 +16,7 @@ import inae_jax.cli
 import mcae_jax.cli
 from mcae_jax.core.storage.version import FORMAT
 from mcae_jax.denoiser.models.order import STAGES
-from mcae_jax.denoiser.noise.kinds import KINDS
+from mcae_jax.noise.kinds import KINDS
 
 COMMANDS = {
     "mcae-run": "train sine model.hidden=[4] compare=false train.epochs=20 train.report_every=5 "

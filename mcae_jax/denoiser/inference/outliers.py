@@ -11,10 +11,10 @@ from scipy.ndimage import maximum_filter1d
 from scipy.stats import chi2
 
 from mcae_jax.core.files.points import pooled
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.inference.contract import Precision
 from mcae_jax.denoiser.inference.gaps import conditional_mean
 from mcae_jax.denoiser.inference.row_precision import RowPrecision
+from mcae_jax.noise.axes import Axes
 
 # Gaussian noise passes this once in 1.7 million cells.
 JUMP_DEVIATIONS = 5.0

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.inference.contract import Operator
 from mcae_jax.denoiser.inference.gaps import conditional_draw, conditional_mean
+from mcae_jax.noise.axes import Axes
 
 # Below 1, so that a row with fewer cells than axes still has one likeliest filling.
 LARGEST_GAIN = 1 - 1e-5

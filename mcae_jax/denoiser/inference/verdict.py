@@ -6,7 +6,7 @@ import numpy as np
 
 from mcae_jax.denoiser.inference.correction import limited, redundancy
 from mcae_jax.denoiser.inference.risk import Risk
-from mcae_jax.denoiser.noise.evidence import HARMLESS_SHARE, Evidence
+from mcae_jax.noise.evidence import HARMLESS_SHARE, Evidence
 
 Outcome = Literal["helps", "cannot tell", "left unchanged"]
 

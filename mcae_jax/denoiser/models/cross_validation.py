@@ -9,12 +9,12 @@ import numpy as np
 from mcae_jax.core.arrays.blocks import by_rows
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.axes import fit_axes, lone_rows
 from mcae_jax.denoiser.inference.folds import FOLDS, make_folds
 from mcae_jax.denoiser.inference.risk import Risk, probe_count, signs
 from mcae_jax.denoiser.prepare.rows import Prepared, informative_rows
-from mcae_jax.denoiser.samples import LARGE_SAMPLE, SAMPLE
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.noise.axes import fit_axes, lone_rows
+from mcae_jax.noise.samples import LARGE_SAMPLE, SAMPLE
 
 MOST_AXES = 512
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.models.cross_validation import CrossValidation
 from mcae_jax.denoiser.models.stage import Fits, Stage, StageFit
 from mcae_jax.denoiser.models.training import Trainer
+from mcae_jax.noise.axes import Axes
 
 
 @dataclass(frozen=True)

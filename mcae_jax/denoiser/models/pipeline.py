@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.models.linear import Linear
 from mcae_jax.denoiser.models.manifold.stage import OnManifold
 from mcae_jax.denoiser.models.stage import Stage
+from mcae_jax.noise.axes import Axes
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from mcae_jax.denoiser.inference.outliers import JUMP_DEVIATIONS, find_jumps
 from mcae_jax.denoiser.inference.risk import MOST_PROBES, jacobian_products, signs
 from mcae_jax.denoiser.inference.row_precision import RowPrecision, fill
 from mcae_jax.denoiser.models.pipeline import Pipeline
-from mcae_jax.denoiser.noise.family import Family, at_levels
+from mcae_jax.noise.family import Family, at_levels
 
 # How often a row's gaps are filled again from its denoised self.
 REFILLS = 5

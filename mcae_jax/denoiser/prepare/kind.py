@@ -6,17 +6,17 @@ import numpy as np
 
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise.background import FEW_ROWS
-from mcae_jax.denoiser.noise.evidence import QUORUM
-from mcae_jax.denoiser.noise.families.gaussian import Gaussian
-from mcae_jax.denoiser.noise.kinds import KINDS, family
-from mcae_jax.denoiser.noise.local import FEW_COLUMNS
-from mcae_jax.denoiser.noise.model import NoiseModel
-from mcae_jax.denoiser.noise.sample import Sample
 from mcae_jax.denoiser.prepare.rows import Prepared, check_rows, prepare_for
-from mcae_jax.denoiser.samples import SAMPLE
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.noise.background import FEW_ROWS
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.evidence import QUORUM
+from mcae_jax.noise.families.gaussian import Gaussian
+from mcae_jax.noise.kinds import KINDS, family
+from mcae_jax.noise.local import FEW_COLUMNS
+from mcae_jax.noise.model import NoiseModel
+from mcae_jax.noise.sample import Sample
+from mcae_jax.noise.samples import SAMPLE
 
 # In nats per cell. No noise is exactly Gaussian, so a test of significance would always reject it.
 LEAST_LOG_LIKELIHOOD_RATIO = 0.005

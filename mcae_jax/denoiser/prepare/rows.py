@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.axes import fit_axes
-from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.inference.clipping import clipped_sides, unclip
 from mcae_jax.denoiser.inference.outliers import find_jumps
 from mcae_jax.denoiser.inference.row_precision import fill
-from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
-from mcae_jax.denoiser.noise.family import Family
-from mcae_jax.denoiser.noise.local import FEW_COLUMNS
-from mcae_jax.denoiser.noise.model import NoiseModel
-from mcae_jax.denoiser.noise.sample import EXAMINED_COLUMNS
-from mcae_jax.denoiser.noise.spectral import MOST_PASSES, is_random_walk
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.noise.axes import fit_axes
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.evidence import STANDARD_ERRORS
+from mcae_jax.noise.family import Family
+from mcae_jax.noise.local import FEW_COLUMNS
+from mcae_jax.noise.model import NoiseModel
+from mcae_jax.noise.sample import EXAMINED_COLUMNS
+from mcae_jax.noise.spectral import MOST_PASSES, is_random_walk
 
 # Drawn gaps need this many passes to forget their start.
 FEWEST_PASSES = 4

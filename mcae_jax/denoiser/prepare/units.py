@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.inference.contract import Model, Operator
 from mcae_jax.denoiser.inference.gaps import conditional_mean
 from mcae_jax.denoiser.inference.risk import PROBE_LENGTH, jacobian_products, signs
 from mcae_jax.denoiser.inference.row_precision import RowPrecision
-from mcae_jax.denoiser.noise.model import NoiseModel
-from mcae_jax.denoiser.samples import SMALL_SAMPLE
+from mcae_jax.noise.axes import Axes
+from mcae_jax.noise.model import NoiseModel
+from mcae_jax.noise.samples import SMALL_SAMPLE
 
 
 @dataclass(frozen=True)

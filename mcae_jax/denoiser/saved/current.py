@@ -21,19 +21,19 @@ from mcae_jax.core.storage import checkpoints
 from mcae_jax.core.storage.fingerprint import fingerprint
 from mcae_jax.core.storage.older import column_names
 from mcae_jax.core.storage.run_folder import claim_folder, describing
-from mcae_jax.denoiser.columns import Columns
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.models.order import STAGES
 from mcae_jax.denoiser.models.pipeline import Pipeline
 from mcae_jax.denoiser.models.stage import Stage
 from mcae_jax.denoiser.models.temporal.smoother import Motion
-from mcae_jax.denoiser.noise.family import Family
-from mcae_jax.denoiser.noise.kinds import family
-from mcae_jax.denoiser.noise.model import NoiseModel
 from mcae_jax.denoiser.saved.older import Names, Tree, upgraded
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.denoiser.statistics import Statistics
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.family import Family
+from mcae_jax.noise.kinds import family
+from mcae_jax.noise.model import NoiseModel
 
 KIND = "MCAE denoiser"
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from mcae_jax.core.files.records import record_columns
 from mcae_jax.core.storage.version import FORMAT
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.models.manifold.groups import group_means
-from mcae_jax.denoiser.noise.kinds import family
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.noise.axes import Axes
+from mcae_jax.noise.kinds import family
 
 Tree = dict[str, Any]
 Names = list[str] | None

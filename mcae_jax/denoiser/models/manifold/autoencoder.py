@@ -10,11 +10,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mcae_jax.core.arrays.blocks import in_blocks
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.models.layers import correction, init_correction
 from mcae_jax.geometry.exact import extrinsic_curvature
 from mcae_jax.geometry.geodesics import Geodesic, geodesic
 from mcae_jax.geometry.projection import by_newton
+from mcae_jax.noise.axes import Axes
 
 
 class Manifold(NamedTuple):

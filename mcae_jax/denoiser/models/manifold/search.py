@@ -8,7 +8,6 @@ from scipy.linalg import orthogonal_procrustes
 
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.errors import InputError
-from mcae_jax.denoiser.axes import Axes
 from mcae_jax.denoiser.inference.risk import Risk
 from mcae_jax.denoiser.models.cross_validation import CrossValidation, FoldDenoiser
 from mcae_jax.denoiser.models.manifold.autoencoder import (
@@ -26,6 +25,7 @@ from mcae_jax.denoiser.models.training import (
     fold_data,
     padded,
 )
+from mcae_jax.noise.axes import Axes
 
 # In units of (noise × radius)². Searching four decades gains under 0.05 dB on the benchmarks.
 ALPHA = 0.05

@@ -18,7 +18,7 @@ from mcae_jax.denoiser.models.manifold.groups import group_means
 from mcae_jax.denoiser.models.manifold.search import Search
 from mcae_jax.denoiser.models.stage import Fits, Stage, StageFit
 from mcae_jax.denoiser.models.training import Trainer
-from mcae_jax.denoiser.samples import LARGE_SAMPLE, SMALL_SAMPLE
+from mcae_jax.noise.samples import LARGE_SAMPLE, SMALL_SAMPLE
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.fft import dct, idct
 from scipy.optimize import isotonic_regression
 
-from mcae_jax.denoiser.axes import fit_axes
 from mcae_jax.denoiser.inference.folds import FOLDS
+from mcae_jax.noise.axes import fit_axes
 
 # Bands are a third of an octave wide, unless they would then hold too few cosine coefficients.
 BAND_RATIO, FEWEST_COEFFICIENTS = 2 ** (1 / 3), 12

@@ -17,9 +17,9 @@ from mcae_jax.denoiser.models.temporal.frames import padded
 from mcae_jax.denoiser.models.temporal.jumps import excursions, find_jumps, hampel_outliers
 from mcae_jax.denoiser.models.temporal.precision import BandPrecision
 from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
-from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.jitter import measure_jitter, rough_jitter
-from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
+from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.jitter import measure_jitter, rough_jitter
+from mcae_jax.noise.spectral import SMALLEST_SHARE
 
 PASSES = 8
 # A spectral level over this many times the robust variance of differences is no stationary noise.

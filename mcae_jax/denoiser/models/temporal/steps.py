@@ -10,7 +10,7 @@ from scipy.ndimage import maximum_filter1d, median_filter
 
 from mcae_jax.denoiser.inference.outliers import JUMP_DEVIATIONS
 from mcae_jax.denoiser.models.temporal.precision import LONGEST_JUMP
-from mcae_jax.denoiser.noise.jitter import rough_jitter
+from mcae_jax.noise.jitter import rough_jitter
 
 # A large step is this many times any change around it, so that a jump's return rules it out.
 OVER_NEIGHBOURS = 3

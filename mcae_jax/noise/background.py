@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.stats import chi2
 
-from mcae_jax.denoiser.axes import bulk_edge, spectrum
-from mcae_jax.denoiser.noise.evidence import MODEL_ERROR, OVER_LOW, STANDARD_ERRORS, Evidence
-from mcae_jax.denoiser.noise.local import FEW_COLUMNS
+from mcae_jax.noise.axes import bulk_edge, spectrum
+from mcae_jax.noise.evidence import MODEL_ERROR, OVER_LOW, STANDARD_ERRORS, Evidence
+from mcae_jax.noise.local import FEW_COLUMNS
 
 # More rows show a floor in their spectrum, if they have one, and can tell the families apart.
 FEW_ROWS = 40

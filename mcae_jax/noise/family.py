@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from mcae_jax.denoiser.axes import Axes
-from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.sample import Sample
+from mcae_jax.noise.axes import Axes
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.sample import Sample
 
 # Alternating between the signal and a family's estimate of the noise settles in this many steps.
 ITERATIONS = 6

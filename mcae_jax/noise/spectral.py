@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import bulk_edge, spectrum
-from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
+from mcae_jax.noise.axes import bulk_edge, spectrum
+from mcae_jax.noise.evidence import STANDARD_ERRORS
 
 # A cap on the alternations between the axes and each column's level.
 MOST_PASSES = 15

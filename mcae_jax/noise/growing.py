@@ -7,9 +7,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from mcae_jax.denoiser.noise.evidence import STANDARD_ERRORS
-from mcae_jax.denoiser.noise.family import Family, array_module
-from mcae_jax.denoiser.noise.sample import Sample
+from mcae_jax.noise.evidence import STANDARD_ERRORS
+from mcae_jax.noise.family import Family, array_module
+from mcae_jax.noise.sample import Sample
 
 # A transform also gains likelihood by straightening the signal. So it must leave less than this
 # share of the variance's growth within the columns.

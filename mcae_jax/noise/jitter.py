@@ -11,9 +11,9 @@ import numpy as np
 from scipy.fft import dct
 from scipy.stats import chi2, norm
 
-from mcae_jax.denoiser.noise.evidence import HARMLESS_SHARE, OVER_LOW, Evidence, uncontradicted
-from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, LEAST_DOUBT, floor_evidence
-from mcae_jax.denoiser.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, unexplained
+from mcae_jax.noise.evidence import HARMLESS_SHARE, OVER_LOW, Evidence, uncontradicted
+from mcae_jax.noise.floor import FEWEST_DIRECTIONS, LEAST_DOUBT, floor_evidence
+from mcae_jax.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, unexplained
 
 # Where each of two neighbouring bands begins, as a share of the highest frequency.
 BAND_PAIRS = (3 / 4, 1 / 2), (2 / 3, 1 / 3), (0.55, 0.1), (1 / 2, 0.22), (0.4, 0.12)

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mcae_jax.core.arrays.rows import sample_ids
-from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise.background import background_evidence
-from mcae_jax.denoiser.noise.evidence import Evidence
-from mcae_jax.denoiser.noise.families.gaussian import Gaussian
-from mcae_jax.denoiser.noise.family import Family
-from mcae_jax.denoiser.noise.floor import FEWEST_DIRECTIONS, floor_evidence
-from mcae_jax.denoiser.noise.local import FEW_COLUMNS, local_noise
-from mcae_jax.denoiser.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, spectral_noise
-from mcae_jax.denoiser.samples import LARGE_SAMPLE
+from mcae_jax.noise.background import background_evidence
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.families.gaussian import Gaussian
+from mcae_jax.noise.family import Family
+from mcae_jax.noise.floor import FEWEST_DIRECTIONS, floor_evidence
+from mcae_jax.noise.local import FEW_COLUMNS, local_noise
+from mcae_jax.noise.samples import LARGE_SAMPLE
+from mcae_jax.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, spectral_noise
 
 # Stands in for the noise of clean rows, as a share of their radius, so that α keeps its meaning.
 CLEAN_UNIT = 0.01

@@ -5,9 +5,9 @@ The thresholds were chosen on real tables, and benchmarks/noise_levels.py checks
 
 import numpy as np
 
-from mcae_jax.denoiser.axes import spectrum
-from mcae_jax.denoiser.noise.evidence import OVER_LOW, STANDARD_ERRORS, Evidence, uncontradicted
-from mcae_jax.denoiser.noise.spectral import SAME_LEVEL, floor_level
+from mcae_jax.noise.axes import spectrum
+from mcae_jax.noise.evidence import OVER_LOW, STANDARD_ERRORS, Evidence, uncontradicted
+from mcae_jax.noise.spectral import SAME_LEVEL, floor_level
 
 # Fewer equal variances, or a smaller share of all, come about by chance in real tables.
 FEWEST_DIRECTIONS, LEAST_SHARE = 5, 1 / 3

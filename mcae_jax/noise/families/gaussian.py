@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import jax
 
-from mcae_jax.denoiser.noise.family import Family
+from mcae_jax.noise.family import Family
 
 
 @jax.tree_util.register_dataclass

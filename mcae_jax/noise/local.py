@@ -15,14 +15,14 @@ from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from mcae_jax.denoiser.noise.evidence import (
+from mcae_jax.noise.evidence import (
     MODEL_ERROR,
     OVER_LOW,
     STANDARD_ERRORS,
     Evidence,
     uncontradicted,
 )
-from mcae_jax.denoiser.noise.spectral import SMALLEST_SHARE
+from mcae_jax.noise.spectral import SMALLEST_SHARE
 
 # Up to this width, a mixture can be fitted and the spectrum may be too short to show a floor.
 FEW_COLUMNS = 16

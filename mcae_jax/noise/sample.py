@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy.stats import rankdata
 
-from mcae_jax.denoiser.axes import fit_axes, spectrum
-from mcae_jax.denoiser.columns import Columns
-from mcae_jax.denoiser.noise.spectral import most_noise
+from mcae_jax.noise.axes import fit_axes, spectrum
+from mcae_jax.noise.columns import Columns
+from mcae_jax.noise.spectral import most_noise
 
 # Of more columns, this many neighbours are examined, which bounds the cost.
 EXAMINED_COLUMNS = 192
