@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 # The extra that gives JAX its accelerator, if VENV lacks it: cuda, cuda12 or tpu.
 EXTRA ?=
 CUDA_COMPILER := $(VENV)/cuda-compiler
-NUMERICAL_TESTS := tests/geometry tests/losses tests/test_sharding.py tests/test_units.py \
+NUMERICAL_TESTS := tests/geometry tests/losses tests/objective \
+	tests/test_sharding.py tests/test_units.py \
 	$(addprefix tests/core/test_,convolutional.py model_state.py objective.py step.py) \
 	$(addprefix tests/inae/test_,diffusion.py graph.py)
 # One run of each command.

@@ -23,7 +23,7 @@ from mcae_jax.core.data.splits import Splits, load_splits
 from mcae_jax.core.report.pictures import new_figure, save_figure
 from mcae_jax.core.report.tables import markdown_table
 from mcae_jax.core.training.devices import make_runner
-from mcae_jax.losses.objective import CORRUPTION, Objective
+from mcae_jax.objective.loss import Objective
 from mcae_jax.runs.fit import mcae_loss, objective_for
 from mcae_jax.runs.measures import mse, psnr
 from mcae_jax.runs.model import initial_state
@@ -105,8 +105,7 @@ def results(race: Race, settings: RunSettings) -> dict[str, tuple[Recipe, np.nda
         return Recipe(objective_for(curvature, dimension, rows))
 
     def noised(factor: float) -> Recipe:
-        level = np.full(rows.shape[1:], factor * settings.data.noise / CORRUPTION, np.float32)
-        return Recipe(replace(plain.objective, noise=level))
+        return Recipe(replace(plain.objective, corruption=factor * settings.data.noise))
 
     start, ours = time.perf_counter(), mcae_objective(rows, dimension)
     print(f"mcae_objective took {time.perf_counter() - start:.1f} s, once", flush=True)

@@ -20,7 +20,7 @@ from benchmarks.manifolds import MANIFOLDS, Data, Manifold, draw, sampled
 from mcae_jax.core.data.data_settings import DataSettings
 from mcae_jax.core.data.splits import load_splits
 from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.losses.objective import CORRUPTION, Objective
+from mcae_jax.objective.loss import Objective
 from mcae_jax.runs.pca import fit_pca
 
 WIDTH, STEPS, BATCH, REPORT_EVERY = 128, 3000, 100, 50
@@ -40,9 +40,9 @@ def network(activation: str, layers: Layers, x: Any) -> Array:
     return x @ layers[-1][0] + layers[-1][1]
 
 
-def _layers(key: Array, inputs: int, outputs: int) -> Layers:
+def new_layers(key: Array, inputs: int, outputs: int, width: int = WIDTH) -> Layers:
     shapes = zip(
-        jax.random.split(key, 3), (inputs, WIDTH, WIDTH), (WIDTH, WIDTH, outputs), strict=True
+        jax.random.split(key, 3), (inputs, width, width), (width, width, outputs), strict=True
     )
     return [(jax.random.normal(key, (a, b)) / a**0.5, jnp.zeros(b)) for key, a, b in shapes]
 
@@ -75,7 +75,7 @@ def train(
         return state, jnp.array([jnp.mean((decode(encode(x)) - clean) ** 2) for x, clean in pairs])
 
     keys, ends = jax.random.split(jax.random.key(seed), 3), (data.train.shape[1], dimension)
-    params = _layers(keys[0], *ends), _layers(keys[1], *ends[::-1])
+    params = new_layers(keys[0], *ends), new_layers(keys[1], *ends[::-1])
     optimizer = optax.adamw(optax.cosine_decay_schedule(2e-3, STEPS), weight_decay=decay)
     steps = jnp.arange(STEPS).reshape(-1, REPORT_EVERY)
     (params, _), errors = jax.lax.scan(report, (params, optimizer.init(params)), steps)
@@ -89,8 +89,7 @@ def decibels(data: Data, activation: str, seed: int) -> np.ndarray:
         return np.asarray(train(objective, float(decay), data, seed, activation, data.dimension)[1])
 
     def with_input_noise(deviations: float) -> Objective:
-        level = np.full(data.train.shape[1], deviations * data.noise / CORRUPTION, np.float32)
-        return Objective(noise=level, variance=1.0)
+        return Objective(corruption=np.float32(deviations * data.noise), variance=1.0)
 
     def chosen(candidates: Any) -> float:
         return min(candidates, key=lambda errors: errors[0])[1]
@@ -105,7 +104,7 @@ def decibels(data: Data, activation: str, seed: int) -> np.ndarray:
         noised[1][1],
         chosen(noised.values()),
         run(ours)[-1, 1],
-        run(replace(ours, alpha=0 * ours.alpha))[-1, 1],
+        run(replace(ours, weight=np.asarray(0 * ours.weight)))[-1, 1],
     ]
     return -10 * np.log10(data.unit**2 * np.array(errors))
 

@@ -9,6 +9,7 @@ from .core.training.state import init_state as init_state
 from .core.training.step import make_train_step as make_train_step
 from .core.training.train import train as train
 from .denoiser.estimator import MCAE as MCAE
+from .denoiser.noise_levels import estimate_noise as estimate_noise
 from .geometry.diagnosis import check_decoder as check_decoder
 from .geometry.estimate import estimate_curvature as estimate_curvature
 from .geometry.exact import extrinsic_curvature as extrinsic_curvature
@@ -31,7 +32,7 @@ from .losses.neighbourhood import nrae_loss as nrae_loss
 from .losses.self_supervised import recorruption_loss as recorruption_loss
 from .losses.self_supervised import stein_risk as stein_risk
 from .losses.variational import vae_loss as vae_loss
-from .own_loop.noise import estimate_noise as estimate_noise
-from .own_loop.objective import mcae_objective as mcae_objective
-from .own_loop.start import warm_start as warm_start
+from .objective.fit import mcae_objective as mcae_objective
+from .objective.loss import load_objective as load_objective
+from .objective.start import warm_start as warm_start
 from .runs.model import load_run as load_run

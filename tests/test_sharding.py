@@ -57,7 +57,7 @@ TERMS = {
         lambda: m.curvature_loss(f, z, k), jax.random.randint(k, (), 0, 1), every=2
     ),
     "curvature, in the objective": lambda g, f, x, z, k: (
-        replace(OBJECTIVE, alpha=None)(g, f, x, k, step=0)[0]
+        replace(OBJECTIVE, weight=None)(g, f, x, k, step=0)[0]
         + replace(OBJECTIVE, chart=None)(g, f, x, k, step=0)[0]
     ),
     "vae": lambda g, f, x, z, k: m.vae_loss(lambda x: (g(x), -g(x)), f, x, k, beta=0.3),

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mcae_jax.core.arrays.clips import Clip, long_gaps
 from mcae_jax.core.arrays.patches import Patches, are_pictures, has_picture_shape
-from mcae_jax.core.arrays.rows import dense_table, float_type
+from mcae_jax.core.arrays.rows import by_name, dense_table, float_type, is_table
 from mcae_jax.core.config.schema import validated
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.report.changes import Changes
@@ -36,11 +36,9 @@ from mcae_jax.denoiser.inputs import (
     as_floats,
     as_likelihoods,
     as_repeat,
-    by_name,
     check_columns,
     check_shape,
     clips_of,
-    is_table,
     like,
     numbered_groups,
 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcae_jax.core.arrays.clips import Clip
 from mcae_jax.core.arrays.patches import PATCH_SIDE, Patches
-from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.arrays.rows import distinct_sample, sample_ids
 from mcae_jax.core.files.order import UNORDERED, in_order
 from mcae_jax.core.files.roles import has_fractions
 from mcae_jax.denoiser.cleaning import clean
@@ -18,7 +18,6 @@ from mcae_jax.denoiser.fit_in_time import fit_in_time
 from mcae_jax.denoiser.fit_pictures import fit_pictures
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.verdict import Verdict
-from mcae_jax.denoiser.inputs import distinct_sample
 from mcae_jax.denoiser.marks import Marks
 from mcae_jax.denoiser.new_data import with_ratios
 from mcae_jax.denoiser.prepare.kind import prepare

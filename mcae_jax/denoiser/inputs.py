@@ -8,13 +8,10 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from mcae_jax.core.arrays.clips import Clip, find_clips
-from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.core.arrays.rows import MOST_ROWS, is_table, sample_ids
 from mcae_jax.core.errors import InputError
 from mcae_jax.core.limits import MOST_COLUMNS, check_limit
 from mcae_jax.core.report.tables import listed
-from mcae_jax.denoiser.inference.folds import FOLDS
-
-MOST_ROWS = 40_000
 
 
 def check_columns(rows: np.ndarray, names: Sequence[str] | None) -> None:
@@ -49,22 +46,6 @@ def clips_of(count: int, groups: Any, times: Any) -> list[Clip]:
             raise InputError("times must be finite numbers, dates or durations")
         times = (clock - clock.min()).to_numpy(float)
     return find_clips(count, numbered_groups(groups, count), times)
-
-
-def distinct_sample(rows: np.ndarray) -> np.ndarray:
-    """The numbers of the rows to learn from. A repeated one would pass its noise off as signal."""
-    ids = sample_ids(len(rows), MOST_ROWS)
-    first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
-    return ids[first.to_numpy()] if first.sum() >= FOLDS else ids
-
-
-def by_name(levels: Any, X: Any) -> Any:
-    named = is_table(X) and isinstance(levels, pd.Series) and set(levels.index) == set(X.columns)
-    return levels[X.columns] if named else levels
-
-
-def is_table(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame)
 
 
 def like(X: Any, values: np.ndarray, columns: Any = None) -> Any:

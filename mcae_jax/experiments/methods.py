@@ -22,8 +22,8 @@ from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.losses.denoising import Encoder, dae_loss, rcae_loss
 from mcae_jax.losses.lazy import lazy_penalty
 from mcae_jax.losses.neighbourhood import nrae_loss
-from mcae_jax.losses.objective import Objective, warm_up
 from mcae_jax.losses.variational import Posterior, vae_loss
+from mcae_jax.objective.loss import Objective, warm_up
 
 ARGUMENTS = ("encode", "decode", "rows", "coefficient", "key")
 EXTRAS = ("posterior", "neighbours", "network_kernels", "step_number", "fitted")
@@ -142,7 +142,7 @@ def objective(
     curved: bool = True,
 ) -> Array:
     """`mcae_objective`, which is told nothing."""
-    fitted = fitted if curved else replace(fitted, alpha=None)
+    fitted = fitted if curved else replace(fitted, weight=None)
     return fitted(encode, decode, rows, key, step=step_number)[0]
 
 

@@ -20,7 +20,7 @@ from mcae_jax.core.training.stopping import EarlyStopping
 from mcae_jax.core.training.sweep import Member, Sweep
 from mcae_jax.experiments import methods
 from mcae_jax.networks.dense import Autoencoder
-from mcae_jax.own_loop.objective import mcae_objective
+from mcae_jax.objective.fit import mcae_objective
 from mcae_jax.runs.model import seeded_state
 
 PAPER_PATIENCE = 10
@@ -34,6 +34,11 @@ def train_cells(
     As in the paper, training stops early on clean data and runs to the end on noisy data.
     """
     setup, method, rows = cells[0].setup, cells[0].method, data[0].train.noisy
+    if (
+        method.takes("fitted") and len(cells) > 1
+    ):  # Objectives differ in form, so cannot be stacked.
+        alone = [train_cells([cell], [splits]) for cell, splits in zip(cells, data, strict=True)]
+        return alone[0][0], [results[0] for _, results in alone]
     network = setup.model.build(rows.shape[1:], variational=method.takes("posterior"))
     options, optimizer = setup.train, setup.train.optimizer(len(rows))
     stops_early = not setup.data.noise or method.function is methods.ae_early
@@ -48,7 +53,7 @@ def train_cells(
         for cell, splits in zip(cells, data, strict=True)
     ]
     # A short group is filled up, since another size would be compiled anew.
-    members += members[-1:] * (options.together - len(members))
+    members += members[-1:] * (options.together - len(members)) * (not method.takes("fitted"))
     trained = _sweep(network, method, optimizer).train(
         members,
         steps=options.steps(len(rows)),
@@ -69,10 +74,10 @@ def _arrays(cell: Cell, splits: Splits) -> dict[str, Any]:
         "coefficient": None if cell.coefficient is None else np.float32(cell.coefficient),
     }
     if cell.method.takes("fitted"):
-        fitted = mcae_objective(rows, cell.setup.model.latent_dim)
-        # The subspace's size differs between seeds, and each would be compiled anew.
-        arrays["rows"] = fitted.subspace(rows) if fitted.subspace else rows
-        arrays["fitted"] = replace(fitted, subspace=None)
+        # Each name of a chart would be compiled anew.
+        arrays["fitted"] = replace(
+            mcae_objective(rows, cell.setup.model.latent_dim), chart_name=None
+        )
     if cell.method.takes("neighbours"):
         search = NearestNeighbors(n_neighbors=min(methods.NEIGHBOURS, len(rows) - 1))
         arrays["graph"] = search.fit(rows.reshape(len(rows), -1)).kneighbors()[1]

@@ -12,8 +12,9 @@ from mcae_jax.noise.families.gaussian import Gaussian
 from mcae_jax.noise.family import Family
 from mcae_jax.noise.floor import FEWEST_DIRECTIONS, floor_evidence
 from mcae_jax.noise.local import FEW_COLUMNS, local_noise
+from mcae_jax.noise.sample import EXAMINED_COLUMNS
 from mcae_jax.noise.samples import LARGE_SAMPLE
-from mcae_jax.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, spectral_noise
+from mcae_jax.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, is_random_walk, spectral_noise
 
 # Stands in for the noise of clean rows, as a share of their radius, so that α keeps its meaning.
 CLEAN_UNIT = 0.01
@@ -54,6 +55,8 @@ class NoiseModel(NamedTuple):
         self, rows: np.ndarray, wanted: np.ndarray, drawn: float, columns: Columns
     ) -> Self:
         """The final model, once the gaps are settled. A share `drawn` of the cells is not real."""
+        examined = rows[:, ~columns.discrete][:, :EXAMINED_COLUMNS]
+        is_walk = min(examined.shape) > FEW_COLUMNS and is_random_walk(examined)
         rows, unit, telling = _thinned(rows, wanted), self.unit.copy(), _telling(columns)
         shown = self.evidence
         if telling.sum() <= FEW_COLUMNS:
@@ -73,7 +76,7 @@ class NoiseModel(NamedTuple):
                 floor.level, unit**2, rtol=SAME_LEVEL - 1, atol=0
             )
             shown, unit = shown.or_stronger(floor), np.where(differs, floor.level**0.5, unit)
-        return self._replace(unit=unit, evidence=shown.times(usable))
+        return self._replace(unit=unit, evidence=shown.times(usable & (not is_walk)))
 
     @property
     def deviations(self) -> np.ndarray:

@@ -19,9 +19,9 @@ from mcae_jax.core.maths.precision import Dtype, computed_in
 from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.training.recipe import Configured
 from mcae_jax.core.training.train import train
-from mcae_jax.losses.objective import Objective
 from mcae_jax.networks.dense import Autoencoder
-from mcae_jax.own_loop.objective import explained_share, mcae_objective
+from mcae_jax.objective.fit import explained_share, mcae_objective
+from mcae_jax.objective.loss import Objective
 from mcae_jax.runs.measures import mse
 from mcae_jax.runs.model import initial_state
 from mcae_jax.runs.run_settings import CurvatureSettings, RunSettings
@@ -35,18 +35,21 @@ def objective_for(curvature: CurvatureSettings, latent_dim: int, rows: Any) -> O
         sample = rows[sample_ids(len(rows), VARIANCE_ROWS)]
         flat = sample.reshape(len(sample), -1)
         objective = Objective(
-            alpha=np.float32(alpha),
+            weight=np.float32(alpha),
             variance=np.float32(flat.var(axis=0).sum() or 1),
             explained=np.float32(explained_share(flat, latent_dim) if alpha else 0),
         )
     else:
         objective = mcae_objective(rows, latent_dim, noise=noise, alpha=alpha)
+    options = curvature.model_dump(exclude={"alpha", "noise", "points", "every"})
+    if options["scale"] and objective.adapter:
+        options["scale"] /= float(objective.adapter.unit)
     return replace(
         objective,
-        alpha=objective.alpha or None,
+        weight=objective.weight or None,
         points=curvature.points or objective.points,
         every=curvature.every,
-        options=tuple(curvature.model_dump(exclude={"alpha", "noise", "points", "every"}).items()),
+        options=tuple(options.items()),
     )
 
 
@@ -81,8 +84,7 @@ def fit(settings: RunSettings, splits: Splits, folder: Path) -> Any:
 
     objective = objective_for(settings.curvature, network.latent_dim, rows)
     if settings.curvature.noise == "auto" and all_hosts().first:
-        level = np.sqrt(np.mean(objective.noise**2))
-        print(f"Measured noise {level:.3g}; α = {objective.alpha or 0:.3g}", file=sys.stderr)
+        print(f"Measured {objective}", file=sys.stderr)
     loss = mcae_loss(network, objective, min(options.batch_size, len(rows)), settings.model.dtype)
     return train(
         Configured(loss),

@@ -18,9 +18,9 @@ from mcae_jax.core.maths.precision import Dtype
 from mcae_jax.core.training.train_settings import TrainSettings
 from mcae_jax.geometry.estimate import ITERATIONS, Estimator, Inverse, Method
 from mcae_jax.losses.mixup import MIXUP_ETA
-from mcae_jax.losses.objective import EVERY
 from mcae_jax.networks.convolutional import ConvDecoder, ConvEncoder, check_image_shape
 from mcae_jax.networks.dense import MLP, Activation, Autoencoder, Output, narrowed
+from mcae_jax.objective.loss import EVERY
 
 
 class ModelSettings(Section):

@@ -4,9 +4,9 @@ import pytest
 from mcae_jax.denoiser.inference.folds import make_folds
 from mcae_jax.denoiser.inference.risk import best_blend
 from mcae_jax.denoiser.models.cross_validation import CrossValidation
-from mcae_jax.denoiser.models.manifold.charts import peel
 from mcae_jax.denoiser.prepare.kind import prepare
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.objective.charts import peel
 
 
 def test_a_narrow_ribbon_is_charted_by_its_width_and_not_by_its_bend():

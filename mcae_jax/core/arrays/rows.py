@@ -9,6 +9,8 @@ from mcae_jax.core.arrays.stream import Stream
 from mcae_jax.core.errors import InputError
 
 CHECKED_AT_ONCE = 4096
+# A fit needs a row for each of four folds, and samples from more than it can use.
+FEWEST_ROWS, MOST_ROWS = 4, 40_000
 
 
 def check_rows(array: np.ndarray, source: str) -> None:
@@ -72,3 +74,19 @@ def float_type(array: np.ndarray) -> type:
 def sample_ids(count: int, most: int) -> np.ndarray:
     """Up to `most` row numbers, in order. A stride could fall in step with a pattern."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def distinct_sample(rows: np.ndarray) -> np.ndarray:
+    """The numbers of the rows to learn from. A repeated one would pass its noise off as signal."""
+    ids = sample_ids(len(rows), MOST_ROWS)
+    first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
+    return ids[first.to_numpy()] if first.sum() >= FEWEST_ROWS else ids
+
+
+def by_name(levels: Any, X: Any) -> Any:
+    named = is_table(X) and isinstance(levels, pd.Series) and set(levels.index) == set(X.columns)
+    return levels[X.columns] if named else levels
+
+
+def is_table(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame)

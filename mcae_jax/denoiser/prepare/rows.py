@@ -15,8 +15,7 @@ from mcae_jax.noise.evidence import STANDARD_ERRORS
 from mcae_jax.noise.family import Family
 from mcae_jax.noise.local import FEW_COLUMNS
 from mcae_jax.noise.model import NoiseModel
-from mcae_jax.noise.sample import EXAMINED_COLUMNS
-from mcae_jax.noise.spectral import MOST_PASSES, is_random_walk
+from mcae_jax.noise.spectral import MOST_PASSES
 
 # Drawn gaps need this many passes to forget their start.
 FEWEST_PASSES = 4
@@ -98,9 +97,6 @@ def prepare_for(
         # The noise that made the rows alike must not count as evidence.
         even = rows if (levels == 1).all() else (rows - rows.mean(axis=0)) / np.sqrt(levels)
         noise = noise.measured(even, wanted, float(drawn), columns)
-        examined = even[:, judged][:, :EXAMINED_COLUMNS]
-        if min(examined.shape) > FEW_COLUMNS and is_random_walk(examined):
-            noise = noise._replace(evidence=noise.evidence.times(np.zeros(1)))
     rows = noise.whiten(usual)
     if noise.evidence.level.any():  # The stages count on unit noise in every column.
         rows[:, columns.discrete] += random.normal(size=(len(rows), columns.discrete.sum()))

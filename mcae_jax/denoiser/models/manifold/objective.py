@@ -10,7 +10,7 @@ from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.denoiser.models.manifold.autoencoder import Manifold
 from mcae_jax.denoiser.models.training import held_out_error
 from mcae_jax.losses.lazy import when
-from mcae_jax.losses.objective import Objective
+from mcae_jax.objective.loss import CORRUPTION, Objective
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class MinimumCurvature:
             return reconstruction_loss(manifold.encode(rows) * manifold.scale, chart)
 
         objective = Objective(
-            noise=data["level"] * data["corrupt"],
-            alpha=data["alpha"] * squared_radius,
+            corruption=CORRUPTION * data["level"] * data["corrupt"],
+            weight=data["alpha"] * squared_radius,
             variance=manifold.axes.variances.sum(),
             points=self.points,
         )

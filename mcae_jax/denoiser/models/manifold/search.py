@@ -15,7 +15,6 @@ from mcae_jax.denoiser.models.manifold.autoencoder import (
     flat_manifold,
     reconstruct,
 )
-from mcae_jax.denoiser.models.manifold.charts import peel, unroll, unrolled_dimension
 from mcae_jax.denoiser.models.manifold.objective import MinimumCurvature
 from mcae_jax.denoiser.models.stage import StageFit
 from mcae_jax.denoiser.models.training import (
@@ -26,11 +25,10 @@ from mcae_jax.denoiser.models.training import (
     padded,
 )
 from mcae_jax.noise.axes import Axes
+from mcae_jax.objective.charts import LOW_DIMENSION, peel, unroll, unrolled_dimension
 
 # In units of (noise × radius)². Searching four decades gains under 0.05 dB on the benchmarks.
 ALPHA = 0.05
-# Up to this dimension a neighbour graph gives a better first chart than the principal axes.
-LOW_DIMENSION = 4
 # The encoder starts near, and Newton's method converges fast from there.
 ITERATIONS = 6
 LARGEST_AUTO_DIMENSION = 32

@@ -5,19 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 
-from mcae_jax.core.arrays.rows import float_type
-from mcae_jax.core.limits import check_limit
-from mcae_jax.denoiser.inputs import (
-    MOST_ROWS,
-    by_name,
-    check_columns,
-    distinct_sample,
-)
-from mcae_jax.denoiser.models.manifold.charts import unroll
+from mcae_jax.core.arrays.rows import MOST_ROWS, by_name, distinct_sample, float_type
+from mcae_jax.core.limits import MOST_COLUMNS, check_limit
 from mcae_jax.noise.axes import bulk_edge, fit_axes
 from mcae_jax.noise.spectral import SMALLEST_SHARE
-from mcae_jax.own_loop.noise import given_levels
-from mcae_jax.own_loop.rows import check_dimension, flat_rows
+from mcae_jax.objective.charts import standardised, unroll
+from mcae_jax.objective.rows import check_dimension, flat_rows, given_levels
 
 # The weakest axis of signal must stand this far above the noise's, or weaker ones may hide there.
 CLIFF = 2
@@ -57,11 +50,12 @@ def warm_start(rows: ArrayLike, latent_dim: int, noise: ArrayLike) -> Start:
     """
     flat, shape = flat_rows(rows, True)
     check_limit("there are {} rows", len(flat), MOST_ROWS)
-    check_columns(flat, None)
+    check_limit("a row has {} values", flat.shape[1], MOST_COLUMNS)
     check_dimension(latent_dim, flat)
-    levels = given_levels(by_name(noise, rows), flat)
+    levels = given_levels("noise", by_name(noise, rows), flat)
     charted, flat = linearly_denoised(flat, levels, latent_dim)
-    codes, dtype = chart_codes(charted, latent_dim), float_type(np.asarray(rows))
+    codes = standardised(unroll(charted / (charted.std() or 1), latent_dim))
+    dtype = float_type(np.asarray(rows))
     return Start(flat.astype(dtype).reshape(-1, *shape), codes.astype(dtype))
 
 
@@ -79,9 +73,3 @@ def linearly_denoised(
             if axes.variances[axes.rank - 1] > CLIFF * edge:
                 flat[:, noisy] = unit * axes._replace(gains=axes.gains > 0).shrink(whitened)
     return charted, flat
-
-
-def chart_codes(rows: np.ndarray, latent_dim: int) -> np.ndarray:
-    codes = unroll(rows / (rows.std() or 1), latent_dim)
-    codes -= codes.mean(axis=0)
-    return codes / (codes.std() or 1)

@@ -13,7 +13,7 @@ import pytest
 
 import mcae_jax as m
 from decoders import mlp, random_layers
-from mcae_jax.losses.objective import PULL_STEPS, Objective, warm_up
+from mcae_jax.objective.loss import PULL_STEPS, Objective, warm_up
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 TURN = np.linalg.qr(RANDOM.normal(size=(20, 3)))[0].T
@@ -39,10 +39,14 @@ def loss(objective, params, batch, key, *, step):
     return objective(*map(mlp, params), batch, key, step=step)
 
 
+def targets_of(objective, rows):
+    return objective.adapter.restored(objective.subspace(objective.adapter.standard(rows)))
+
+
 def test_it_measures_the_noise_and_takes_most_of_it_out_of_the_targets(objective):
     np.testing.assert_allclose(objective.noise, 0.3, rtol=0.1)
     assert objective.alpha > 0
-    assert np.std(objective.subspace(ROWS) - CLEAN) < 0.5 * 0.3
+    assert np.std(targets_of(objective, ROWS) - CLEAN) < 0.5 * 0.3
 
 
 def test_a_closed_curve_is_cut_and_not_folded():
@@ -71,9 +75,10 @@ def test_the_terms_take_turns_and_add_up_under_compose(objective):
     jitted = jax.jit(chex.assert_max_traces(lambda step: composed(PARAMS, ROWS, KEY, step=step), 1))
     first, due, between = map(jitted, (0, PULL_STEPS, PULL_STEPS + 1))
     assert first[1]["mcae.chart"] > 0 == first[1]["mcae.curvature"]
-    assert between[0] == between[1]["mcae.reconstruction"]
-    share = objective.alpha * due[1]["mcae.curvature"] / 4 / objective.knee
-    assert due[0] - between[0] == pytest.approx(4 * objective.knee * np.log1p(share), rel=1e-2)
+    assert between[0] == pytest.approx(between[1]["mcae.reconstruction"])
+    knee = objective.knee * objective.adapter.unit**2
+    share = objective.alpha * due[1]["mcae.curvature"] / 4 / knee
+    assert due[0] - between[0] == pytest.approx(4 * knee * np.log1p(share), rel=1e-2)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
@@ -85,9 +90,11 @@ def test_it_follows_the_units(objective, unit):
 
 def test_given_values_are_used_and_other_columns_pass_through():
     rows, noise = ROWS.reshape(-1, 4, 5), np.where(np.arange(20) < 15, 0.3, 0).reshape(4, 5)
-    given = m.mcae_objective(rows, 5, noise=noise, alpha=0.25)
-    assert (given.alpha, given.chart) == (0.25, None)
-    np.testing.assert_array_equal(given.subspace(rows)[:, 3], rows[:, 3])
+    given = m.mcae_objective(rows, 5, noise=noise, alpha=0.25, input_noise=0.7, chart=None)
+    assert (given.alpha, given.chart) == (pytest.approx(0.25), None)
+    np.testing.assert_allclose([given.noise, given.input_noise], [noise, 0 * noise + 0.7])
+    np.testing.assert_allclose(targets_of(given, rows)[:, 3], rows[:, 3], atol=1e-6)
+    assert "input noise 0.7; α = 0.25; chart None" in str(given)
 
 
 def test_a_given_alpha_weighs_the_same_penalty(objective):
@@ -100,7 +107,7 @@ def test_a_given_alpha_weighs_the_same_penalty(objective):
 
 
 def test_noise_that_cannot_be_shown_neither_changes_the_targets_nor_flattens():
-    found = m.mcae_objective(RANDOM.normal(size=(100, 6)) @ RANDOM.normal(size=(6, 6)), 5)
+    found = m.mcae_objective(RANDOM.normal(size=(400, 6)) @ RANDOM.normal(size=(6, 6)), 5)
     assert (found.alpha, found.subspace) == (0, None)
 
 
@@ -120,7 +127,7 @@ def test_a_speck_of_a_manifold_does_not_swamp_the_gradient(objective, explained)
 
     @jax.jit
     def size(alpha):
-        own = replace(objective, alpha=alpha, knee=None, chart=None, explained=explained)
+        own = replace(objective, weight=alpha, knee=None, chart=None, explained=explained)
         slopes, terms = jax.grad(partial(loss, own), has_aux=True)(params, ROWS, KEY, step=0)
         return optax.tree.norm(slopes), terms["curvature"]
 
@@ -137,7 +144,11 @@ def test_a_speck_of_a_manifold_does_not_swamp_the_gradient(objective, explained)
         ({"x": ROWS}, {}, "one array"),
         (ROWS, {"latent_dim": 21}, "from 1 to 20"),
         (np.ones((30, 4)), {}, "all the rows are the same"),
-        (1e12 * ROWS, {}, "too large"),
+        (1e20 * ROWS, {}, "too large"),
+        (ROWS, {"input_noise": "auto"}, "input_noise must be numbers"),
+        (ROWS, {"chart": "umap"}, "chart must be one of"),
+        (ROWS, {"chart": ANGLES[:50]}, r"shape \(200, 1\)"),
+        (ROWS, {"chart": 0 * ANGLES}, "vary among the rows"),
         (ROWS, {"alpha": -1}, "alpha must"),
         (ROWS, {"noise": [0.1, 0.2]}, "2 levels for 20"),
     ],
@@ -163,7 +174,7 @@ def test_bfloat16_rows_and_sparse_tables_are_taken():
 def test_the_targets_keep_float64s_digits_and_a_float32_batch_stays_so():
     def error(shift, dtype=np.float64):
         rows = dtype(np.float64(ROWS) + shift)
-        own = m.mcae_objective(rows, 5, noise=0.3, alpha=0)
+        own = m.mcae_objective(rows, 5, noise=0.3, alpha=0, chart=None)
         return own(lambda x: x[:5], lambda z: jnp.full(20, shift, dtype), rows, KEY, step=1)[0]
 
     assert error(1e8) == pytest.approx(float(error(0.0)), rel=1e-6)
@@ -171,6 +182,6 @@ def test_the_targets_keep_float64s_digits_and_a_float32_batch_stays_so():
 
 
 def test_the_objectives_own_products_ask_for_full_precision(objective):
-    call = partial(replace(objective, alpha=None), lambda x: x[:1], lambda z: jnp.tile(z, 20))
+    call = partial(replace(objective, weight=None), lambda x: x[:1], lambda z: jnp.tile(z, 20))
     lines = jax.jit(call).lower(ROWS, KEY, step=0).as_text().splitlines()
     assert {"HIGHEST" in line for line in lines if "dot_general" in line} == {True}

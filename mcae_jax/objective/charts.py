@@ -7,8 +7,13 @@ from sklearn.neighbors import KNeighborsRegressor, kneighbors_graph
 from sklearn.preprocessing import normalize
 
 from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.noise.axes import spectrum
 
 LANDMARKS = 1000
+# Up to this dimension a neighbour graph gives a better first chart than the principal axes.
+LOW_DIMENSION = 4
+# Whitening does not stretch axes with less than this share of the first one's variance.
+WEAK_AXIS = 0.02
 EXPLAINED_SHARE = 0.9
 # A chart that is cut open is the rougher one, so it must fold at most this share as much.
 CLEARLY_LESS = 2 / 3
@@ -22,10 +27,7 @@ def unroll(rows: np.ndarray, dimension: int) -> np.ndarray:
     landmarks = rows[sample_ids(len(rows), LANDMARKS)]
     wanted = max(int(np.log2(len(landmarks))), 2 * min(dimension, 4) + 1)
     neighbours = min(wanted, len(landmarks) - 1)
-    graph = kneighbors_graph(landmarks, neighbours, mode="distance")
-    direct = euclidean_distances(landmarks)
-    # The spanning tree joins separate clusters. Its edges must not be zero, which means none.
-    paths = shortest_path(graph.maximum(minimum_spanning_tree(direct + 1e-9)), directed=False)
+    paths = _path_lengths(landmarks, neighbours, len(landmarks))
 
     def folding(codes: np.ndarray) -> float:
         """How far apart the chart's neighbours are on the manifold."""
@@ -35,6 +37,40 @@ def unroll(rows: np.ndarray, dimension: int) -> np.ndarray:
     codes = cut if folding(cut) < CLEARLY_LESS * folding(whole) else whole
     others = KNeighborsRegressor(min(3, len(landmarks)), weights="distance").fit(landmarks, codes)
     return others.predict(rows)
+
+
+def candidate_charts(rows: np.ndarray, ids: np.ndarray, dimension: int) -> dict[str, np.ndarray]:
+    """Codes for the rows `ids`: PCA's, and Isomap's from sparse and dense graphs, whole and cut.
+
+    Whitening parts the turns of a coil, which lie close along a weak axis.
+    """
+    others = np.delete(rows, ids, axis=0)
+    landmarks = np.r_[rows[ids], others[sample_ids(len(others), LANDMARKS - len(ids))]]
+    variances, axes = spectrum(landmarks - landmarks.mean(axis=0))
+    places = landmarks @ axes
+    whitened = places / np.sqrt(variances + WEAK_AXIS * variances[0])
+    charts = {"pca": places[: len(ids), :dimension]}
+    graphs = [("isomap", places, k) for k in (dimension, 2 * dimension + 1, 4 * dimension + 4)]
+    graphs += [("isomap, whitened", whitened, k) for k in (dimension, 2 * dimension + 1)]
+    for kind, points, neighbours in graphs:
+        paths = _path_lengths(points, neighbours := min(neighbours, len(points) - 1), len(ids))
+        charts[name := f"{kind}, k = {neighbours}"] = _scaling(paths, dimension)
+        if dimension <= 2:
+            charts[f"{name}, cut open"] = _normal_coordinates(paths, dimension)
+    return {name: standardised(codes) for name, codes in charts.items()}
+
+
+def standardised(codes: np.ndarray) -> np.ndarray:
+    codes = codes - codes.mean(axis=0)
+    return codes / (codes.std() or 1)
+
+
+def _path_lengths(rows: np.ndarray, neighbours: int, count: int) -> np.ndarray:
+    """Between the first `count` rows."""
+    graph = kneighbors_graph(rows, neighbours, mode="distance")
+    # The spanning tree joins separate clusters. Its edges must not be zero, which means none.
+    tree = minimum_spanning_tree(euclidean_distances(rows) + 1e-9)
+    return shortest_path(graph.maximum(tree), directed=False, indices=range(count))[:, :count]
 
 
 def _scaling(distances: np.ndarray, dimension: int) -> np.ndarray:

@@ -1,0 +1,84 @@
+"""Between rows in their own units, and networks that want them centred and of unit size."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcae_jax.core.maths.vectors import at_least_float32
+from mcae_jax.geometry.metric import matmul
+
+
+class Adapted(partial):
+    """A network that `adapt` has wrapped."""
+
+
+class Adapter(NamedTuple):
+    """A standard row is a flat one, less `mean` and over `unit`.
+
+    Attributes:
+        mean: in the shape of a sample.
+        to_codes, from_codes: the linear paths between standard rows and codes.
+        gain: the weight of a network beside its linear path.
+        span: orthonormal or zero columns, outside which the training rows show nothing.
+    """
+
+    mean: Any
+    unit: Any
+    to_codes: Any
+    from_codes: Any
+    gain: Any
+    span: Any = None
+
+    def standard(self, rows: Array) -> Array:
+        """With any leading axes."""
+        flat = self._flat(rows, "rows")
+        return (flat - jnp.broadcast_to(self.mean.ravel(), flat.shape)) / self.unit
+
+    def restored(self, flat: Array) -> Array:
+        return self._shaped(self.unit * flat + jnp.broadcast_to(self.mean.ravel(), flat.shape))
+
+    def encode(self, network: Callable, rows: Any, *arguments: Any, **options: Any) -> Any:
+        rows = at_least_float32(rows)
+        self = in_type(rows.dtype, self)
+        flat = self.within_span(self.standard(rows))
+        codes = network(self._shaped(flat), *arguments, **options)
+        if not self._are_codes(codes, flat):
+            return codes
+        return self.gain * codes + matmul(flat, self.to_codes).reshape(codes.shape)
+
+    def decode(self, network: Callable, codes: Any, *arguments: Any, **options: Any) -> Array:
+        outputs = at_least_float32(network(codes, *arguments, **options))
+        self = in_type(outputs.dtype, self)
+        flat = self.within_span(self._flat(outputs, "the decoder's outputs"))
+        if self._are_codes(codes, flat):
+            flat = self.gain * flat + matmul(codes.reshape(*flat.shape[:-1], -1), self.from_codes)
+        return self.restored(flat)
+
+    def _are_codes(self, codes: Any, flat: Array) -> bool:
+        """A latent with a form of its own, such as a point on a circle, has no linear path."""
+        return getattr(codes, "size", None) == math.prod(flat.shape[:-1]) * len(self.from_codes)
+
+    def within_span(self, flat: Array) -> Array:
+        return flat if self.span is None else matmul(matmul(flat, self.span), self.span.T)
+
+    def _flat(self, rows: Array, name: str) -> Array:
+        if rows.shape[-self.mean.ndim :] != self.mean.shape:
+            raise ValueError(
+                f"the objective was made for samples of shape {self.mean.shape}, but {name} have "
+                f"shape {rows.shape}"
+            )
+        return rows.reshape(*rows.shape[: -self.mean.ndim], -1)
+
+    def _shaped(self, flat: Array) -> Array:
+        return flat.reshape(*flat.shape[:-1], *self.mean.shape)
+
+
+def in_type(dtype: Any, tree: Any) -> Any:
+    return jax.tree.map(
+        lambda leaf: leaf if jnp.result_type(leaf) == jnp.bool else jnp.asarray(leaf, dtype), tree
+    )

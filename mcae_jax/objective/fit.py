@@ -1,0 +1,201 @@
+"""Fits the parts of an `Objective` to the rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from mcae_jax.core.arrays.rows import by_name, distinct_sample
+from mcae_jax.core.errors import InputError
+from mcae_jax.core.training.progress import progress_bar
+from mcae_jax.losses.alpha import auto_alpha
+from mcae_jax.noise.axes import spectrum
+from mcae_jax.noise.levels import complete_levels
+from mcae_jax.objective.adapter import Adapter
+from mcae_jax.objective.charts import LOW_DIMENSION, standardised
+from mcae_jax.objective.loss import CODE_SPREAD, CORRUPTION, Objective
+from mcae_jax.objective.manifold import FEW_ROWS, chosen_manifold
+from mcae_jax.objective.parts import Chart
+from mcae_jax.objective.rows import (
+    check_dimension,
+    flat_rows,
+    given_chart,
+    given_levels,
+    sampled_rows,
+)
+from mcae_jax.objective.signal import noise_left, signal_subspace
+from mcae_jax.objective.start import linearly_denoised
+
+# Each curvature point costs a decoder pass for every latent dimension, and more points gain little.
+JACOBIAN_COLUMNS, MOST_POINTS = 256, 8
+# Of a level of noise. Weak signal makes a measured one up to this much too high.
+SURE_SHARE = 0.92
+# Of the noise left in the targets, which is all that flattening can remove. A curvature that the
+# network cannot shed, such as a sigmoid output's, then has little pull on the fit.
+KNEE_SHARE = 0.05
+# Virtual rows are this share of a batch up to a third of FEW_ROWS, and none from FEW_ROWS on.
+VIRTUAL_SHARE = 0.75
+# The chart's points, and the principal axes that suffice to find the nearest of them.
+CHART_POINTS, CHART_AXES = 2048, 32
+# α over (held-out error × variance / rows). Ten times as much flattens real bends.
+FEW_ROWS_ALPHA = 0.1
+# Of the variance that the linear path leaves. It keeps the encoder's path off weak axes.
+RIDGE = 0.05
+# Below it, a network could not leave its linear path.
+LEAST_GAIN = 0.01
+# Of the first principal variance. Below it lies float32's rounding.
+NEGLIGIBLE = 1e-12
+SECONDS_WITHOUT_PROGRESS = 3
+
+
+def mcae_objective(
+    rows: ArrayLike,
+    latent_dim: int,
+    *,
+    noise: ArrayLike | None = None,
+    alpha: float | None = None,
+    input_noise: ArrayLike | None = None,
+    chart: str | ArrayLike | None = "auto",
+) -> Objective:
+    """The whole loss of an autoencoder for these rows, with nothing to tune. Call it outside `jit`.
+
+    The result is the pure function `objective(encode, decode, batch, key, step=step)`, which
+    returns the loss and a dict of its terms. `encode` and `decode` take one sample, and `step`
+    counts from 0. It is also a pytree, and printing it shows what it chose.
+
+    Args:
+        rows: all the training rows, without gaps, in the units of the batches.
+        latent_dim: the manifold's dimension.
+        noise: the standard deviation of their noise, as one number or one per value of a sample. By
+            default it is measured.
+        alpha: the weight of curvature. By default it follows from the noise, and from how far
+            held-out rows miss a smooth manifold through the others.
+        input_noise: the standard deviation of the noise that is added to the inputs, given as
+            `noise` is. By default it follows from the same two.
+        chart: where that manifold's codes start, which the encoder is first pulled towards: at
+            "pca", at "isomap", or at an array with a code for each row, such as the parameters of a
+            simulation. "flat" makes the manifold PCA's plane, and None fits none. "auto" chooses by
+            held-out rows.
+
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(0, 0.1, (100, 20))
+        >>> rows = np.linspace(0, 1, 100)[:, None] + noise
+        >>> objective = mcae_objective(rows, 1)
+        >>> round(float(objective.noise.mean()), 2), objective.chart_name
+        (0.1, 'flat')
+    """
+    if alpha is not None and not (_is_a_number(alpha) and 0 <= alpha < np.inf):
+        raise InputError(f"alpha must be a number, 0 or more, not {alpha!r}")
+    noise, input_noise = by_name(noise, rows), by_name(input_noise, rows)
+    total, ids, sample = sampled_rows(rows)
+    flat, shape = flat_rows(sample, True)
+    flat = flat[distinct := distinct_sample(flat)]
+    check_dimension(latent_dim, flat)
+    chart = given_chart(chart, total, ids[distinct], latent_dim)
+    if input_noise is not None:
+        input_noise = given_levels("input_noise", input_noise, flat)
+    with progress_bar(0, 2, True, SECONDS_WITHOUT_PROGRESS) as progress:
+        progress(0, "measuring the noise")
+        if noise is None:
+            levels, is_shown = complete_levels(flat)
+        else:
+            levels, is_shown = given_levels("noise", noise, flat), np.ones(flat.shape[1], bool)
+        mean, unit = flat.mean(axis=0), flat.var(axis=0).mean() ** 0.5
+        if unit**2 * flat.shape[1] > np.finfo(np.float32).max:
+            raise InputError("the rows are too large for a loss in float32; scale them to about 1")
+        progress(1, "fitting a smooth manifold")
+        standard, count = (flat - mean) / unit, len(flat) * total / len(ids)
+        objective = _fitted(standard, count, latent_dim, levels / unit, is_shown, chart)
+        progress(2, "the objective is ready")
+    assert objective.adapter
+    changes: dict = {"adapter": objective.adapter._replace(mean=mean.reshape(shape), unit=unit)}
+    if alpha is not None:
+        # The knee keeps its proportion to α, so that a given α weighs the same penalty.
+        weight, usual = float(alpha) / unit**4, objective.weight
+        knee = objective.knee * weight / usual if weight * usual else objective.variance
+        changes |= {"weight": weight, "knee": min(knee, objective.variance)}
+    if input_noise is not None:
+        changes["corruption"] = input_noise / unit
+    return jax.tree.map(np.asarray, replace(objective, **changes))
+
+
+def _fitted(
+    rows: np.ndarray,
+    count: float,
+    dimension: int,
+    levels: np.ndarray,
+    is_shown: np.ndarray,
+    chart: Any,
+) -> Objective:
+    """For standard rows, which stand for `count` distinct ones."""
+    # Fresh noise is a regulariser, so an upper bound will do. But targets lose only sure noise.
+    sure = SURE_SHARE * levels * is_shown
+    # How far the smooth manifold stands in for the rows. A network makes more of many rows.
+    trust = float(np.clip(1.5 * (1 - count / FEW_ROWS), 0, 1)) * (len(rows) == count)
+    is_auto, manifold, is_flat = isinstance(chart, str) and chart == "auto", None, False
+    if chart is not None and (trust or dimension <= LOW_DIMENSION or not is_auto):
+        charted = linearly_denoised(rows, levels * is_shown, dimension)[0]
+        manifold, plane = chosen_manifold(rows, charted, dimension, np.sum(sure**2), chart)
+        if is_flat := manifold is plane and bool(trust or not is_auto):
+            trust = 1.0
+    subspace = None if is_flat else signal_subspace(rows, sure, dimension)
+    variances, axes = spectrum(targets := subspace(rows) if subspace else rows)
+    axes = axes * (variances > NEGLIGIBLE * variances[0])
+    variance, left = targets.var(axis=0).sum(), noise_left(subspace, sure)
+    weight = float(auto_alpha(targets, sure)) * len(rows) / count if sure.any() else 0.0
+    parts: dict[str, Any] = {}
+    if manifold is None:
+        points, trust = targets @ axes, 0
+        codes = CODE_SPREAD * standardised(points[:, :dimension])
+    else:
+        to_axes = (subspace(manifold.basis.T) if subspace else manifold.basis.T) @ axes
+        codes, points = manifold.sample(CHART_POINTS)
+        codes, points = CODE_SPREAD * standardised(codes), points @ to_axes
+        # Half of the misses' variance goes to the targets, and half to the inputs alone.
+        scatter = np.linalg.qr(manifold.misses @ to_axes, "r") * (trust / count / 2) ** 0.5
+        kept = slice(None if trust else CHART_AXES)
+        virtual = (VIRTUAL_SHARE * trust, scatter) if trust else ()
+        parts["chart"] = Chart(axes[:, kept], points[:, kept], codes, *virtual)
+        parts["held_out"] = np.array([manifold.error, plane.error]) / rows.shape[1]
+        misses = manifold.misses @ manifold.basis.T
+        levels = np.where(is_shown, levels, np.minimum(levels, misses.std(axis=0)))
+        weight = max(weight, FEW_ROWS_ALPHA * trust * manifold.error * variance / count)
+        left = max(left, trust * manifold.error)
+    span = axes * (np.arange(axes.shape[1]) < dimension) if is_flat else axes
+    return Objective(
+        adapter=_linear_paths(points, codes, axes)._replace(span=span if trust else None),
+        subspace=subspace,
+        levels=levels,
+        corruption=CORRUPTION * levels,
+        weight=weight,
+        knee=min(KNEE_SHARE * left, variance) or variance,
+        variance=variance,
+        explained=variances[:dimension].sum() / variances.sum(),
+        chart_name=manifold and manifold.name,
+        is_flat=is_flat,
+        points=min(max(JACOBIAN_COLUMNS // dimension, 1), MOST_POINTS),
+        **parts,
+    )
+
+
+def _linear_paths(points: np.ndarray, codes: np.ndarray, axes: np.ndarray) -> Adapter:
+    """Each is the regression of one side on the other. `points` are coordinates along `axes`."""
+    points = points - points.mean(axis=0)
+    from_codes, covariance = np.linalg.lstsq(codes, points)[0], points.T @ points
+    total, left = covariance.trace(), np.sum((points - codes @ from_codes) ** 2)
+    ridge = (RIDGE * left + NEGLIGIBLE * total) * np.eye(len(covariance))
+    to_codes = np.linalg.solve(covariance + ridge, points.T @ codes)
+    gain = max((left / total) ** 0.5, LEAST_GAIN)
+    return Adapter(np.zeros(len(axes)), 1.0, axes @ to_codes, from_codes @ axes.T, gain)
+
+
+def explained_share(rows: np.ndarray, latent_dim: int) -> np.float64:
+    """Of the variance of flat rows, by PCA."""
+    variances = spectrum(rows - rows.mean(axis=0))[0]
+    return np.float64(variances[:latent_dim].sum() / (variances.sum() or 1))
+
+
+def _is_a_number(value: Any) -> bool:
+    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"

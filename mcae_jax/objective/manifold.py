@@ -1,0 +1,117 @@
+"""A smooth manifold through the rows, with the chart that predicts held-out rows best."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.stats import sem
+
+from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.noise.axes import spectrum
+from mcae_jax.noise.spectral import SMALLEST_SHARE
+from mcae_jax.objective.charts import candidate_charts
+from mcae_jax.objective.process import Process
+
+# The cost of a fit goes as the cube of its rows.
+FEW_ROWS, FOLDS = 300, 5
+# A network loses some of a curved manifold's lead, so that must remove this share of PCA's error.
+LEAD = 0.2
+# Iterations of L-BFGS. A trial of a chart or a fold gets fewer where there are more rows.
+FEWEST_ITERATIONS, MOST_ITERATIONS, ROW_ITERATIONS = 15, 100, 3000
+# A virtual code strays from a row's by this many times the steps to its neighbours.
+REACH = 1.1
+
+
+class Manifold(NamedTuple):
+    """Its points are coordinates in the orthonormal columns of `basis`.
+
+    `misses` are the rows less their nearest points on fits to the other folds.
+    """
+
+    name: str
+    codes: np.ndarray
+    decode: Callable[[np.ndarray], np.ndarray]
+    misses: np.ndarray
+    basis: Any = None
+
+    @property
+    def error(self) -> float:
+        return np.sum(self.misses**2) / len(self.misses)
+
+    def is_ahead_of(self, other: "Manifold", lead: float) -> bool:
+        """Whether its error is lower by `lead`, and row by row by two standard errors."""
+        own, others = (np.sum(x.misses**2, axis=1) + SMALLEST_SHARE**2 for x in (self, other))
+        gains = np.log(others / own)
+        return other.error - self.error > lead and gains.mean() > 2 * sem(gains)
+
+    def sample(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Codes between and just beyond those of the rows, and their points."""
+        random, (rows, dimension) = np.random.default_rng(0), self.codes.shape
+        neighbours = cdist(self.codes, self.codes).argsort(axis=1)[:, 1 : dimension + 3]
+        steps, ids = self.codes[neighbours] - self.codes[:, None], np.arange(count) % rows
+        weights = random.normal(0, REACH / steps.shape[1] ** 0.5, (count, steps.shape[1]))
+        codes = self.codes[ids] + np.einsum("ck,ckm->cm", weights, steps[ids])
+        return codes, self.decode(codes)
+
+
+def chosen_manifold(
+    rows: np.ndarray, charted: np.ndarray, dimension: int, noise: float, chart: Any
+) -> tuple[Manifold, Manifold]:
+    """The one that `chart` asks for, and PCA's plane. `noise` is the rows' summed sure variance.
+
+    Charts are drawn from the denoised rows `charted`, since noise can short-circuit a graph.
+    """
+    ids, name = sample_ids(len(rows), FEW_ROWS), chart if isinstance(chart, str) else "given"
+    basis, triangle = np.linalg.qr(rows[ids].T)
+    plane = _flat_manifold(triangle.T, dimension)._replace(basis=basis)
+    if name == "flat":
+        return plane, plane
+    charts = {name: chart[ids]} if name == "given" else candidate_charts(charted, ids, dimension)
+    charts = {key: codes for key, codes in charts.items() if name == "auto" or key.startswith(name)}
+    curved = _curved_manifold(triangle.T, charts)._replace(basis=basis)
+    # No manifold removes the noise of held-out rows.
+    removable = max(plane.error - noise * (1 - dimension / rows.shape[1]), 0)
+    is_ahead = curved.is_ahead_of(plane, LEAD * removable + SMALLEST_SHARE**2)
+    return curved if is_ahead or name != "auto" else plane, plane
+
+
+def _flat_manifold(rows: np.ndarray, dimension: int) -> Manifold:
+    def nearest(held: np.ndarray) -> np.ndarray:
+        mean = rows[~held].mean(axis=0)
+        axes = spectrum(rows[~held] - mean)[1][:, :dimension]
+        return mean + (rows[held] - mean) @ axes @ axes.T
+
+    axes = spectrum(rows)[1][:, :dimension]
+    return Manifold("flat", rows @ axes, lambda codes: codes @ axes.T, _misses(rows, nearest))
+
+
+def _curved_manifold(rows: np.ndarray, charts: dict[str, np.ndarray]) -> Manifold:
+    """From the chart that predicts held-out rows best, both from their codes and from themselves.
+
+    The likelihood is a sum of such predictions. Alone it would favour a wrinkled chart, which no
+    encoder can learn.
+    """
+
+    def tried(rows: np.ndarray, codes: np.ndarray) -> Process:
+        iterations = np.clip(ROW_ITERATIONS // len(rows), FEWEST_ITERATIONS, MOST_ITERATIONS)
+        return Process(rows, codes).fitted(FEWEST_ITERATIONS, moves_codes=False).fitted(iterations)
+
+    def nearest(held: np.ndarray) -> np.ndarray:
+        return tried(rows[~held], charts[name][~held]).nearest(rows[held])
+
+    trials = {name: tried(rows, codes) for name, codes in charts.items()}
+    costs = {
+        name: trial.cost()[0] + len(rows) / 2 * np.log(trial.round_trip_error())
+        for name, trial in trials.items()
+    }
+    name = min(costs, key=costs.__getitem__)
+    process = trials[name].fitted(MOST_ITERATIONS)
+    return Manifold(name, process.codes, process.decode, _misses(rows, nearest))
+
+
+def _misses(rows: np.ndarray, nearest: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    misses, folds = rows.copy(), np.arange(len(rows)) % FOLDS
+    for fold in np.unique(folds):
+        misses[folds == fold] -= nearest(folds == fold)
+    return misses

@@ -1,0 +1,98 @@
+"""A Gaussian-process latent variable model (Lawrence 2005): a smooth manifold through few rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+
+# The logarithms of the inverse length, of the linear part's weight and of the nugget.
+FIRST_LOGS, LOG_BOUNDS = np.array([-0.5, -1.0, -3.0]), [(-3, 4), (-8, 5), (-14, 4)]
+JITTER = 1e-6
+# Codes move in smaller steps than the logarithms, so that L-BFGS's first steps keep their order.
+CODE_STEP = 0.2
+
+
+class Process(NamedTuple):
+    """Regresses centred `rows` on their `codes`. The kernel is a Gaussian plus an affine one."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    logs: np.ndarray = FIRST_LOGS
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return self._kernel(codes)[0] @ (self._precision()[0] @ self.rows)
+
+    def fitted(self, iterations: int, moves_codes: bool = True) -> "Process":
+        """With a higher marginal likelihood."""
+        free = self.codes.size * moves_codes
+
+        def moved(x: np.ndarray) -> Process:
+            steps = CODE_STEP * x[3:].reshape(self.codes.shape) if free else 0
+            return Process(self.rows, self.codes + steps, x[:3])
+
+        def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
+            value, by_logs, by_codes = moved(x).cost()
+            return value, np.append(by_logs, CODE_STEP * by_codes.ravel()[:free])
+
+        start, bounds = np.append(self.logs, np.zeros(free)), LOG_BOUNDS + [(None, None)] * free
+        found = minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": iterations})
+        return moved(found.x)
+
+    def cost(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """−2 log likelihood of a column at the best amplitude, and its slopes in logs and codes."""
+        (inverse_length, linear, nugget), codes = np.exp(self.logs), self.codes
+        precision, log_determinant, gaussian, squares = self._precision()
+        weights = precision @ self.rows
+        misfit = np.vdot(weights, self.rows)
+        by_kernel = precision - len(codes) / misfit * (weights @ weights.T)
+        pulls, by_products = by_kernel * gaussian, linear * by_kernel @ codes
+        by_logs = -np.vdot(pulls, squares), np.vdot(by_products, codes), nugget * by_kernel.trace()
+        by_distances = inverse_length**2 * _pull(pulls, codes, codes)
+        value = log_determinant + len(codes) * np.log(misfit)
+        return value, np.array(by_logs), 2 * (by_distances + by_products)
+
+    def nearest(self, rows: np.ndarray) -> np.ndarray:
+        """The points of the manifold that are reached from those of the nearest fitted rows."""
+        (inverse_length, linear, _), weights = np.exp(self.logs), self._precision()[0] @ self.rows
+        start = self.codes[cdist(rows, self.rows).argmin(axis=1)]
+
+        def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
+            kernel, gaussian, _ = self._kernel(codes := x.reshape(start.shape))
+            by_kernel = 2 * (errors := kernel @ weights - rows) @ weights.T
+            slopes = inverse_length**2 * _pull(by_kernel * gaussian, codes, self.codes)
+            return np.vdot(errors, errors), np.ravel(slopes + linear * by_kernel @ self.codes)
+
+        found = minimize(cost, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 30})
+        return self.decode(found.x.reshape(start.shape))
+
+    def round_trip_error(self) -> float:
+        """The mean squared error of a row that is encoded and decoded by fits to the others."""
+        centre, size = self.codes.mean(axis=0), self.rows.var(axis=0).sum() ** 0.5
+        encoder = Process(self.codes - centre, self.rows / size).fitted(25, moves_codes=False)
+        codes = centre + encoder._held_out(encoder.codes)
+        return np.mean((self._held_out(codes) - self.rows) ** 2)
+
+    def _held_out(self, codes: np.ndarray) -> np.ndarray:
+        """The point of each row's entry in `codes`, as the other rows predict it."""
+        kernel, precision = self._kernel(codes)[0], self._precision()[0]
+        shares = np.sum(kernel * precision, axis=1) / precision.diagonal()
+        return (kernel - np.diag(shares)) @ (precision @ self.rows)
+
+    def _kernel(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        inverse_length, linear, _ = np.exp(self.logs)
+        squares = inverse_length**2 * cdist(codes, self.codes, "sqeuclidean")
+        gaussian = np.exp(-squares / 2)
+        return gaussian + linear * codes @ self.codes.T + 1, gaussian, squares
+
+    def _precision(self) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
+        kernel, gaussian, squares = self._kernel(self.codes)
+        kernel[np.diag_indices(len(kernel))] += np.exp(self.logs[2]) + JITTER
+        factor = np.linalg.cholesky(kernel)
+        inverse = lapack.dtrtri(factor, lower=True)[0]
+        return inverse.T @ inverse, 2 * np.log(factor.diagonal()).sum(), gaussian, squares
+
+
+def _pull(weights: np.ndarray, codes: np.ndarray, towards: np.ndarray) -> np.ndarray:
+    return weights @ towards - weights.sum(axis=1)[:, None] * codes

@@ -1,1 +1,0 @@
-"""What is worked out from the rows before a user's own training loop starts."""
