@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import iqr
 
-from mcae_jax.cleaning.changes import ACTIONS, KEPT, LEFT_EMPTY, Tally, actions, write_cells
+from mcae_jax.cleaning.changes import ACTIONS, KEPT, Tally, actions, write_cells
 from mcae_jax.cleaning.findings import Findings, Request, cleaned, examine
 from mcae_jax.cleaning.page import is_report, render
 from mcae_jax.cleaning.repeat import paired, read_repeat
@@ -116,7 +116,7 @@ def _write_denoised(findings: Findings, out: Path) -> Findings:
     resolution = np.where(noise > 0, RESOLUTION * noise, CLEAN_RESOLUTION * spread)
     # A code that fills a gap is written as the others are.
     resolution[np.all(findings.denoised % 1 == 0, axis=0)] = 1
-    values, empty = findings.denoised, findings.actions == LEFT_EMPTY
+    values, empty = findings.denoised, findings.unwritten
     values = np.where(empty, np.nan, values) if empty.any() else values
     document.write(out, values.reshape(document.values.shape), resolution)
     return findings
@@ -146,7 +146,7 @@ def _write_changes(findings: Findings, path: Path) -> None:
 
 
 def _write_errors(findings: Findings, path: Path) -> None:
-    errors = np.where(findings.actions == LEFT_EMPTY, np.nan, findings.errors(slice(None)))
+    errors = np.where(findings.unwritten, np.nan, findings.errors(slice(None)))
     of_block = partial(cleaned, findings.model, findings.document, findings.request, errors=True)
     write_cells(path, findings.document, errors, lambda rows: of_block(rows)[3])
 

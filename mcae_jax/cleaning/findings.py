@@ -115,6 +115,11 @@ class Findings:
         moves[np.isnan(moves)] = 0
         return moves
 
+    @cached_property
+    def unwritten(self) -> np.ndarray:
+        """The cells that get no number: gaps that stay, and words or fill values that are kept."""
+        return np.isnan(self.given) & np.isin(self.actions, (KEPT, LEFT_EMPTY))
+
     def errors(self, rows: np.ndarray | slice) -> np.ndarray:
         """The standard errors of these rows."""
         if self.errors_in_time is None:
@@ -172,7 +177,7 @@ def examine(
         done[long_gaps(rows, timing.clips, request.max_gap)] = LEFT_EMPTY
     locked, gaps = document.locked, np.isnan(rows)
     denoised[locked & ~gaps] = rows[locked & ~gaps]
-    done[locked] = np.where(gaps[locked], LEFT_EMPTY, KEPT)
+    done[locked] = KEPT
     # The frames of a recording are embedded as time has cleaned them.
     embedded = None
     if not model.dilation_:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import label
 
-from mcae_jax.cleaning.changes import FILLED, LEFT_EMPTY
+from mcae_jax.cleaning.changes import FILLED, KEPT
 from mcae_jax.cleaning.figures import (
     AFTER,
     BAND,
@@ -48,7 +48,7 @@ def _candidates(findings: Findings) -> Iterator[tuple[str, Moment]]:
     for clip in findings.timing.clips:
         for column in np.flatnonzero(units).tolist():
             before, after = findings.given[clip.rows, column], findings.denoised[clip.rows, column]
-            runs, _ = label(np.isnan(before))
+            runs, _ = label(np.isnan(before) & (findings.actions[clip.rows, column] != KEPT))
             lengths = np.bincount(runs)[runs] * (runs > 0)
             length, place = int(lengths.max()), int(lengths.argmax())
             yield "The longest gap", Moment(length, clip, column, place, length)
@@ -73,7 +73,7 @@ def _draw(findings: Findings, title: str, moment: Moment) -> Picture:
     shown = slice(max(place - around, 0), place + length + around)
     rows, frames = clip.rows[shown], (clip.frames + clip.late)[shown] - clip.frames[place]
     done, before = findings.actions[rows, column], findings.given[rows, column]
-    after = np.where(done == LEFT_EMPTY, np.nan, findings.denoised[rows, column])
+    after = np.where(findings.unwritten[rows, column], np.nan, findings.denoised[rows, column])
     figure, mended = new_figure(9, 3.4), done >= FILLED
     position, velocity = figure.subplots(2, sharex=True)
     speeds = [np.diff(values) / np.diff(frames) for values in (before, after)]

@@ -29,7 +29,10 @@ def test_a_word_that_repeats_stays_among_cleaned_numbers(tmp_path, pair, suffix)
     over = noisy > np.quantile(noisy, 0.98)
     cells = pd.DataFrame(noisy.round(3)).add_prefix("well").astype(object).mask(over, "OVER")
     (cells.to_csv if suffix == ".csv" else cells.to_excel)(source, index=False)
-    assert denoise(source, out).exit_code == 0
+    result = denoise(source, out, "--changes", str(tmp_path / "changes.csv"))
+    assert result.exit_code == 0
+    assert " missing" not in result.output
+    assert set(pd.read_csv(tmp_path / "changes.csv").to_numpy()[over]) == {"kept"}
     written = (pd.read_csv if suffix == ".csv" else pd.read_excel)(out).to_numpy()
     assert np.array_equal(written == "OVER", over)
     assert np.std(written[~over].astype(float) - true[~over]) < 0.55

@@ -158,8 +158,8 @@ def test_a_formula_and_a_merged_cell_are_not_counted_as_cleaned(tmp_path):
     path, changes = write_sheet(tmp_path / "in.xlsx", [[*"abc"], *rows], merged), tmp_path / "c.csv"
     result = mcae("denoise", path, "-o", tmp_path / "out.xlsx", "--temporal", "--changes", changes)
     done = pd.read_csv(changes)
-    assert (done.a[49], done.a[50], done.c[90]) == ("smoothed", "kept", "left empty")
-    assert "0 filled" in " ".join(result.stdout.split())
+    assert (done.a[49], done.a[50], done.c[90]) == ("smoothed", "kept", "kept")
+    assert "filled" not in result.stdout
 
 
 def test_arrays_are_positions_by_their_shape():

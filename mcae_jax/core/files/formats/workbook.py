@@ -79,7 +79,7 @@ class Workbook(Table):
 
     @property
     def locked(self) -> np.ndarray:
-        return self._locked[self._filled][:, self._modelled]
+        return super().locked | self._locked[self._filled][:, self._modelled]
 
     def check_output(self, path: Path) -> None:
         super().check_output(path)
