@@ -53,7 +53,8 @@ def fit_samples(
     marks = Marks.of(given, settings.bounds, int(bool(clips))) if settings.noisy else Marks()
     samples = samples._replace(rows=marks.as_gaps(given))
     repeat = None if repeat is None else marks.as_gaps(repeat)
-    return _with_marks(_fit_samples(samples, repeat, settings, progress), marks, given)
+    fitted = _with_marks(_fit_samples(samples, repeat, settings, progress), marks, given)
+    return replace(fitted, saved_marks=marks.of_no_single_row(given))
 
 
 def fit_patches(
@@ -70,7 +71,7 @@ def fit_patches(
 def _with_marks(fitted: Fitted, marks: Marks, given: np.ndarray) -> Fitted:
     """The fit has counted the hidden ones among its gaps."""
     gaps = min(fitted.statistics.gaps, int(np.isnan(given).sum()))
-    return replace(fitted, marks=marks).noting(gaps=gaps)
+    return replace(fitted, marks=marks, saved_marks=marks).noting(gaps=gaps)
 
 
 def _fit_samples(

@@ -53,7 +53,8 @@ class View(NamedTuple):
 class Fitted:
     """`tracked` marks the columns of positions. It follows from the rest and the columns' names.
 
-    With a `dilation`, a sample is a patch of a picture, whose pixels lie that far apart.
+    With a `dilation`, a sample is a patch of a picture, whose pixels lie that far apart. Of the
+    `marks`, only the `saved_marks` are written, since the others would give a row back.
     """
 
     settings: Settings
@@ -66,6 +67,7 @@ class Fitted:
     motion: Motion | None = None
     dilation: int = 0
     marks: Marks = field(default_factory=Marks)
+    saved_marks: Marks = field(default_factory=Marks)
 
     @property
     def row_model(self) -> RowModel:

@@ -3,12 +3,14 @@
 Noise never gives the same value twice, so a mark holds none, and it comes back as it is.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
 
+from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.measurements import SELDOM
 from mcae_jax.core.files.roles import MOST_CATEGORIES, has_fractions
 from mcae_jax.noise.samples import SAMPLE
@@ -24,7 +26,7 @@ APART, OUT_OF_SCALE = 3, 1e6
 FLAT_SHARE, FLAT_CELLS = 0.9, 25
 # So many values in time or space are enough to learn from, however small their share.
 FEWEST_ORDERED = 100
-POOLED_CELLS = 1_000_000
+POOLED_CELLS, COMPARED_ROWS = 1_000_000, 100
 
 
 class Marks(NamedTuple):
@@ -54,7 +56,7 @@ class Marks(NamedTuple):
         for value, hidden in _marks(pooled, bounds, 0) if len(continuous) > 1 else ():
             holding = continuous[(rows[:, continuous] == value).any(axis=0)]
             # Far from most columns is not far from its own, if that is in another unit.
-            if hidden and len(holding) > 1:
+            if len(holding) > 1:
                 found += [(column, value, hidden) for column in holding]
         return cls._listed(found)
 
@@ -72,6 +74,19 @@ class Marks(NamedTuple):
         """For rows that are `count` rows of this width side by side, as a patch's pixels are."""
         marks = list(zip(*self, strict=True))
         return self._listed([(c + width * i, *rest) for c, *rest in marks for i in range(count)])
+
+    def of_no_single_row(self, rows: np.ndarray) -> Self:
+        """Each value of a row that has many copies is a mark, and together they spell that row."""
+        values = [v for v in np.unique(self.values) if not self._is_one_rows(v, rows)]
+        return type(self)(*(part[np.isin(self.values, values)] for part in self))
+
+    def _is_one_rows(self, value: float, rows: np.ndarray) -> bool:
+        """Whether most rows that hold it are the same. One that it fills was lost, though."""
+        ids = np.flatnonzero((rows[:, self.columns[self.values == value]] == value).any(axis=1))
+        holding = rows[ids[sample_ids(len(ids), COMPARED_ROWS)]]
+        ((row, copies),) = Counter(row.tobytes() for row in holding).most_common(1)
+        is_lost = np.mean(np.frombuffer(row, rows.dtype) == value) > 1 / 2
+        return 2 * copies > len(holding) and not is_lost
 
     def cells(self, rows: np.ndarray) -> np.ndarray:
         found = np.zeros(rows.shape, bool)

@@ -144,6 +144,12 @@ def _reasons(fitted: Fitted, names: Sequence[str] | None, changes: Changes) -> I
             "Flags, codes and columns that are mostly one value are never smoothed: "
             f"{named(columns.discrete)}."
         )
+    if (marked := np.isin(columns.varying, fitted.marks.columns)).any():
+        values, counts = np.unique(fitted.marks.values, return_counts=True)
+        yield (
+            f"Values that repeat exactly, such as {values[counts.argmax()]:g}, are kept in "
+            f"{named(marked)}. To have them filled, make them NaN or name them in --missing."
+        )
     if kept := changes.jumps - changes.replaced:
         yield (
             f"{kept:,} cell(s) look like jumps but may be real events, so they keep their values. "

@@ -43,7 +43,8 @@ def test_marks_in_rows_come_back_and_stay_out_of_the_fit(mark, share, dtype):
     assert not found.jumps[marked].any()
     assert error(found.values, true, ~marked) < 0.55
     assert np.allclose(fitted.noise_, 1, atol=0.15)
-    assert "missing" not in fitted.summary()
+    assert " missing" not in fitted.summary()
+    assert f"repeat exactly, such as {mark:g}, are kept" in fitted.summary()
 
 
 def test_a_saved_model_knows_its_marks_and_finds_those_of_new_rows(tmp_path):
@@ -101,6 +102,12 @@ def test_counts_steps_and_clipped_values_are_no_marks():
 def test_a_floor_that_values_run_up_to_is_kept_but_still_informs_the_model():
     marks = Marks.of(np.random.default_rng(0).normal(size=(500, 1)).clip(0), None)
     assert (marks.values.tolist(), marks.hidden.tolist()) == ([0], [False])
+
+
+def test_a_floor_of_all_columns_is_kept_even_in_one_that_seldom_reaches_it():
+    rows = (np.random.default_rng(0).normal(size=(300, 3)) + np.array([1, 1, 2.5])).clip(0)
+    assert 0 < np.sum(rows[:, 2] == 0) < 5
+    assert np.array_equal(Marks.of(rows, None).cells(rows), rows == 0)
 
 
 def test_a_mark_apart_from_coarse_values_need_not_outnumber_them():

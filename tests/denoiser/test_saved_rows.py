@@ -71,6 +71,19 @@ def test_no_saved_array_points_to_an_outlying_row(tmp_path, monkeypatch, count, 
     assert errors[17].std() < 1.2
 
 
+@pytest.mark.parametrize(("copies", "shift", "decimals"), [(9, 0, 9), (30, 0, 2), (2, 50, 9)])
+def test_a_row_with_copies_is_not_saved_as_marks(tmp_path, monkeypatch, copies, shift, decimals):
+    monkeypatch.setattr(fit, "STAGES", [Linear])
+    given = np.random.default_rng(0).normal(cloud(300) @ (9 * cloud(12).T)).round(decimals)
+    given[:copies] = given[0] + shift
+    given[100:110], given[200::9, 3] = -999, 777
+    model = MCAE(None, random_state=0, verbose=False).fit(given)
+    model.save(tmp_path / "model")
+    assert set(read_checkpoint(tmp_path / "model").notes["marks.values"]) == {-999, 777}
+    loaded = MCAE.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.denoise(given), model.denoise(given))
+
+
 @pytest.mark.parametrize(("count", "columns", "rank"), [(40, 100, 3), (12, 500, 11), (500, 30, 30)])
 def test_rows_that_are_alike_all_stay_in_the_fit(count, columns, rank):
     random = np.random.default_rng(0)

@@ -74,8 +74,9 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     tracked = tracked_columns(shape, names, points) & (not dilation)
     statistics = Statistics(**facts)
     fitted = Fitted(
-        settings, shape, columns, noise, pipeline, statistics, tracked, motion, dilation, marks
+        settings, shape, columns, noise, pipeline, statistics, tracked, motion, dilation
     )
+    fitted = dataclasses.replace(fitted, marks=marks, saved_marks=marks)
     if "replaced" not in facts and tracked.any():
         fitted = fitted.noting(replaced=statistics.jumps)
     return fitted.with_records(fitted.records), column_names(saved.format, names)
@@ -89,7 +90,7 @@ def _encoded(fitted: Fitted) -> tuple[Tree, Tree, str]:
         "kind": vars(fitted.noise.kind) | {"key": fitted.noise.kind.key}
     }
     parts = {"columns": fitted.columns, "noise": noise, "pipeline": pipeline}
-    parts |= {"marks": fitted.marks} if len(fitted.marks.values) else {}
+    parts |= {"marks": fitted.saved_marks} if len(fitted.saved_marks.values) else {}
     tree = to_state_dict(parts | ({"motion": fitted.motion} if fitted.motion else {}))
     leaves = {path: np.asarray(leaf) for path, leaf in sorted(flatten_dict(tree, sep=".").items())}
     arrays = {path: leaf for path, leaf in leaves.items() if leaf.dtype in (np.float32, np.int32)}
