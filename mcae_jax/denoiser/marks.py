@@ -24,6 +24,8 @@ COUNTS_EXCESS = 50
 APART, OUT_OF_SCALE = 3, 1e6
 # A mask or a rest has this share of its cells in flat blocks of about this many. Clipping has not.
 FLAT_SHARE, FLAT_CELLS = 0.9, 25
+# Noise alone seldom stays beyond a limit for so long.
+SATURATED_FRAMES = 9
 # So many values in time or space are enough to learn from, however small their share.
 FEWEST_ORDERED = 100
 POOLED_CELLS, COMPARED_ROWS = 1_000_000, 100
@@ -135,7 +137,13 @@ def _marks(
             if ordered and _is_flat(cells, levels[::inwards], ordered):
                 yield value, True
             elif has_fractions(levels) and not (is_step or is_bound):
-                yield value, False
+                yield value, ordered == 1 and _is_saturated(cells == value)
+
+
+def _is_saturated(marked: np.ndarray) -> bool:
+    """Whether most of these frames lie in runs, where the signal is well beyond the limit."""
+    runs = maximum_filter(minimum_filter(marked, SATURATED_FRAMES), SATURATED_FRAMES)
+    return bool(2 * runs.sum() > marked.sum())
 
 
 def _is_flat(cells: np.ndarray, levels: np.ndarray, ordered: int) -> bool:

@@ -69,6 +69,16 @@ def test_sensors_that_mostly_rest_are_cleaned_while_they_move():
     assert error(values, true, ~resting) < 0.8 * 3
 
 
+def test_a_sensor_that_saturates_is_cleaned_below_its_ceiling():
+    true = 50 + 20 * np.sin(np.arange(800)[:, None] / [20, 31, 45, 17])
+    rows = np.random.default_rng(1).normal(true).clip(max=65).round(2)
+    values = model(temporal=True).fit(rows).denoise(rows)
+    assert (values[rows == 65] == 65).all()
+    assert error(values, true, rows < 65) < 0.4
+    at_the_limit = np.random.default_rng(0).normal(size=(800, 1)).clip(0)
+    assert Marks.of(at_the_limit, None, ordered=1).hidden.tolist() == [False]
+
+
 def test_a_mask_stays_and_the_picture_in_it_is_cleaned():
     y, x = np.mgrid[-1:1:60j, -1:1:60j][:, None]
     true, inside = 80 + 300 * np.sin(3 * x) ** 2 * y**2, x**2 + y**2 < 0.9
