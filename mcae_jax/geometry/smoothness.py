@@ -99,7 +99,8 @@ def _follow(program: Jaxpr, given: Sequence[Dependence], values: list[Any]) -> l
             known |= zip(equation.outvars, _results(equation, arguments, values), strict=True)
             values += (variable.aval for variable in equation.outvars if read(variable))
             # What is written to a mutable array comes out of it again, by no path in the program.
-            mutable = (x for x in equation.invars if isinstance(x.aval, jax.ref.AbstractRef))
+            variables = (x for x in equation.invars if not isinstance(x, Literal))
+            mutable = (x for x in variables if isinstance(x.aval, jax.ref.AbstractRef))
             known |= dict.fromkeys(mutable, Dependence.KINKED)
     return list(map(read, program.outvars))
 
