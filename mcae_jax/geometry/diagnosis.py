@@ -9,10 +9,12 @@ from jax import Array
 
 from mcae_jax.core.maths.sharding import normal_like, replicated
 from mcae_jax.geometry.derivatives import Decoder, context_rows, given
+from mcae_jax.geometry.idle import find_idle
 from mcae_jax.geometry.latents import chart_over
 from mcae_jax.geometry.training_mode import INFERENCE_MODES, layer_in_training_mode
 
 POINTS_CHECKED = 16
+MOST_UNITS_NAMED = 32
 
 
 def check_decoder(decode: Decoder, zs: Any, *, context: Any = None) -> list[str]:
@@ -21,23 +23,25 @@ def check_decoder(decode: Decoder, zs: Any, *, context: Any = None) -> list[str]
     Call it once, outside `jit`, with some encoded rows. `zs` and `context` are as in
     `curvature_loss`. Each reason is also issued as a warning.
 
+    Call it again after some training, since a variational autoencoder's units fall idle only then.
+    It reports latent directions that hardly move the output, as `extrinsic_curvature` defines
+    them, if they distort the penalty at most points, and gives its value with and without them.
+    It checks at most 16 of `zs`.
+
     Examples:
         >>> import jax.numpy as jnp
         >>> check_decoder(lambda z: jnp.append(z, jnp.sin(z)), jnp.array([[-1.0], [1.0]]))
         []
     """
-    problems = find_problems(decode, zs, context)
+    problems = find_problems(decode, zs, context) or _report_idle(decode, zs, context)
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     return problems
 
 
 def find_problems(decode: Decoder, zs: Any, context: Any = None) -> list[str]:
-    decode, zs, _ = chart_over(decode, zs)
-    stride = -(-len(zs) // POINTS_CHECKED)
-    zs, context = jax.tree.map(
-        lambda x: x[::stride], (replicated(zs), context_rows(context, len(zs)))
-    )
+    """Those that training does not change."""
+    decode, zs, context = _some_points(decode, zs, context)
     first = given(decode, jax.tree.map(lambda leaf: leaf[0], context))
     if layer := layer_in_training_mode(first, zs[0]):
         return [
@@ -69,3 +73,32 @@ def find_problems(decode: Decoder, zs: Any, context: Any = None) -> list[str]:
             "this to a single point, and so do saturated units."
         ]
     return []
+
+
+def _report_idle(decode: Decoder, zs: Any, context: Any) -> list[str]:
+    decode, zs, context = _some_points(decode, zs, context)
+    if not (idle := find_idle(decode, zs, context)):
+        return []
+    count = idle.directions
+    units = f" (chiefly units {idle.units})" if 0 < len(idle.units) <= MOST_UNITS_NAMED else ""
+    return [
+        f"{count} of the {zs.shape[1]} latent directions {'are' if count > 1 else 'is'} "
+        f"idle{units}, and hardly {'move' if count > 1 else 'moves'} the output. The penalty "
+        f"reads about {_rounded(idle.penalty)} with idle directions and {_rounded(idle.curvature)} "
+        "without them, so it does not measure the manifold's curvature. Use a latent dimension of "
+        f"{zs.shape[1] - count}, or hold idle units fixed in the penalty's decoder, as in "
+        "lambda z: decode(jnp.where(is_active, z, zs.mean(axis=0)))."
+    ]
+
+
+def _some_points(decode: Decoder, zs: Any, context: Any) -> tuple[Decoder, Array, Any]:
+    decode, zs, _ = chart_over(decode, zs)
+    stride = -(-len(zs) // POINTS_CHECKED)
+    zs, context = jax.tree.map(
+        lambda x: x[::stride], (replicated(zs), context_rows(context, len(zs)))
+    )
+    return decode, zs, context
+
+
+def _rounded(estimate: float) -> str:
+    return f"{float(f'{estimate:.2g}'):,g}"

@@ -1,6 +1,5 @@
 """The metric and exact curvature, from the first and the second fundamental form."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from mcae_jax.core.maths.platforms import by_platform
 from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.dense import WEAK
 from mcae_jax.geometry.derivatives import Decoder, second_derivative, tangents
-from mcae_jax.geometry.frames import frame_of, strongest_first
+from mcae_jax.geometry.frames import Frame, frame_of, strongest_first
 from mcae_jax.geometry.latents import chart_at
 
 # An accelerator takes this many second derivatives at once: all of them up to m = 32.
@@ -98,10 +97,7 @@ def _second_fundamental_form(decode: Decoder, z: Any) -> tuple[Array, Float[Arra
     """Its squared norm and its trace, in blocks of rows so that no m² bends are held at once."""
     flat, z, _ = chart_at(decode, z)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        rows = tangents(flat, z)
-        axes = strongest_first(rows)
-        strongest = jnp.linalg.norm(jax.lax.stop_gradient(rows), axis=1).max()
-        basis, directions, heights = frame_of(axes @ rows, COLLAPSED * strongest)
+        axes, strongest, (basis, directions, heights) = ranked_axes(tangents(flat, z))
         frame, places = directions @ axes, jnp.arange(z.size)
 
         @jax.jit
@@ -126,17 +122,31 @@ def _second_fundamental_form(decode: Decoder, z: Any) -> tuple[Array, Float[Arra
             # The tangents of the axes that are held fixed belong to the normal space.
             return jnp.where(used, normal + jnp.where(used[None], 0, along).sum(axis=1), 0).sum()
 
-        used = _used_axes(heights, strongest, squared_norm)
+        alive, strong = heights != 0, strong_axes(heights, strongest)
+        is_idle = are_idle(heights, strongest, squared_norm(alive), squared_norm(strong))
+        used = jnp.where(is_idle, strong, alive)
         trace = jnp.where(used[:, None], diagonal, 0).sum(axis=0)
         return squared_norm(used), trace - jnp.where(used, basis @ trace, 0) @ basis
 
 
-def _used_axes(heights: Array, strongest: Array, squared_norm: Callable[[Array], Array]) -> Array:
-    """Weakness alone does not tell idle units from a stretched chart, which bends as the rest does.
+def ranked_axes(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m m"], Array, Frame]:
+    """From Jᵀ: the latent axes, strongest first; the strongest one's length; and their frame."""
+    axes = strongest_first(rows)
+    strongest = jnp.linalg.norm(jax.lax.stop_gradient(rows), axis=1).max()
+    return axes, strongest, frame_of(axes @ rows, COLLAPSED * strongest)
 
+
+def strong_axes(heights: Array, strongest: Array) -> Array:
+    """The axes that count however they bend."""
+    return heights > WEAK * strongest
+
+
+def are_idle(heights: Array, strongest: Array, of_all: Array, of_strong: Array) -> Array:
+    """Whether the weak axes are, from the form's squared norm, c / 2, with and without them.
+
+    Weakness alone does not tell idle units from a stretched chart, which bends as the rest does.
     Where the strong axes are flat, the radius to compare with is the strongest one's unit step.
     """
-    alive, strong = heights != 0, heights > WEAK * strongest
-    added = (squared_norm(alive) - squared_norm(strong)) / (alive & ~strong).sum().clip(1)
-    usual = squared_norm(strong) / strong.sum() + strongest**-2
-    return jnp.where(added > SHARPER * usual, strong, alive)
+    alive, strong = heights != 0, strong_axes(heights, strongest)
+    added = (of_all - of_strong) / (alive & ~strong).sum().clip(1)
+    return added > SHARPER * (of_strong / strong.sum() + strongest**-2)

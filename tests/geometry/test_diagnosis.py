@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import flax.linen as nn
@@ -6,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from decoders import mlp, random_layers
+from decoders import mlp, random_layers, rotation, sphere
 from mcae_jax import check_decoder, curvature_loss, dae_loss, geodesic, project
 from mcae_jax.geometry.training_mode import layer_in_training_mode
 
@@ -45,6 +46,101 @@ def test_a_conditional_decoder_with_several_outputs_is_checked_with_each_rows_co
     assert check_decoder(decode, {"code": ZS}, context=np.ones(40)) == []
     with pytest.warns(UserWarning, match="not finite"):
         check_decoder(decode, {"code": ZS}, context=1 - np.arange(40) % 2)
+
+
+def with_idle_units(z, wiggle=0.02, wave=jnp.sin):
+    """A sphere of curvature 1 in the first two units. Each of the others is a tiny circle."""
+    idle = wiggle * jnp.concatenate([wave(z[2:] + jnp.pi / 2), wave(z[2:])])
+    return jnp.append(2 * sphere(1)(z[:2] / 3), idle)
+
+
+def codes(latent, rows=32):
+    return np.float32(np.random.default_rng(0).normal(size=(rows, latent)))
+
+
+def report_on(decode, zs, **options):
+    """The message, and the penalty's readings with and without the idle directions."""
+    with pytest.warns(UserWarning, match="idle"):
+        (problem,) = check_decoder(decode, zs, **options)
+    readings = re.search(r"about (\S+) with idle directions and (\S+) without", problem).groups()
+    return problem, *(float(reading.replace(",", "")) for reading in readings)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-3])
+def test_idle_units_are_named_with_their_effect_and_the_advice_works(unit):
+    order, zs = np.array([1, 3, 0, 2, 4]), codes(5)
+    decode = lambda z: unit * with_idle_units(z[order])  # noqa: E731
+    problem, penalty, curvature = report_on(decode, zs)
+    assert problem.startswith("3 of the 5 latent directions are idle (chiefly units [0, 2, 4])")
+    assert "latent dimension of 2" in problem
+    assert penalty * unit**2 == pytest.approx(1 + 3 * 2 / 0.02**2, rel=0.1)
+    assert curvature * unit**2 == pytest.approx(1, rel=0.2)
+    is_active = np.isin(np.arange(5), order[:2])
+    assert check_decoder(lambda z: decode(jnp.where(is_active, z, zs.mean(axis=0))), zs) == []
+
+
+@pytest.mark.usefixtures("four_devices")
+def test_idle_units_are_found_on_a_mesh():
+    with jax.set_mesh(jax.make_mesh((4,), ("data",))):
+        zs = jax.device_put(codes(3), jax.sharding.PartitionSpec("data"))
+        assert report_on(with_idle_units, zs)[1] == pytest.approx(2 / 0.02**2, rel=0.1)
+
+
+def test_an_idle_direction_need_not_be_an_axis_and_follows_the_context():
+    def decode(z, wiggle):
+        return with_idle_units(rotation(3) @ z["code"], wiggle)
+
+    problem, penalty, _ = report_on(decode, {"code": ZS}, context=np.full(40, 0.02))
+    assert problem.startswith("1 of the 3 latent directions is idle")
+    assert penalty == pytest.approx(2 / 0.02**2, rel=0.1)
+    assert check_decoder(decode, {"code": ZS}, context=np.ones(40)) == []
+
+
+def test_idle_units_of_a_large_latent_are_found_without_its_jacobian(monkeypatch):
+    monkeypatch.setattr("mcae_jax.geometry.idle.tangents", None)
+    radii = np.where(np.arange(300) % 3, 1, 0.03)
+    problem, penalty, curvature = report_on(
+        lambda z: jnp.append(radii * jnp.cos(z), radii * jnp.sin(z)), codes(300, rows=4)
+    )
+    assert problem.startswith("100 of the 300 latent directions are idle, ")
+    np.testing.assert_allclose([penalty, curvature], [np.sum(2 / radii**2), 400], rtol=0.1)
+
+
+@pytest.mark.parametrize("spread", [1, 0.02], ids=["sampled codes", "posterior means"])
+def test_idle_units_of_a_relu_decoder_are_found(spread):
+    active, idle = (mlp(random_layers(m, 64, 30, seed=m), jax.nn.relu) for m in (2, 8))
+    zs = codes(8) * np.where(np.arange(8) < 2, 1, spread)
+
+    def decode(z):
+        return active(z[:2]) + 0.02 * idle(z)
+
+    problem, penalty, _ = report_on(decode, zs)
+    assert problem.startswith(
+        "6 of the 8 latent directions are idle (chiefly units [2, 3, 4, 5, 6, 7])"
+    )
+    whole = jax.jit(lambda: curvature_loss(decode, np.tile(zs, (8, 1)), jax.random.key(0)))()
+    assert 1 / 3 < penalty / whole < 3
+
+
+def test_idle_units_are_found_with_reverse_mode_alone():
+    wave = jax.custom_vjp(jnp.sin)
+    wave.defvjp(lambda z: (jnp.sin(z), z), lambda z, change: (change * jnp.cos(z),))
+    problem, *_ = report_on(partial(with_idle_units, wave=wave), codes(4))
+    assert problem.startswith("2 of the 4 latent directions are idle (chiefly units [2, 3])")
+
+
+@pytest.mark.parametrize(
+    "decode",
+    [sphere(2), mlp(LAYERS), mlp(LAYERS, jax.nn.relu), lambda z: jnp.abs(jnp.append(z, z) + 9)],
+    ids=["sphere", "tanh", "relu", "flat"],
+)
+def test_a_chart_that_is_merely_stretched_has_no_idle_directions(decode):
+    stretch = np.array([1, 1 / 5, 1 / 50])
+    assert check_decoder(lambda z: decode(stretch * z), ZS / stretch) == []
+
+
+def test_a_thin_patch_of_a_smooth_manifold_has_no_idle_directions():
+    assert check_decoder(lambda z: sphere(2)(np.array([1, 1 / 30, 1 / 50]) * z), ZS) == []
 
 
 def assert_blames_batch_norm(decode):
