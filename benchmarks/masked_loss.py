@@ -15,8 +15,7 @@ import optax
 
 from benchmarks.fashion_vae import network
 from benchmarks.own_loss import arm, pulse
-from mcae_jax import curvature_loss
-from mcae_jax.losses.any_loss import alpha_from_losses
+from mcae_jax import alpha_from_losses, curvature_loss
 
 ROWS, WIDTH, STEPS, SEEDS = 100, 32, 1500, 3
 DATA: dict[str, Any] = {"pulse": (pulse, 2), "arm": (partial(arm, noise=0.1), 3)}

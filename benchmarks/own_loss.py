@@ -19,8 +19,7 @@ import optax
 from sklearn.datasets import load_digits
 
 from benchmarks.fashion_vae import network, read_images
-from mcae_jax import curvature_loss, extrinsic_curvature
-from mcae_jax.losses.any_loss import alpha_from_losses
+from mcae_jax import alpha_from_losses, curvature_loss, extrinsic_curvature
 
 STEPS, WARM_UP, AVERAGED, BATCH, WIDTH, NEW_ROWS, SEEDS = 1500, 300, 32, 32, 48, 500, 3
 RULES = {
@@ -152,8 +151,8 @@ def compare(name: str, task: Task) -> None:
 
     def start(seed: int) -> tuple:
         random = np.random.default_rng(seed)
-        noisy, clean = map(np.float32, task.draw(random, task.rows + NEW_ROWS))
-        size, m = np.shape(clean)[1], task.latent_dim
+        noisy, clean = (x.astype(np.float32) for x in task.draw(random, task.rows + NEW_ROWS))
+        size, m = clean.shape[1], task.latent_dim
         params = tuple(
             [
                 (np.float32(random.normal(0, a**-0.5, (a, b))), np.zeros(b, np.float32))

@@ -21,6 +21,7 @@ from .geometry.exponential import log_map as log_map
 from .geometry.geodesics import geodesic as geodesic
 from .geometry.projection import project as project
 from .losses.alpha import auto_alpha as auto_alpha
+from .losses.any_loss import alpha_from_losses as alpha_from_losses
 from .losses.chart import dcae_loss as dcae_loss
 from .losses.chart import dhae_loss as dhae_loss
 from .losses.chart import irae_loss as irae_loss

@@ -63,6 +63,15 @@ def test_the_example_with_all_three_terms_resumes(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("nnx", "long_training")
+def test_the_penalty_flattens_the_variational_autoencoder_and_lowers_its_test_loss():
+    found = runpy.run_path(str(ROOT / "examples/convolutional_vae.py"))
+    assert found["curvature"]["with"] < found["curvature"]["without"] / 2
+    assert found["test_loss"]["with"] < found["test_loss"]["without"] - 0.2
+    assert found["problems"] == []
+
+
+@pytest.mark.slow
 def test_the_frechet_mean_of_a_ring_is_its_centre():
     found = runpy.run_path(str(ROOT / "examples/frechet_mean.py"))
     assert found["error"] < 1e-3 < 0.1 < found["plain_error"]

@@ -57,6 +57,10 @@ TRACED = {
         on_manifold(lambda f: m.estimate_curvature(f, A, KEY, method="paper")),
     ),
     "curvature_loss": (-2, on_manifold(lambda f: m.curvature_loss(f, ZS, KEY), KINKED)),
+    "alpha_from_losses": (
+        2,
+        lambda t, _: m.alpha_from_losses(ROWS[:, 0], t(ROWS), dataset_size=60, latent_dim=2),
+    ),
     "dcae_loss": (2, on_manifold(lambda f: m.dcae_loss(f, ZS, KEY))),
     "dhae_loss": (2, on_manifold(lambda f: m.dhae_loss(f, ZS, KEY))),
     "irae_loss": (0, on_manifold(lambda f: m.irae_loss(f, ZS, KEY))),

@@ -9,8 +9,7 @@ import pytest
 from jax.sharding import PartitionSpec
 
 from decoders import mlp, random_layers
-from mcae_jax import curvature_loss
-from mcae_jax.losses.any_loss import alpha_from_losses
+from mcae_jax import alpha_from_losses, curvature_loss
 
 RANDOM, KEY = np.random.default_rng(0), jax.random.key(0)
 LOSSES, OUTPUTS = np.float32(RANDOM.gamma(2, size=8)), np.float32(RANDOM.normal(size=(8, 3, 2)))
