@@ -139,6 +139,12 @@ def test_a_chart_that_is_merely_stretched_has_no_idle_directions(decode):
     assert check_decoder(lambda z: decode(stretch * z), ZS / stretch) == []
 
 
+def test_slow_axes_of_a_relu_decoder_are_in_use_if_the_codes_go_far_along_them():
+    decode = mlp(random_layers(8, 64, 30), jax.nn.relu)
+    stretch = np.where(np.arange(8) < 2, 1, 1 / 30)
+    assert check_decoder(lambda z: decode(stretch * z), codes(8) / stretch) == []
+
+
 def test_a_thin_patch_of_a_smooth_manifold_has_no_idle_directions():
     assert check_decoder(lambda z: sphere(2)(np.array([1, 1 / 30, 1 / 50]) * z), ZS) == []
 
