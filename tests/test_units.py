@@ -107,7 +107,8 @@ ON_THE_HOST = {
 }
 WITHOUT_UNITS = """
     Graph InAE MCAE TrainState benchmark_curvature check_decoder compose init_state lazy_penalty
-    load_run make_train_step restore_params restore_state sample_edges save_state train
+    load_objective load_run make_train_step restore_params restore_state sample_edges save_state
+    train
 """
 
 

@@ -39,6 +39,8 @@ KNEE_SHARE = 0.05
 VIRTUAL_SHARE = 0.75
 # The chart's points, and the principal axes that suffice to find the nearest of them.
 CHART_POINTS, CHART_AXES = 2048, 32
+# Many rows find their own order with little help, and a harder pull costs them precision.
+LEAST_PULL = 0.5
 # α over (held-out error × variance / rows). Ten times as much flattens real bends.
 FEW_ROWS_ALPHA = 0.1
 # Of the variance that the linear path leaves. It keeps the encoder's path off weak axes.
@@ -157,7 +159,7 @@ def _fitted(
         scatter = np.linalg.qr(manifold.misses @ to_axes, "r") * (trust / count / 2) ** 0.5
         kept = slice(None if trust else CHART_AXES)
         virtual = (VIRTUAL_SHARE * trust, scatter) if trust else ()
-        parts["chart"] = Chart(axes[:, kept], points[:, kept], codes, *virtual)
+        parts["chart"] = Chart(axes[:, kept], points[:, kept], codes, LEAST_PULL + trust, *virtual)
         parts["held_out"] = np.array([manifold.error, plane.error]) / rows.shape[1]
         misses = manifold.misses @ manifold.basis.T
         levels = np.where(is_shown, levels, np.minimum(levels, misses.std(axis=0)))

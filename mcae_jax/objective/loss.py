@@ -26,10 +26,12 @@ from mcae_jax.objective.saved import read_fields, write_fields
 EVERY = 4
 # Fresh noise over the rows' own. Tuned denoising autoencoders take 1 to 1.5 times it.
 CORRUPTION = 1.25
-# The pull lasts until the encoder has the chart's order, and weighs half the rows' variance.
-PULL_STEPS, PULL_WEIGHT = 500, 0.5
+# The pull lasts until the encoder has the chart's order.
+PULL_STEPS = 500
 # The codes' deviation. A wider chart takes a new encoder too long to reach.
-CODE_SPREAD = 1.5
+CODE_SPREAD = 2
+# Codes within this share of it are left alone, since only their order is wanted.
+SLACK = 0.25
 # α has its full weight once the reconstructions have this share of the variance that PCA's have.
 WARM_SHARE = 0.6
 
@@ -165,7 +167,7 @@ class Objective:
         if self.chart and _is_a_chart_of(zs, self.chart):
             is_free = step >= PULL_STEPS
             terms["chart"] = when(~is_free, partial(self._stray, self.chart, zs, targets))
-            loss += PULL_WEIGHT * self.variance * terms["chart"]
+            loss += self.chart.pull * self.variance * terms["chart"]
         if self.weight is not None:
             weight = self.weight * warm_up(outputs, targets, self.explained)
             penalty = partial(self._penalty, weight, measured, zs, curvature_key)
@@ -191,7 +193,8 @@ class Objective:
         with jax.default_matmul_precision("highest"):
             linear = self.adapter if self.is_flat else None
             codes = targets @ linear.to_codes if linear else chart.codes_of(targets)
-        return reconstruction_loss(zs.reshape(len(zs), -1), codes) / CODE_SPREAD**2
+        strays = jnp.abs(zs.reshape(len(zs), -1) - codes) / CODE_SPREAD
+        return jnp.sum(jax.nn.relu(strays - SLACK) ** 2) / len(zs)
 
     def _penalty(self, weight: Array, decode: Decoder, zs: Any, key: Array) -> tuple[Array, Array]:
         curvature = curvature_loss(decode, zs, key, points=self.points, **dict(self.options))

@@ -101,11 +101,11 @@ def _curved_manifold(rows: np.ndarray, charts: dict[str, np.ndarray]) -> Manifol
         return tried(rows[~held], charts[name][~held]).nearest(rows[held])
 
     trials = {name: tried(rows, codes) for name, codes in charts.items()}
-    costs = {
-        name: trial.cost()[0] + len(rows) / 2 * np.log(trial.round_trip_error())
-        for name, trial in trials.items()
-    }
-    name = min(costs, key=costs.__getitem__)
+    costs = {name: trial.cost()[0] for name, trial in trials.items()}
+    likeliest = sorted(costs, key=costs.__getitem__)[: 2 * FEW_ROWS // len(rows)]
+    name = min(
+        likeliest, key=lambda x: costs[x] + len(rows) / 2 * np.log(trials[x].round_trip_error())
+    )
     process = trials[name].fitted(MOST_ITERATIONS)
     return Manifold(name, process.codes, process.decode, _misses(rows, nearest))
 

@@ -26,6 +26,7 @@ class Chart(NamedTuple):
     """Points of a smooth manifold through the rows, as coordinates along `axes`, and their codes.
 
     Attributes:
+        pull: the weight of the encoder's distance from the codes, over the rows' variance.
         share: of a batch's rows, how many make way for such points.
         scatter: a square root of the covariance with which held-out rows miss the manifold.
     """
@@ -33,6 +34,7 @@ class Chart(NamedTuple):
     axes: Any
     points: Any
     codes: Any
+    pull: Any
     share: Any = None
     scatter: Any = None
 

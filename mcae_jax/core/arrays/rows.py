@@ -79,8 +79,8 @@ def sample_ids(count: int, most: int) -> np.ndarray:
 def distinct_sample(rows: np.ndarray) -> np.ndarray:
     """The numbers of the rows to learn from. A repeated one would pass its noise off as signal."""
     ids = sample_ids(len(rows), MOST_ROWS)
-    first = ~pd.util.hash_pandas_object(pd.DataFrame(rows[ids]), index=False).duplicated()
-    return ids[first.to_numpy()] if first.sum() >= FEWEST_ROWS else ids
+    first = ~pd.Index([hash(rows[place].tobytes()) for place in ids]).duplicated()
+    return ids[first] if first.sum() >= FEWEST_ROWS else ids
 
 
 def by_name(levels: Any, X: Any) -> Any:
