@@ -45,7 +45,13 @@ def results(rows):
     denoiser, run = mcae_jax.MCAE.load("mcae-model"), mcae_jax.load_run("mcae-run")
     state = mcae_jax.restore_state("state", blank_state())
     kinds = {path.name: mcae_jax.MCAE.load(path) for path in sorted(Path().glob("kind-*"))}
+    objectives = {}
+    for path in Path().glob("objective-*"):
+        objective = mcae_jax.load_objective(path)
+        encode, decode = objective.adapt(lambda x: x[:1], lambda z: jnp.tile(jnp.sin(z), 18))
+        objectives[path.name] = np.append(decode(encode(WAVES[0])), objective.alpha)
     return {
+        **objectives,
         **{
             name: np.stack([m.denoise(WAVES, **AS_FITTED), m.standard_error(WAVES, **AS_FITTED)])
             for name, m in kinds.items()
@@ -74,6 +80,8 @@ def save_everything():
                 f"kind-{kind}"
             )
     inae_jax.InAE((5, 3), rounds=1, steps_per_round=5, random_state=0).fit(table).save("inae-model")
+    for chart in "auto", "flat":
+        mcae_jax.mcae_objective(WAVES, 1, noise=5, chart=chart).save(f"objective-{chart}")
     state = blank_state()._replace(params={"w": jnp.arange(6.0).reshape(2, 3)}, step=jnp.int32(7))
     mcae_jax.save_state("state", state)
     for name in COMMANDS:
