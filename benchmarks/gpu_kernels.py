@@ -78,9 +78,10 @@ def gradient(model: ModelSettings, shape: tuple[int, ...], **curvature: Any) -> 
     def loss(params: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
         zs, decode = network.encode_rows(params, rows), partial(network.decode, params)
         fit = mcae_jax.reconstruction_loss(jax.vmap(decode)(zs), rows)
-        return (
-            fit + 1e-3 * mcae_jax.curvature_loss(decode, zs, key, **curvature) if curvature else fit
+        options = (
+            {"encode": partial(network.encode, params)} if "encode" in curvature else curvature
         )
+        return fit + 1e-3 * mcae_jax.curvature_loss(decode, zs, key, **options) if options else fit
 
     return jax.grad(loss), (jax.eval_shape(network.init, key), np.ones((100, *shape), "f"), key)
 
@@ -93,6 +94,8 @@ def programs() -> Iterator[tuple[str, Program]]:
     yield "Dense networks, plain", dense("elu")
     yield "With curvature, ELU", dense("elu", method="fast")
     yield "With curvature, ReLU", dense("relu", method="fast")
+    yield "In the encoder's frame, ELU", dense("elu", encode=True)
+    yield "In the encoder's frame, ReLU", dense("relu", encode=True)
     yield "With matrix-free curvature, ELU", dense("elu", method="matrix_free")
     yield "With Eq. 7, ELU", dense("elu", method="paper")
     model = ModelSettings(latent_dim=64, network="convolutional", activation="relu")

@@ -53,6 +53,9 @@ TERMS = {
     "curvature, matrix-free at kinks": lambda g, f, x, z, k: m.curvature_loss(
         lambda z: jnp.abs(f(z)), z, k, method="matrix_free"
     ),
+    "curvature, by the encoder": lambda g, f, x, z, k: (
+        m.curvature_loss(f, z, k, encode=g) + m.curvature_loss(lambda z: abs(f(z)), z, k, encode=g)
+    ),
     "curvature, lazy": lambda g, f, x, z, k: m.lazy_penalty(
         lambda: m.curvature_loss(f, z, k), jax.random.randint(k, (), 0, 1), every=2
     ),

@@ -17,12 +17,12 @@ from mcae_jax.core.maths.objective import reconstruction_loss
 from mcae_jax.core.training.batches import count_rows
 from mcae_jax.core.training.state import TrainState, init_state
 from mcae_jax.core.training.step import make_train_step
-from mcae_jax.geometry.estimate import Method
 from mcae_jax.losses.curvature import curvature_loss
 
 Network = Callable[[Any, Any], Any]
 
 PLAIN, FAST, PAPER, TORCH = "plain", "fast", "Eq. 7, JAX", "Eq. 7, torch.func"
+ENCODER = "encoder's frame"
 ALPHA = 1e-3
 # A call lasts about this long, so that starting it is a small part also on an accelerator.
 SECONDS_PER_CALL = 0.2
@@ -76,19 +76,26 @@ def jax_contenders(
     batch, build = count_rows(rows), partial(jax_contender, encode, decode, params, rows)
     counts = sorted({min(count, batch) for count in (*points, batch)})
     contenders = {(PLAIN, 0): build(0), **{(FAST, count): build(count) for count in counts}}
+    contenders[ENCODER, batch] = build(batch, ENCODER)
     return contenders | ({(PAPER, batch): build(batch, "paper")} if paper else {})
 
 
 def jax_contender(
-    encode: Network, decode: Network, params: Any, rows: Any, points: int, method: Method = "fast"
+    encode: Network, decode: Network, params: Any, rows: Any, points: int, method: Any = "fast"
 ) -> Contender:
-    """Many steps to a call, as the trainer runs them. With no points there is no penalty."""
+    """Many steps to a call, as the trainer runs them. With no points there is no penalty.
+
+    `method` is that of `curvature_loss`, or `ENCODER`.
+    """
 
     def loss(params: Any, rows: Any, key: Array) -> tuple[Array, dict]:
         zs, decode_point = jax.vmap(partial(encode, params))(rows), partial(decode, params)
         total = reconstruction_loss(jax.vmap(decode_point)(zs), rows)
         if points:
-            total += ALPHA * curvature_loss(decode_point, zs, key, points=points, method=method)
+            how: dict = (
+                {"encode": partial(encode, params)} if method == ENCODER else {"method": method}
+            )
+            total += ALPHA * curvature_loss(decode_point, zs, key, points=points, **how)
         return total, {}
 
     optimizer = optax.adam(1e-3)

@@ -84,13 +84,16 @@ def check_room(latent: int, outputs: int) -> None:
 
 
 def mixed_derivatives(
-    decode: Decoder, z: Array, u: Array, v: Array, w: Array
+    decode: Decoder, z: Array, u: Array, v: Array, w: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """J u, J v and f''[u, v] + J w: the derivatives of f(z + s u + t v + s t w), in one pass."""
-    u, v, w = (typed_like(direction, z) for direction in (u, v, w))
-    (_, along_u), (along_v, mixed) = jax.jvp(
-        lambda z, u: jax.jvp(decode, (z,), (u,)), (z, u), (v, w)
-    )
+    u, v = typed_like(u, z), typed_like(v, z)
+
+    def along(z: Array, u: Array = u) -> tuple[Array, Array]:
+        return jax.jvp(decode, (z,), (u,))
+
+    moved = ((z,), (v,)) if w is None else ((z, u), (v, typed_like(w, z)))
+    (_, along_u), (along_v, mixed) = jax.jvp(along, *moved)
     return along_u, along_v, mixed
 
 

@@ -19,9 +19,10 @@ from mcae_jax.core.maths.sharding import on_mesh_of, typed_like, varying_with
 from mcae_jax.geometry.dense import MOST_DENSE_DIMENSIONS, dense_space
 from mcae_jax.geometry.derivatives import Decoder, check_room, given
 from mcae_jax.geometry.differences import Steps, central_difference, choose_steps
-from mcae_jax.geometry.fast import TangentSpace, by_derivatives, by_differences
+from mcae_jax.geometry.encoder_frame import EncoderSpace, encoder_space
+from mcae_jax.geometry.fast import TangentSpace, by_derivatives, by_differences, by_encoder
 from mcae_jax.geometry.latents import chart_at
-from mcae_jax.geometry.matrix_free import MatrixFreeSpace
+from mcae_jax.geometry.matrix_free import MatrixFreeSpace, Product
 from mcae_jax.geometry.offsets import without_offset
 from mcae_jax.geometry.paper import paper_estimate
 from mcae_jax.geometry.smoothness import Dependence, Traits, traits_of
@@ -89,6 +90,8 @@ class Estimator:
     inverse: Inverse = "direct"
     iterations: int = ITERATIONS
     scale: Any = None
+    # From a flat output and any context to a flat latent point.
+    encode: Decoder | None = None
 
     def __post_init__(self) -> None:
         if self.method not in get_args(Method):
@@ -101,6 +104,8 @@ class Estimator:
             raise ValueError(f"iterations must be at least 1, not {self.iterations}")
         if self.method != "paper" and self.inverse != "direct":
             raise ValueError("inverse='newton_schulz' needs method='paper'")
+        if self.encode and (self.method, self.iterations) != ("fast", ITERATIONS):
+            raise ValueError("encode takes the place of method and iterations; leave them out")
         iterates = self.method in ("fast", "matrix_free") or self.inverse == "newton_schulz"
         if self.iterations != ITERATIONS and not iterates:
             raise ValueError("iterations needs method='matrix_free' or inverse='newton_schulz'")
@@ -134,8 +139,8 @@ class Estimator:
                     "decode has only reverse-mode derivatives, so it must be measured by "
                     "differences; leave out scale=0 and method='paper'"
                 )
-            decode = decode if is_exact else without_offset(decode)
-            steps = None if is_exact else choose_steps(decode, ends, context, key, traits.epsilon)
+            shifted = decode if is_exact else without_offset(decode)
+            steps = None if is_exact else choose_steps(shifted, ends, context, key, traits.epsilon)
         if steps and self.scale is not None:
             scale = stop_gradient(
                 jnp.asarray(self.scale, z.dtype)
@@ -143,32 +148,31 @@ class Estimator:
             steps = steps._replace(scale=jnp.where(scale > 0, scale, steps.scale))
 
         def estimate(z: Array, row: Any, key: Array) -> Array:
-            at_row = given(decode, row)
+            at_row = given(shifted, row)
             with full_precision_by_default(), on_mesh_of(z):
                 if self.method == "paper":
                     iterations = None if self.inverse == "direct" else self.iterations
                     return paper_estimate(at_row, z, key, iterations)
                 z = varying_with(z, at_row(z), key)
-                space = self._space(at_row, stop_gradient(z), traits, steps, points)
-                if steps is None:
-                    return by_derivatives(at_row, z, key, space)
-                return by_differences(at_row, z, key, space, steps)
+                forward = _product_with_jacobian(at_row, fixed := stop_gradient(z), traits, steps)
+                space: TangentSpace = (
+                    encoder_space(given(self.encode, row), forward, given(decode, row)(fixed), key)
+                    if self.encode
+                    else self._space(at_row, forward, fixed, traits, points)
+                )
+                if steps:
+                    return by_differences(at_row, z, key, space, steps)
+                if isinstance(space, EncoderSpace):
+                    return by_encoder(at_row, z, key, space)
+                return by_derivatives(at_row, z, key, space)
 
         return estimate
 
     def _space(
-        self, decode: Decoder, z: Array, traits: Traits, steps: Steps | None, points: int
+        self, decode: Decoder, forward: Product, z: Array, traits: Traits, points: int
     ) -> TangentSpace:
         # In half precision, rounding alone gives a collapsed direction a length of about ε.
         cutoff = max(WEAK_DIRECTION, 4 * traits.epsilon)
-        if steps and traits.dependence == Dependence.REVERSE_MODE_ONLY:
-            push = central_difference(decode, z, steps.latent)
-        else:
-            push = jax.linearize(decode, z)[1]
-
-        def forward(direction: Array) -> Array:
-            return stop_gradient(push(typed_like(direction, z)))
-
         if self.method == "dense" or (self.method == "fast" and z.size <= MOST_DENSE_DIMENSIONS):
             at_once = max(MOST_TANGENT_VALUES // (points * traits.widest), 1)
             in_blocks = partial(jax.lax.map, forward, batch_size=at_once)
@@ -177,3 +181,13 @@ class Estimator:
         point, pull = jax.vjp(decode, z)
         backward = lambda vector: stop_gradient(pull(vector)[0])  # noqa: E731
         return MatrixFreeSpace(stop_gradient(point), forward, backward, cutoff, self.iterations)
+
+
+def _product_with_jacobian(
+    decode: Decoder, z: Array, traits: Traits, steps: Steps | None
+) -> Product:
+    if steps and traits.dependence == Dependence.REVERSE_MODE_ONLY:
+        push = central_difference(decode, z, steps.latent)
+    else:
+        push = jax.linearize(decode, z)[1]
+    return lambda direction: stop_gradient(push(typed_like(direction, z)))

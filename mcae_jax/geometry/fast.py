@@ -15,6 +15,7 @@ from jaxtyping import Float
 
 from mcae_jax.geometry.derivatives import Decoder, mixed_derivatives, second_derivative
 from mcae_jax.geometry.differences import Steps, mixed_differences
+from mcae_jax.geometry.encoder_frame import EncoderSpace
 
 # A slow neighbourhood, such as a saturated one, may lengthen a step by this much at most.
 MOST_STRETCH = 4
@@ -28,6 +29,9 @@ class TangentSpace(Protocol):
 
     def push(self, directions: Array) -> Array:
         """J times each of two."""
+
+    def stretches(self, pushed: Array) -> Array | None:
+        """The factors that correct two probes and their lifts, from their images. None if exact."""
 
     def lift(self, covectors: Array) -> Array:
         """J G⁻¹ times each of two."""
@@ -52,6 +56,33 @@ def by_derivatives(
     return _with_gradient(normal, drifts, slopes, residual)
 
 
+def by_encoder(
+    decode: Decoder, z: Float[Array, " m"], key: Array, space: EncoderSpace
+) -> Float[Array, ""]:
+    """`by_derivatives` in fewer passes, which are all of this estimator's cost.
+
+    The probes are corrected afterwards, since everything is linear in each. The residual serves as
+    the normal part, and u drifts for both probes, which on average drift alike.
+    """
+    u, v = space.probes(key)
+
+    def bend_and_slopes(u: Array) -> tuple[Array, Array]:
+        *slopes, bend = mixed_derivatives(decode, z, u, v)
+        return bend, jnp.stack(slopes)
+
+    bend, pull_back, fixed = jax.vjp(bend_and_slopes, u, has_aux=True)
+    bend, fixed = stop_gradient((bend, fixed))
+    gain = (stretches := space.stretches(fixed)).mean()
+    slope, _, residual = mixed_derivatives(decode, z, u, v, -gain * space.inward(bend))
+    normal = stop_gradient(residual)
+    drift = 2 * gain * space.outward(stop_gradient(pull_back(normal)[0]))
+    drifts = _along_slopes(drift[None], fixed[:1], jnp.sum(normal * (normal + bend)))
+    # No normal part is longer than the whole.
+    whole, part = jnp.sum(bend**2), jnp.sum(normal**2)
+    weight = stretches.prod() ** 2 * jnp.where(part > whole, whole / part, 1)
+    return weight * _with_gradient(normal, drifts, [slope], residual)
+
+
 def by_differences(
     decode: Decoder, z: Float[Array, " m"], key: Array, space: TangentSpace, steps: Steps
 ) -> Float[Array, ""]:
@@ -61,9 +92,11 @@ def by_differences(
     the values, which see how the kinks move.
     """
     probes, scale = space.probes(key), steps.scale
-    lengths = _squares(space.push(probes))
+    lengths, gain = _squares(pushed := space.push(probes)), jnp.ones(())
+    if (factors := space.stretches(pushed)) is not None:
+        probes, lengths, gain = factors * probes, factors**2 * lengths, factors.mean()
     # Where the chart is slow, the facet says nothing of the places that its step would reach.
-    reaches = scale * jnp.sqrt(_squares(probes / steps.reach) / z.size)
+    reaches = scale * jnp.sqrt(_squares(probes / steps.reach[None]) / z.size)
     probes /= jnp.maximum(reaches, 1)
 
     def differences(probes: Array, offset: Array) -> tuple[Array, Array]:
@@ -80,21 +113,27 @@ def by_differences(
 
     (bend, slopes), pull_back = jax.vjp(differences, probes, offset)
     normal, fixed = space.split(stop_gradient(bend))[0], stop_gradient(slopes)
-    per_length = fixed / (_squares(fixed) + _tiny(fixed))
-    to_slopes = jnp.sum(normal**2) * per_length  # The value is divided by their squared lengths.
+    # The value is divided by their squared lengths.
+    to_slopes = jnp.sum(normal**2) * fixed / (_squares(fixed) + _tiny(fixed))
     to_probes, to_offset = stop_gradient(pull_back((normal, -to_slopes)))
-    drifts = space.lift(to_probes)
     # The facet's tangents are not the chords, and the difference would reward a rescaled chart.
     to_lengths = jnp.sum(to_probes * probes, axis=1) + jnp.sum(to_offset * offset)
-    drifts += (to_lengths - jnp.sum(drifts * fixed, axis=1))[:, None] * per_length + to_slopes
+    drifts = _along_slopes(gain * space.lift(to_probes), fixed, to_lengths[:, None]) + to_slopes
     by_chords = shortfalls(fixed).prod() * _with_gradient(normal, drifts, slopes, bend)
     # Chords are shorter than their arcs. This takes that bias out of a circle, to order scale².
     turning = 2 * scale**2 / jnp.maximum(lengths.mean(), 1)
     return jnp.log1p(turning * by_chords) / turning
 
 
+def _along_slopes(drifts: Array, slopes: Array, products: Array) -> Array:
+    """With these products with the slopes, at which rescaling the chart changes nothing."""
+    missing = products - jnp.sum(drifts * slopes, axis=1, keepdims=True)
+    return drifts + missing * slopes / (_squares(slopes) + _tiny(slopes))
+
+
 def _with_gradient(normal: Array, drifts: Array, slopes: Any, residual: Array) -> Array:
-    surrogate = 4 * jnp.sum(normal * residual - drifts[0] * slopes[0] - drifts[1] * slopes[1])
+    moved = sum(drift * slope for drift, slope in zip(drifts, slopes, strict=True))
+    surrogate = 4 * jnp.sum(normal * residual - moved)
     return 2 * jnp.sum(normal**2) + (surrogate - stop_gradient(surrogate))
 
 

@@ -68,6 +68,29 @@ def chart_over(decode: Decoder, zs: Any) -> Chart:
     return _chart(decode, rows, point, "zs must hold latent points as rows, such as (batch, m)")
 
 
+def flat_encoder(encode: Decoder, decode: Decoder, chart: Chart, context: Any) -> Decoder:
+    """The way back for `chart_over(decode, ...)`. It passes a context on, if `encode` takes one."""
+    row = () if context is None else (jax.tree.map(lambda leaf: leaf[0], context),)
+    z = jax.ShapeDtypeStruct(chart.z.shape[1:], chart.z.dtype)
+    sample = jax.eval_shape(lambda z, *row: decode(chart.restore(z), *row), z, *row)
+    restore = restorer(sample)
+
+    def of_vector(vector: Array, *row: Any) -> Array:
+        point = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), restore(vector), sample)
+        try:
+            code = of_one(encode, "encode")(point, *row)
+        except TypeError:
+            code = of_one(encode, "encode")(point)
+        if (flat := as_vector(code)).shape != z.shape:
+            raise ValueError(
+                f"encode must give one latent point of {z.size} numbers, such as a posterior's "
+                f"mean, not {jax.tree.map(jnp.shape, code)}"
+            )
+        return flat.astype(z.dtype)
+
+    return of_vector
+
+
 def _chart(decode: Decoder, z: Array, point: Any, advice: str) -> Chart:
     restore = restorer(point)
 

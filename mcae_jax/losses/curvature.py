@@ -11,7 +11,7 @@ from jaxtyping import Float
 from mcae_jax.core.maths.sharding import replicated, share_out
 from mcae_jax.geometry.derivatives import Decoder, context_rows
 from mcae_jax.geometry.estimate import ITERATIONS, SPREAD_PAIRS, Estimator, Inverse, Method
-from mcae_jax.geometry.latents import chart_over
+from mcae_jax.geometry.latents import chart_over, flat_encoder
 from mcae_jax.losses.mixup import MIXUP_ETA, count_points, distinct_pairs, draw_pairs
 
 
@@ -20,6 +20,7 @@ def curvature_loss(
     zs: Any,
     key: Array,
     *,
+    encode: Decoder | None = None,
     context: Any = None,
     weights: ArrayLike | None = None,
     points: int | None = None,
@@ -38,8 +39,12 @@ def curvature_loss(
         decode: maps one latent point to an array of any shape, or a pytree of them.
         zs: the encoded batch: an array of shape (batch, ...), or a pytree of them.
         key: the source of the pairs, the mixing and the probes. Use a new one at every step.
+        encode: maps one output of `decode` back to its latent point, such as a posterior's mean.
+            Its Jacobian then stands in for the inverse of the decoder's, at a cost that does not
+            grow with the latent dimension. The result is a loss to train with, not a measurement.
         context: what else the decoder takes, such as labels: a pytree of arrays with a row for each
             of `zs`. The call is then `decode(z, row)`, with the row of a point's nearer end.
+            `encode` gets the row too, if it takes a second argument.
         weights: a local α for each row, shape (batch,). A mix-up point's weight lies between those
             of its two ends, and is the nearer one's beyond them.
         points: the most mix-up points to use; by default one per row. The expected value stays the
@@ -59,11 +64,12 @@ def curvature_loss(
         >>> round(float(compiled(circle, jnp.array([[0.0], [1.0]]), jax.random.key(0))), 4)
         0.5
     """
-    estimator = Estimator(method, inverse, iterations, scale)
-    decode, zs, _ = chart_over(decode, zs)
+    chart = chart_over(decode, zs)
+    context = context_rows(context, len(chart.z))
+    back = None if encode is None else flat_encoder(encode, decode, chart, context)
+    estimator, (decode, zs, _) = Estimator(method, inverse, iterations, scale, back), chart
     if weights is not None and (shape := jnp.asarray(weights).shape) != zs.shape[:1]:
         raise ValueError(f"weights must have shape ({len(zs)},), one per row, not {shape}")
-    context = context_rows(context, len(zs))
     count = count_points(len(zs), points)
     keys = jax.random.split(key, count + 3)  # Each split would be two more kernels on a GPU.
     probe_keys, (mixup_key, spread_key, step_key) = keys[:count], keys[count:]
