@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -39,6 +39,7 @@ PLAIN = "No penalty"
 class Recipe(NamedTuple):
     objective: Objective
     decay: float = 0
+    uses_encoder: bool = False
 
 
 class Race:
@@ -54,7 +55,18 @@ class Race:
         rate = optax.cosine_decay_schedule(self.options.learning_rate, self.steps)
         trained = {name: name != "centre" for name in self.start.params}
         optimizer = optax.adamw(rate, weight_decay=recipe.decay, mask=trained)
-        loss = mcae_loss(self.network, recipe.objective, self.options.batch_size)
+
+        def loss(params: Any, rows: jax.Array, key: jax.Array, *, step: jax.Array) -> tuple:
+            frame = (("encode", partial(self.network.encode, params)),)
+            own = (
+                replace(recipe.objective, options=frame)
+                if recipe.uses_encoder
+                else recipe.objective
+            )
+            return mcae_loss(self.network, own, self.options.batch_size)(
+                params, rows, key, step=step
+            )
+
         return loss, init_state(self.start.params, optimizer, self.start.key), optimizer
 
     def curve(self, recipe: Recipe) -> np.ndarray:
@@ -97,7 +109,7 @@ class Race:
 
 
 def results(race: Race, settings: RunSettings) -> dict[str, tuple[Recipe, np.ndarray]]:
-    """Each tuned method gets four values. The three with curvature alone share theirs."""
+    """Each tuned method gets four values. The first three with curvature share theirs."""
     dimension, rows = settings.model.latent_dim, race.rows
 
     def equation_6(alpha: float, **options: object) -> Recipe:
@@ -126,6 +138,9 @@ def results(race: Race, settings: RunSettings) -> dict[str, tuple[Recipe, np.nda
         "Curvature by Eq. 7": trained(equation_6(alpha, method="paper")),
         "Curvature, our estimator": trained(equation_6(alpha)),
         "The same, 8 points every 4th step": lazy,
+        "Curvature in the encoder's frame": race.best(
+            [equation_6(k * unit)._replace(uses_encoder=True) for k in ALPHAS]
+        ),
         other: others[other],
         "mcae_objective, not tuned": trained(Recipe(ours)),
     }
