@@ -32,8 +32,9 @@ def test_a_users_own_network_is_timed_and_left_as_it_was():
         ["plain", 0],
         ["fast", 2],
         ["fast", 20],
+        ["encoder's frame", 20],
     ]
-    assert (np.diff(results["gflop"]) > 0).all()
+    assert (np.diff(results["gflop"][:3]) > 0).all()
     np.testing.assert_allclose(results["plain_steps"], results["ms"] / results["ms"][0])
     assert jnp.array_equal(params[0][0][0], random_layers(6, 2)[0][0])
 
@@ -42,9 +43,9 @@ def test_the_command_writes_its_table_and_picture(tmp_path, monkeypatch):
     monkeypatch.setattr(command, "PAPER_SIZES", (6, 4))
     monkeypatch.setattr(command, "find_spec", lambda name: None)
     result = mcae("benchmark", "--out", tmp_path, "--latent-dim=1", "--points=100", "--rounds=1")
-    rows = read_csv(tmp_path / "results.csv")
-    assert [row["step"] for row in rows] == ["plain", "fast", "Eq. 7, JAX", "plain", "fast"]
-    assert [row["activation"] for row in rows] == 3 * ["elu"] + 2 * ["relu"]
+    rows, steps = read_csv(tmp_path / "results.csv"), ["plain", "fast", "encoder's frame"]
+    assert [row["step"] for row in rows] == [*steps, "Eq. 7, JAX", *steps]
+    assert [row["activation"] for row in rows] == 4 * ["elu"] + 3 * ["relu"]
     assert all(float(row["ms"]) > 0 and row["latent_dim"] == "1" for row in rows)
     assert result.stdout.startswith(rows[0]["device"] + "\nPyTorch is not installed")
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")

@@ -69,7 +69,7 @@ def chart_over(decode: Decoder, zs: Any) -> Chart:
 
 
 def flat_encoder(encode: Decoder, decode: Decoder, chart: Chart, context: Any) -> Decoder:
-    """The way back for `chart_over(decode, ...)`. It passes a context on, if `encode` takes one."""
+    """The way back for `chart_over(decode, ...)`. It passes a context on, if `encode` needs one."""
     row = () if context is None else (jax.tree.map(lambda leaf: leaf[0], context),)
     z = jax.ShapeDtypeStruct(chart.z.shape[1:], chart.z.dtype)
     sample = jax.eval_shape(lambda z, *row: decode(chart.restore(z), *row), z, *row)
@@ -78,9 +78,11 @@ def flat_encoder(encode: Decoder, decode: Decoder, chart: Chart, context: Any) -
     def of_vector(vector: Array, *row: Any) -> Array:
         point = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), restore(vector), sample)
         try:
-            code = of_one(encode, "encode")(point, *row)
-        except TypeError:
             code = of_one(encode, "encode")(point)
+        except TypeError:
+            if not row:
+                raise
+            code = of_one(encode, "encode")(point, *row)
         if (flat := as_vector(code)).shape != z.shape:
             raise ValueError(
                 f"encode must give one latent point of {z.size} numbers, such as a posterior's "

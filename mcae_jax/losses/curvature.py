@@ -44,7 +44,7 @@ def curvature_loss(
             grow with the latent dimension. The result is a loss to train with, not a measurement.
         context: what else the decoder takes, such as labels: a pytree of arrays with a row for each
             of `zs`. The call is then `decode(z, row)`, with the row of a point's nearer end.
-            `encode` gets the row too, if it takes a second argument.
+            `encode` gets the row too, if it needs a second argument.
         weights: a local α for each row, shape (batch,). A mix-up point's weight lies between those
             of its two ends, and is the nearer one's beyond them.
         points: the most mix-up points to use; by default one per row. The expected value stays the

@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from mcae_jax.core.maths.vectors import at_least_float32
 from mcae_jax.geometry.metric import matmul
+
+# It shows in the trace of an adapted encoder, however that has been wrapped since.
+MARK = "adapted_by_mcae_objective"
 
 
 class Adapted(partial):
@@ -45,19 +49,27 @@ class Adapter(NamedTuple):
     def encode(self, network: Callable, rows: Any, *arguments: Any, **options: Any) -> Any:
         rows = at_least_float32(rows)
         self = in_type(rows.dtype, self)
-        flat = self.within_span(self.standard(rows))
-        codes = network(self._shaped(flat), *arguments, **options)
-        if not self._are_codes(codes, flat):
-            return codes
-        return self.gain * codes + matmul(flat, self.to_codes).reshape(codes.shape)
+        flat = self.within_span(self.standard(checkpoint_name(rows, MARK)))
 
-    def decode(self, network: Callable, codes: Any, *arguments: Any, **options: Any) -> Array:
-        outputs = at_least_float32(network(codes, *arguments, **options))
-        self = in_type(outputs.dtype, self)
-        flat = self.within_span(self._flat(outputs, "the decoder's outputs"))
-        if self._are_codes(codes, flat):
-            flat = self.gain * flat + matmul(codes.reshape(*flat.shape[:-1], -1), self.from_codes)
-        return self.restored(flat)
+        def with_path(codes: Any) -> Any:
+            if not self._are_codes(codes, flat):
+                return codes
+            return self.gain * codes + matmul(flat, self.to_codes).reshape(codes.shape)
+
+        return _on_first(with_path, network(self._shaped(flat), *arguments, **options))
+
+    def decode(self, network: Callable, codes: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(codes, list) and all(map(jnp.isscalar, jax.tree.leaves(codes))):
+            codes = jnp.asarray(codes)
+
+        def in_units(outputs: Any) -> Array:
+            own = in_type((outputs := at_least_float32(outputs)).dtype, self)
+            flat = own.within_span(own._flat(outputs, "the decoder's outputs"))
+            if own._are_codes(codes, flat):
+                flat = own.gain * flat + matmul(codes.reshape(*flat.shape[:-1], -1), own.from_codes)
+            return own.restored(flat)
+
+        return _on_first(in_units, network(codes, *arguments, **options))
 
     def _are_codes(self, codes: Any, flat: Array) -> bool:
         """A latent with a form of its own, such as a point on a circle, has no linear path."""
@@ -76,6 +88,15 @@ class Adapter(NamedTuple):
 
     def _shaped(self, flat: Array) -> Array:
         return flat.reshape(*flat.shape[:-1], *self.mean.shape)
+
+
+def is_adapted(encode: Callable, batch: Array) -> bool:
+    return MARK in str(jax.make_jaxpr(jax.vmap(encode))(batch))
+
+
+def _on_first(function: Callable, results: Any) -> Any:
+    """A network may also return its state or a log variance."""
+    return (function(results[0]), *results[1:]) if type(results) is tuple else function(results)
 
 
 def in_type(dtype: Any, tree: Any) -> Any:

@@ -16,7 +16,7 @@ from mcae_jax.noise.levels import complete_levels
 from mcae_jax.objective.adapter import Adapter
 from mcae_jax.objective.charts import LOW_DIMENSION, standardised
 from mcae_jax.objective.loss import CODE_SPREAD, CORRUPTION, Objective
-from mcae_jax.objective.manifold import FEW_ROWS, chosen_manifold
+from mcae_jax.objective.manifold import FEW_ROWS, chosen_manifold, outlying
 from mcae_jax.objective.parts import Chart
 from mcae_jax.objective.rows import (
     check_dimension,
@@ -95,7 +95,8 @@ def mcae_objective(
     flat, shape = flat_rows(sample, True)
     flat = flat[distinct := distinct_sample(flat)]
     check_dimension(latent_dim, flat)
-    chart = given_chart(chart, total, ids[distinct], latent_dim)
+    usual = np.delete(np.arange(len(flat)), outlying(flat, latent_dim))
+    flat, chart = flat[usual], given_chart(chart, total, ids[distinct][usual], latent_dim)
     if input_noise is not None:
         input_noise = given_levels("input_noise", input_noise, flat)
     with progress_bar(0, 2, True, SECONDS_WITHOUT_PROGRESS) as progress:
@@ -115,8 +116,8 @@ def mcae_objective(
     changes: dict = {"adapter": objective.adapter._replace(mean=mean.reshape(shape), unit=unit)}
     if alpha is not None:
         # The knee keeps its proportion to α, so that a given α weighs the same penalty.
-        weight, usual = float(alpha) / unit**4, objective.weight
-        knee = objective.knee * weight / usual if weight * usual else objective.variance
+        weight, own = float(alpha) / unit**4, objective.weight
+        knee = objective.knee * weight / own if weight * own else objective.variance
         changes |= {"weight": weight, "knee": min(knee, objective.variance)}
     if input_noise is not None:
         changes["corruption"] = input_noise / unit
@@ -191,12 +192,6 @@ def _linear_paths(points: np.ndarray, codes: np.ndarray, axes: np.ndarray) -> Ad
     to_codes = np.linalg.solve(covariance + ridge, points.T @ codes)
     gain = max((left / total) ** 0.5, LEAST_GAIN)
     return Adapter(np.zeros(len(axes)), 1.0, axes @ to_codes, from_codes @ axes.T, gain)
-
-
-def explained_share(rows: np.ndarray, latent_dim: int) -> np.float64:
-    """Of the variance of flat rows, by PCA."""
-    variances = spectrum(rows - rows.mean(axis=0))[0]
-    return np.float64(variances[:latent_dim].sum() / (variances.sum() or 1))
 
 
 def _is_a_number(value: Any) -> bool:

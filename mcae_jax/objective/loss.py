@@ -18,7 +18,7 @@ from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.losses.curvature import curvature_loss
 from mcae_jax.losses.denoising import Encoder, checked_pair, sample_batch
 from mcae_jax.losses.lazy import when
-from mcae_jax.objective.adapter import Adapted, Adapter, in_type
+from mcae_jax.objective.adapter import Adapted, Adapter, in_type, is_adapted
 from mcae_jax.objective.parts import Chart, Subspace
 from mcae_jax.objective.saved import read_fields, write_fields
 
@@ -81,8 +81,7 @@ class Objective:
         With adapted networks the loss is over the rows' mean variance, so that no setting of the
         optimizer depends on their unit. Curvature is that of `measured`, if it is given.
         """
-        batch, is_adapted = sample_batch(batch), isinstance(decode, Adapted)
-        encode, decode = checked_pair(encode, decode)
+        batch, (encode, decode) = sample_batch(batch), checked_pair(encode, decode)
         self, measured = in_type(batch.dtype, self), measured or decode
         if (adapter := self.adapter) is None:
             return self._standard_loss(encode, decode, measured, batch, key, step)
@@ -96,15 +95,16 @@ class Objective:
         )
         powers = {"reconstruction": 2, "chart": 0, "curvature": -2}
         terms = {name: term * adapter.unit ** powers[name] for name, term in terms.items()}
-        return loss if is_adapted else loss * adapter.unit**2, terms
+        return loss if is_adapted(encode, batch) else loss * adapter.unit**2, terms
 
     def adapt(self, encode: Encoder, decode: Decoder) -> tuple[Encoder, Decoder]:
         """Networks that take and give rows in their own units. Use them in and after training.
 
-        The given networks see centred rows of unit size, within the span of the training rows, so
-        `decode` needs a linear output. If a code is an array of `latent_dim` numbers, each gets a
-        linear path beside it, and learns only what that leaves. The results take batches if the
-        given networks do, and pass further arguments on. This function is pure.
+        The given networks see centred rows of unit size, so `decode` needs a linear output. If a
+        code is an array of `latent_dim` numbers, each gets a linear path beside it, and learns only
+        what that leaves. The results take batches if the given networks do, and pass further
+        arguments on. Of a returned tuple, such as `(mean, log_variance)` or `(output, state)`, only
+        the first part is changed. This function is pure.
         """
         if isinstance(encode, Adapted) or isinstance(decode, Adapted):
             raise ValueError("these networks are adapted already")
@@ -131,7 +131,9 @@ class Objective:
         weight = 0.0 if self.weight is None else self.weight
         return weight * self.adapter.unit**4 if self.adapter else weight
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+            return "a traced objective"
         noise, fresh = (np.sqrt(np.mean(np.square(x))) for x in (self.noise, self.input_noise))
         parts = [f"noise {noise:.3g}", f"input noise {fresh:.3g}", f"α = {self.alpha:.3g}"]
         parts.append(f"chart {self.chart_name}")
@@ -139,7 +141,7 @@ class Objective:
             parts.append(f"{self.chart.share:.0%} virtual rows")
         if self.held_out is not None:
             ours, pca = self.held_out
-            parts.append(f"held-out error {ours:.2%} of the variance, and {pca:.2%} by PCA")
+            parts.append(f"held-out error {ours:.2g} of the variance, and {pca:.2g} by PCA")
         return "; ".join(parts)
 
     def _in_rows_units(self, deviations: Any) -> Any:

@@ -17,6 +17,8 @@ from mcae_jax.objective.process import Process
 FEW_ROWS, FOLDS = 300, 5
 # A network loses some of a curved manifold's lead, so that must remove this share of PCA's error.
 LEAD = 0.2
+# An outlier's squared miss over the median squared distance of a row from the centre.
+OUTLYING = 10
 # Iterations of L-BFGS. A trial of a chart or a fold gets fewer where there are more rows.
 FEWEST_ITERATIONS, MOST_ITERATIONS, ROW_ITERATIONS = 15, 100, 3000
 # A virtual code strays from a row's by this many times the steps to its neighbours.
@@ -53,6 +55,16 @@ class Manifold(NamedTuple):
         weights = random.normal(0, REACH / steps.shape[1] ** 0.5, (count, steps.shape[1]))
         codes = self.codes[ids] + np.einsum("ck,ckm->cm", weights, steps[ids])
         return codes, self.decode(codes)
+
+
+def outlying(rows: np.ndarray, dimension: int) -> np.ndarray:
+    """The numbers of the sampled rows that lie far off the others' plane."""
+    ids = sample_ids(len(rows), FEW_ROWS)
+    places = np.linalg.qr((rows[ids] - rows[ids].mean(axis=0)).T, "r").T
+    usual = np.median(np.sum((places - np.median(places, axis=0)) ** 2, axis=1))
+    is_far = np.sum(_flat_manifold(places, dimension).misses ** 2, axis=1) > OUTLYING * usual
+    # More than one in ten are a cluster of their own.
+    return ids[is_far & (10 * is_far.sum() <= len(ids))]
 
 
 def chosen_manifold(
@@ -111,7 +123,8 @@ def _curved_manifold(rows: np.ndarray, charts: dict[str, np.ndarray]) -> Manifol
 
 
 def _misses(rows: np.ndarray, nearest: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    misses, folds = rows.copy(), np.arange(len(rows)) % FOLDS
+    # A stride would fall in step with a sweep of parameters, and hold out whole values of one.
+    misses, folds = rows.copy(), np.random.default_rng(0).permutation(len(rows)) % FOLDS
     for fold in np.unique(folds):
         misses[folds == fold] -= nearest(folds == fold)
     return misses

@@ -88,7 +88,9 @@ class Process(NamedTuple):
 
     def _precision(self) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
         kernel, gaussian, squares = self._kernel(self.codes)
-        kernel[np.diag_indices(len(kernel))] += np.exp(self.logs[2]) + JITTER
+        # A line search may try huge codes, whose products round the jitter away.
+        jitter = JITTER * max(1, JITTER * kernel.max())
+        kernel[np.diag_indices(len(kernel))] += np.exp(self.logs[2]) + jitter
         factor = np.linalg.cholesky(kernel)
         inverse = lapack.dtrtri(factor, lower=True)[0]
         return inverse.T @ inverse, 2 * np.log(factor.diagonal()).sum(), gaussian, squares

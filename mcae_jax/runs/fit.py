@@ -20,7 +20,8 @@ from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.training.recipe import Configured
 from mcae_jax.core.training.train import train
 from mcae_jax.networks.dense import Autoencoder
-from mcae_jax.objective.fit import explained_share, mcae_objective
+from mcae_jax.noise.axes import spectrum
+from mcae_jax.objective.fit import mcae_objective
 from mcae_jax.objective.loss import Objective
 from mcae_jax.runs.measures import mse
 from mcae_jax.runs.model import initial_state
@@ -37,7 +38,7 @@ def objective_for(curvature: CurvatureSettings, latent_dim: int, rows: Any) -> O
         objective = Objective(
             weight=np.float32(alpha),
             variance=np.float32(flat.var(axis=0).sum() or 1),
-            explained=np.float32(explained_share(flat, latent_dim) if alpha else 0),
+            explained=np.float32(_explained_share(flat, latent_dim) if alpha else 0),
         )
     else:
         objective = mcae_objective(rows, latent_dim, noise=noise, alpha=alpha)
@@ -51,6 +52,12 @@ def objective_for(curvature: CurvatureSettings, latent_dim: int, rows: Any) -> O
         every=curvature.every,
         options=tuple(options.items()),
     )
+
+
+def _explained_share(rows: np.ndarray, latent_dim: int) -> np.float64:
+    """Of the variance of flat rows, by PCA."""
+    variances = spectrum(rows - rows.mean(axis=0))[0]
+    return np.float64(variances[:latent_dim].sum() / (variances.sum() or 1))
 
 
 def mcae_loss(

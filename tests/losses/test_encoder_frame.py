@@ -98,11 +98,11 @@ def test_pytrees_contexts_and_reverse_mode_give_the_same():
     def decode(z, radius):
         return {"point": radius * jnp.exp(1j * z["angle"])}
 
-    def encode(x, radius=1.0):
+    def encode(x, radius):
         return {"angle": same(jnp.angle(x["point"] / radius))}
 
     expected = jax.jit(partial(m.curvature_loss, circle, encode=angle))(zs, KEY)
-    for each in encode, lambda x: encode(x):
+    for each in encode, lambda x, radius=1.0: encode(x, radius):
         penalty = jax.jit(partial(m.curvature_loss, decode, encode=each, context=radii))
         chex.assert_trees_all_close(penalty({"angle": zs}, KEY), expected, rtol=1e-4)
 

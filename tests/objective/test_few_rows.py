@@ -85,12 +85,13 @@ def test_rows_that_show_no_bend_are_reconstructed_as_by_pca():
     assert error(reconstructed(flat, rows, new), clean[30:]) == pytest.approx(linear, rel=0.02)
 
 
-def test_a_coil_with_a_gap_is_charted_in_order():
+def test_a_coil_with_a_gap_is_not_folded():
     turns = np.r_[np.linspace(0, 5, 14), np.linspace(7, 9.4, 8)]  # Wider than the pitch.
     rows = np.c_[np.cos(turns), np.sin(turns), turns / 4]
     coil = m.mcae_objective(rows, 1)
-    steps = np.diff(coil.chart.codes_of(coil.adapter.standard(rows))[::2, 0])
-    assert (steps > 0).all() or (steps < 0).all()
+    pieces = np.split(coil.chart.codes_of(coil.adapter.standard(rows))[:, 0], [14])
+    assert all(len(set(np.sign(np.diff(piece[::2])).tolist())) == 1 for piece in pieces)
+    assert max(piece.min() for piece in pieces) > min(piece.max() for piece in pieces)
 
 
 @pytest.mark.parametrize("chart", ["flat", "pca", "isomap", PLACES[:30]], ids=lambda x: str(x)[:6])
@@ -105,6 +106,39 @@ def test_the_fewest_rows_and_columns_give_a_finite_loss(shape):
     own, size = m.mcae_objective(rows, 1), rows[0].size
     pair = own.adapt(lambda x: x.ravel()[:1], lambda z: jnp.tile(z, size).reshape(shape[1:]))
     assert np.isfinite(jax.jit(partial(own, *pair))(rows, KEY, step=PULL_STEPS)[0])
+
+
+def test_a_sweep_of_parameters_is_judged_as_its_shuffled_rows_are():
+    widths, places = np.meshgrid(np.linspace(0.03, 0.08, 12), np.linspace(0.2, 0.8, 5))
+    steps = np.linspace(0, 1, 50) - places.T.reshape(-1, 1)
+    assert m.mcae_objective(np.tanh(steps / widths.T.reshape(-1, 1)), 2).held_out[0] < 1e-3
+
+
+def test_one_wild_row_does_not_spoil_the_manifold():
+    rows = ROWS + np.float32(3 * (np.arange(30) == 3)[:, None] * RANDOM.normal(size=24))
+    assert error(reconstructed(m.mcae_objective(rows, 1), rows, NEW), NEW) < 0.02
+
+
+@pytest.mark.parametrize(("rows", "dimension"), [(np.eye(4), 3), (ROWS[[0, 1] * 5], 1)])
+def test_rows_that_a_plane_fits_exactly_can_be_fitted(rows, dimension):
+    assert np.isfinite(m.mcae_objective(rows, dimension).chart.points).all()
+
+
+def test_the_loss_of_adapted_networks_has_no_unit_however_they_are_wrapped():
+    def loss(unit, wrap):
+        own = m.mcae_objective(rows := np.float32(unit) * ROWS, 1, chart=None, input_noise=0)
+        pair = map(wrap, own.adapt(*map(mlp, PARAMS)))
+        return float(jax.jit(partial(own, *pair))(rows, KEY, step=1)[0])
+
+    wrapped = loss(2.0**-20, lambda network: jax.jit(lambda x: network(x)))
+    assert wrapped == pytest.approx(loss(1, lambda network: network), rel=1e-4)
+
+
+def test_only_the_first_part_of_a_tuple_is_adapted(objective):
+    alone = objective.adapt(*map(mlp, PARAMS))
+    paired = objective.adapt(*(lambda x, part=part: (mlp(part)(x), 7) for part in PARAMS))
+    for network, other, value in zip(alone, paired, (NEW[0], np.ones(1)), strict=True):
+        chex.assert_trees_all_close(other(value), (network(value), 7))
 
 
 def test_the_slopes_of_the_likelihood_are_right():
