@@ -14,6 +14,7 @@ from mcae_jax.geometry.dense import WEAK
 from mcae_jax.geometry.derivatives import Decoder, second_derivative, tangents
 from mcae_jax.geometry.frames import Frame, frame_of, strongest_first
 from mcae_jax.geometry.latents import chart_at
+from mcae_jax.geometry.reuse import reused
 
 # An accelerator takes this many second derivatives at once: all of them up to m = 32.
 BENDS_AT_ONCE = 1024
@@ -35,9 +36,7 @@ def pullback_metric(decode: Decoder, z: Any) -> Float[Array, "m m"]:
         [[5.0, 0.0], [0.0, 4.0]]
     """
     flat, z, _ = chart_at(decode, z)
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        rows = tangents(flat, z)
-        return rows @ rows.T
+    return _metric(flat, z)
 
 
 def volume_element(decode: Decoder, z: Any, *, log: bool = False) -> Float[Array, ""]:
@@ -51,8 +50,7 @@ def volume_element(decode: Decoder, z: Any, *, log: bool = False) -> Float[Array
         9.0
     """
     flat, z, _ = chart_at(decode, z)
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        logarithm = jnp.log(frame_of(tangents(flat, z)).heights).sum()
+    logarithm = _log_volume(flat, z)
     return logarithm if log else jnp.exp(logarithm)
 
 
@@ -73,7 +71,8 @@ def extrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
         >>> round(float(compiled(circle, jnp.array([0.3]))), 4)
         0.5
     """
-    squared_norm, _ = _second_fundamental_form(decode, z)
+    flat, z, _ = chart_at(decode, z)
+    squared_norm, _ = _second_fundamental_form(flat, z)
     return 2 * squared_norm
 
 
@@ -89,13 +88,27 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
         >>> round(float(compiled(bowl, jnp.zeros(2))), 4)
         2.0
     """
-    squared_norm, trace = _second_fundamental_form(decode, z)
+    flat, z, _ = chart_at(decode, z)
+    squared_norm, trace = _second_fundamental_form(flat, z)
     return jnp.sum(trace**2) - squared_norm
 
 
-def _second_fundamental_form(decode: Decoder, z: Any) -> tuple[Array, Float[Array, " D"]]:
+@reused
+def _metric(flat: Decoder, z: Array) -> Float[Array, "m m"]:
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        rows = tangents(flat, z)
+        return rows @ rows.T
+
+
+@reused
+def _log_volume(flat: Decoder, z: Array) -> Float[Array, ""]:
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        return jnp.log(frame_of(tangents(flat, z)).heights).sum()
+
+
+@reused
+def _second_fundamental_form(flat: Decoder, z: Array) -> tuple[Array, Float[Array, " D"]]:
     """Its squared norm and its trace, in blocks of rows so that no m² bends are held at once."""
-    flat, z, _ = chart_at(decode, z)
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
         axes, strongest, (basis, directions, heights) = ranked_axes(tangents(flat, z))
         frame, places = directions @ axes, jnp.arange(z.size)

@@ -10,9 +10,11 @@ from jaxtyping import Bool, Float
 from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.broyden import root
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.geodesics import check_steps, geodesic
+from mcae_jax.geometry.geodesics import checked_steps, shortest_path
 from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.newton import ROUNDINGS
+from mcae_jax.geometry.offsets import without_offset
+from mcae_jax.geometry.reuse import reused
 from mcae_jax.geometry.steps import Manifold, Step, around
 
 # The shares of its own length by which a step, and a whole path, may miss.
@@ -49,9 +51,7 @@ def exp_map(decode: Decoder, z: Any, velocity: Any, *, steps: int = 33) -> Any:
         2.0
     """
     flat, z, velocity, restore = chart_of_pair(decode, z, velocity, "z and velocity")
-    check_steps(steps)
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        return restore(_or_nan(*_shoot(around(flat, z, velocity), z, velocity, steps)))
+    return restore(_end(flat, z, velocity, steps=checked_steps(steps)))
 
 
 def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
@@ -80,8 +80,22 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         1.5
     """
     flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")
+    return restore(_velocity(flat, a, b, steps=checked_steps(steps)))
+
+
+@reused
+def _end(decode: Decoder, z: Array, velocity: Array, *, steps: int) -> Array:
+    flat = jax.jit(without_offset(decode))
+    with jax.default_matmul_precision("highest"), on_mesh_of(z):
+        return _or_nan(*_shoot(around(flat, z, velocity), z, velocity, steps))
+
+
+@reused
+def _velocity(decode: Decoder, a: Array, b: Array, *, steps: int) -> Array:
+    flat = jax.jit(without_offset(decode))
     with jax.default_matmul_precision("highest"), on_mesh_of(a):
-        path = jax.lax.stop_gradient(geodesic(flat, *jax.lax.stop_gradient((a, b)), steps=steps))
+        ends = jax.lax.stop_gradient((a, b))
+        path = jax.lax.stop_gradient(shortest_path(flat, *ends, None, None, steps=steps))
         manifold = around(flat, a, path.zs[1] - a)
         stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(path.zs, axis=0))
         # In the metric with the springs. It only sets tolerances, and has no slope at zero.
@@ -116,7 +130,7 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         if not manifold.is_smooth:
             own = manifold.with_speed(a, path.zs[1] - a, path.length)
             velocity = _replaced(velocity, own, path.converged & ~is_sound)
-        return restore(velocity)
+        return velocity
 
 
 def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[Array, Array]:

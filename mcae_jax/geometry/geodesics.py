@@ -15,10 +15,12 @@ from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.geometry.offsets import without_offset
+from mcae_jax.geometry.reuse import reused
 from mcae_jax.geometry.routes import evenly, route
 from mcae_jax.geometry.smoothness import Dependence, traits_of
 from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for
-from mcae_jax.geometry.support import support_of
+from mcae_jax.geometry.support import codes_of, support_of
 
 MOST_NEWTON_DIMENSIONS = 8
 # The points of the first guess at which the metric is taken.
@@ -83,11 +85,28 @@ def geodesic(
         (3.25, True)
     """
     flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")
-    check_steps(steps)
+    steps = checked_steps(steps)
+    codes = None if support is None else codes_of(decode, support, a, restore(a))
+    path = shortest_path(flat, a, b, codes, max_iterations, steps=steps)
+    return path._replace(zs=jax.vmap(restore)(path.zs))
+
+
+@reused
+def shortest_path(
+    decode: Decoder,
+    a: Array,
+    b: Array,
+    codes: Array | None,
+    max_iterations: int | None,
+    *,
+    steps: int,
+) -> Geodesic:
+    """`geodesic` for a decoder of vectors."""
+    flat = jax.jit(without_offset(decode))
     is_smooth = traits_of(flat, a).dependence <= Dependence.SMOOTH
 
     with jax.default_matmul_precision("highest"):
-        data = None if support is None else support_of(decode, support, a, restore(a))
+        data = None if codes is None else support_of(codes)
         start = line = jnp.linspace(a, b, steps)
         if data is not None:
             start = jax.lax.stop_gradient(route(flat, data, jnp.stack([a, b]), steps))
@@ -125,12 +144,13 @@ def geodesic(
         if data is not None:  # Steps that pay a toll are shorter.
             zs = evenly(zs, _norms(jnp.diff(jax.vmap(flat)(zs), axis=0)), steps)
             converged &= data.is_sound
-        return Geodesic(jax.vmap(restore)(zs), _length(jax.vmap(flat)(zs)), converged)
+        return Geodesic(zs, _length(jax.vmap(flat)(zs)), converged)
 
 
-def check_steps(steps: int) -> None:
+def checked_steps(steps: int) -> int:
     if operator.index(steps) < 3:
         raise ValueError(f"steps counts the two ends, so it must be at least 3, not {steps}")
+    return operator.index(steps)
 
 
 def _expansion(decode: Decoder, springs: Springs, line: Array, inner: Array) -> Expansion:

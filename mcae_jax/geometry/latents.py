@@ -11,7 +11,6 @@ from jax import Array
 from mcae_jax.core.maths.sharding import on_mesh_of, rows_like
 from mcae_jax.core.maths.vectors import as_vector, restorer
 from mcae_jax.geometry.derivatives import Decoder, flattened, of_one
-from mcae_jax.geometry.offsets import without_offset
 
 
 class Chart(NamedTuple):
@@ -39,7 +38,7 @@ def chart_at(decode: Decoder, z: Any) -> Chart:
 def chart_of_pair(
     decode: Decoder, first: Any, second: Any, names: str
 ) -> tuple[Decoder, Array, Array, Callable[[Array], Any]]:
-    """As `chart_at`, with two vectors of one type, and the decoder without its offset.
+    """As `chart_at`, with two vectors and a decoder of one type.
 
     `names` are those of the user's arguments.
     """
@@ -47,8 +46,8 @@ def chart_of_pair(
     forms = [jax.tree.map(_form, each) for each in (restore(x), restore_y(y))]
     if forms[0] != forms[1]:
         raise ValueError(f"{names} must have one shape, not {forms[0]} and {forms[1]}")
-    dtype, shifted = jnp.result_type(x, y, jax.eval_shape(flat, x)), without_offset(flat)
-    return jax.jit(lambda z: shifted(z).astype(dtype)), x.astype(dtype), y.astype(dtype), restore
+    dtype = jnp.result_type(x, y, jax.eval_shape(flat, x))
+    return lambda z: flat(z).astype(dtype), x.astype(dtype), y.astype(dtype), restore
 
 
 def chart_over(decode: Decoder, zs: Any) -> Chart:

@@ -17,9 +17,10 @@ from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
 from mcae_jax.geometry.matrix_free import anywhere
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
 from mcae_jax.geometry.offsets import without_offset
+from mcae_jax.geometry.reuse import reused
 from mcae_jax.geometry.smoothness import Dependence, traits_of
 from mcae_jax.geometry.springs import IN_USE, Springs, metric_blocks, springs_for, times
-from mcae_jax.geometry.support import Support, support_of
+from mcae_jax.geometry.support import Support, codes_of, support_of
 
 MOST_NEWTON_DIMENSIONS = 32
 # The share of the codes that lie where a projection is free to go.
@@ -84,17 +85,30 @@ def project(
         ([2.0, 4.0], True)
     """
     flat, z0, restore = chart_at(decode, z0)
-    flat_output, output = jax.eval_shape(flat, z0), jax.eval_shape(decode, restore(z0))
-    target = _like_output("x", x, output, _target)
-    if weights is None:
-        weights = jnp.ones_like(target)
-    else:
-        weights = _like_output("weights", weights, output, _weights)
+    flat_output, output = jax.eval_shape(lambda z: (flat(z), decode(restore(z))), z0)
+    given = [_like_output("x", x, output, _target)]
+    if weights is not None:
+        given.append(_like_output("weights", weights, output, _weights))
+    z0 = z0.astype(jnp.result_type(z0, flat_output, *given))
+    codes = None if support is None else codes_of(decode, support, z0, restore(z0))
+    z, converged = _nearest(flat, z0, codes, max_iterations, *given)
+    return Projection(restore(z), converged)
+
+
+@reused
+def _nearest(
+    whole: Decoder,
+    z0: Array,
+    codes: Array | None,
+    max_iterations: int | None,
+    target: Array,
+    weights: Array | None = None,
+) -> tuple[Array, Array]:
+    weights = jnp.ones_like(target) if weights is None else weights
     is_posed = jnp.all((weights == 0) | ((weights > 0) & jnp.isfinite(target))) & weights.any()
-    whole, flat = flat, jax.jit(without_offset(flat))
+    flat = jax.jit(without_offset(whole))
     # A NaN would spoil the gradient of a whole batch, even one that masks this point.
     target = jnp.where((weights == 0) | ~jnp.isfinite(target), 0, target)
-    z0 = z0.astype(jnp.result_type(z0, target, weights, flat_output))
     with jax.default_matmul_precision("highest"):
         target = jnp.where(weights == 0, 0, target - (whole(z0) - flat(z0)))
 
@@ -103,7 +117,7 @@ def project(
 
     is_smooth = traits_of(flat, z0).dependence <= Dependence.SMOOTH
     with jax.default_matmul_precision("highest"):
-        data = None if support is None else support_of(decode, support, z0, restore(z0))
+        data = None if codes is None else support_of(codes)
         if data is not None:
             z0, barrier = _kept_to(data, seen, weights, z0)
             is_posed &= data.is_sound
@@ -127,7 +141,7 @@ def project(
         z0 = varying_with(z0, springs.metric)
         is_held_back = partial(_is_held_back, seen, target, weights)
         z, converged = _held_then_free(search, is_held_back, springs, z0)
-    return Projection(restore(z), converged & is_posed)
+    return z, converged & is_posed
 
 
 def by_newton(

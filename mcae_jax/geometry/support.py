@@ -56,8 +56,8 @@ class Support(NamedTuple):
         return jax.vmap(lambda code: decode(code + self.centre))(self.codes[chosen])
 
 
-def support_of(decode: Decoder, support: Any, z: Float[Array, " m"], point: Any) -> Support:
-    """`point` is the user's form of the latent point `z`, which each row of `support` must have."""
+def codes_of(decode: Decoder, support: Any, z: Float[Array, " m"], point: Any) -> Array:
+    """A sample. `point` is the user's form of `z`, which each row of `support` must have."""
     wanted = jax.tree.map(jnp.shape, point)
     advice = f"support must hold at least two latent points of shape {wanted} as rows"
     try:
@@ -68,11 +68,11 @@ def support_of(decode: Decoder, support: Any, z: Float[Array, " m"], point: Any)
     if given != wanted or codes.shape[1:] != z.shape or len(codes) < 2:
         raise ValueError(f"{advice}, not {len(codes)} of shape {given}")
     sample = codes[np.random.default_rng(0).permutation(len(codes))[:MOST_CODES]]
-    return _linked(jax.lax.stop_gradient(sample).astype(z.dtype))
+    return jax.lax.stop_gradient(sample).astype(z.dtype)
 
 
 @jax.jit
-def _linked(codes: Float[Array, "n m"]) -> Support:
+def support_of(codes: Float[Array, "n m"]) -> Support:
     # The barrier keeps XLA from folding the whole search into a constant, which is slow.
     codes = jax.lax.optimization_barrier(codes)
     centre = codes.mean(axis=0)

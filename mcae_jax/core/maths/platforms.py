@@ -7,6 +7,9 @@ import jax
 
 Result = TypeVar("Result")
 
+# Small models compile for as long as they train, and this halves it. XLA refuses a retired option.
+QUICK_COMPILING = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
 
 def by_platform(
     *operands: Any, cpu: Callable[..., Result], accelerator: Callable[..., Result]

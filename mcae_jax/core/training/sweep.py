@@ -13,6 +13,7 @@ import optax
 from jax import Array
 
 from mcae_jax.core.maths.objective import at_step
+from mcae_jax.core.maths.platforms import QUICK_COMPILING
 from mcae_jax.core.parallel.workers import Pool, own_devices
 from mcae_jax.core.training.batches import Batches
 from mcae_jax.core.training.feed import Block
@@ -20,9 +21,6 @@ from mcae_jax.core.training.loop import run_loop
 from mcae_jax.core.training.state import TrainState
 from mcae_jax.core.training.step import make_train_step, run_steps
 from mcae_jax.core.training.stopping import EarlyStopping
-
-# Small models compile for as long as they train, and this halves it. XLA refuses a retired option.
-QUICK_COMPILING = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 class Member(NamedTuple):
