@@ -55,6 +55,7 @@ def minimise(
     eps = jnp.finfo(start.dtype).eps
     limit = ITERATIONS if max_iterations is None else max_iterations
 
+    @jax.jit
     def visit(zs: Array) -> _Iterate:
         expansion = jax.lax.stop_gradient(expand(zs))
         return _Iterate(zs, expansion, *_solve(expansion, -expansion.gradient))
@@ -68,21 +69,26 @@ def minimise(
     def goes_on(state: tuple[_Iterate, Array, Array]) -> Array:
         at, share, count = state
         is_sound = jnp.isfinite(at.step).all() & (share > eps)
-        return is_sound & ~is_stationary(at) & (count < limit)
+        return (count < 0) | (is_sound & ~is_stationary(at) & (count < limit))
 
     def improve(state: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
         at, share, count = state
-        share = jnp.minimum(share, _longest_share(at))
+        is_first = count < 0
+        share = jnp.where(is_first, 1, jnp.minimum(share, _longest_share(at)))
         tried = visit(at.zs + share * at.step)
-        is_better = _change(at, tried) < 0
+        is_better = is_first | (_change(at, tried) < 0)
         # Where the objective is concave, Gauss-Newton's steps are too short.
-        longer = jnp.where(tried.is_convex, jnp.minimum(2 * share / BACKTRACK, 1), 2 * share)
+        is_convex = tried.is_convex | is_first
+        longer = jnp.where(is_convex, jnp.minimum(2 * share / BACKTRACK, 1), 2 * share)
         kept = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), tried, at)
         return kept, jnp.where(is_better, longer, BACKTRACK * share), count + 1
 
-    first = visit(jax.lax.stop_gradient(start))
+    # The first iteration has no step, so it only visits the start, and `visit` is compiled once.
+    start = jax.lax.stop_gradient(start)
+    unseen = jax.tree.map(jnp.zeros_like, visit(start))
+    first = unseen._replace(zs=unseen.zs + start)
     whole = jnp.ones_like(first.expansion.value)
-    last, _, _ = jax.lax.while_loop(goes_on, improve, (first, whole, whole.astype(int) - 1))
+    last, _, _ = jax.lax.while_loop(goes_on, improve, (first, whole, whole.astype(int) - 2))
     converged = is_stationary(last) & last.is_convex & jnp.isfinite(last.expansion.value)
     found = jnp.where(converged, last.zs + last.step, last.zs)
 

@@ -199,7 +199,7 @@ def _rule(equation: Any) -> tuple[Jaxpr, list[Any], list[bool]]:
 
 
 def _setting(value: Any, order: int) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Jaxpr | ClosedJaxpr):
         return _key(value, order)
     if value is None or isinstance(value, int | str | Enum | np.dtype):
@@ -238,12 +238,14 @@ def _detached(value: Any, order: int) -> Any:
     if isinstance(value, np.ndarray | Array):
         return copy.copy(value) if isinstance(value, Array) else np.array(value)
     if isinstance(value, Literal):
-        return value if value.aval.weak_type else Literal(detached(value.val), value.aval)
+        is_python_number = getattr(value.aval, "weak_type", False)
+        return value if is_python_number else Literal(detached(value.val), value.aval)
     if isinstance(value, tuple | list):
         return jax.tree.map(detached, value)
     if not isinstance(value, Jaxpr | ClosedJaxpr):
         return value
-    program, equations = getattr(value, "jaxpr", value), []
+    program: Any = getattr(value, "jaxpr", value)
+    equations = []
     for equation in program.eqns:
         params = dict(equation.params)
         if any(inner_programs(equation)):
