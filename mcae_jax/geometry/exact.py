@@ -67,8 +67,7 @@ def extrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
 
     Examples:
         >>> circle = lambda z: 2 * jnp.concatenate([jnp.cos(z), jnp.sin(z)])
-        >>> compiled = jax.jit(extrinsic_curvature, static_argnums=0)
-        >>> round(float(compiled(circle, jnp.array([0.3]))), 4)
+        >>> round(float(extrinsic_curvature(circle, jnp.array([0.3]))), 4)
         0.5
     """
     flat, z, _ = chart_at(decode, z)
@@ -84,8 +83,7 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
 
     Examples:
         >>> bowl = lambda z: jnp.append(z, z @ z / 2)
-        >>> compiled = jax.jit(intrinsic_curvature, static_argnums=0)
-        >>> round(float(compiled(bowl, jnp.zeros(2))), 4)
+        >>> round(float(intrinsic_curvature(bowl, jnp.zeros(2))), 4)
         2.0
     """
     flat, z, _ = chart_at(decode, z)

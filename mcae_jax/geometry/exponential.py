@@ -46,8 +46,7 @@ def exp_map(decode: Decoder, z: Any, velocity: Any, *, steps: int = 33) -> Any:
 
     Examples:
         >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
-        >>> compiled = jax.jit(exp_map, static_argnums=0)
-        >>> round(float(compiled(circle, jnp.array([1.0]), jnp.array([1.5]))[0]), 3)
+        >>> round(float(exp_map(circle, jnp.array([1.0]), jnp.array([1.5]))[0]), 3)
         2.0
     """
     flat, z, velocity, restore = chart_of_pair(decode, z, velocity, "z and velocity")
@@ -75,8 +74,7 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
 
     Examples:
         >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
-        >>> compiled = jax.jit(log_map, static_argnums=0)
-        >>> round(float(compiled(circle, jnp.array([1.0]), jnp.array([2.0]))[0]), 3)
+        >>> round(float(log_map(circle, jnp.array([1.0]), jnp.array([2.0]))[0]), 3)
         1.5
     """
     flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")

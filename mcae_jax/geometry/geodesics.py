@@ -79,8 +79,7 @@ def geodesic(
 
     Examples:
         >>> circle = lambda z: jnp.concatenate([jnp.cos(z**3), jnp.sin(z**3)])
-        >>> compiled = jax.jit(geodesic, static_argnums=0)
-        >>> path = compiled(circle, jnp.array([0.5]), jnp.array([1.5]))
+        >>> path = geodesic(circle, jnp.array([0.5]), jnp.array([1.5]))
         >>> round(float(path.length), 3), bool(path.converged)
         (3.25, True)
     """

@@ -79,8 +79,7 @@ def project(
     Examples:
         >>> parabola = lambda z: jnp.array([z[0], z[0] ** 2])
         >>> x = jnp.array([jnp.nan, 4])
-        >>> compiled = jax.jit(project, static_argnums=0)
-        >>> seen = compiled(parabola, x, jnp.ones(1), weights=jnp.array([0, 1]))
+        >>> seen = project(parabola, x, jnp.ones(1), weights=jnp.array([0, 1]))
         >>> parabola(seen.z).round(4).tolist(), bool(seen.converged)
         ([2.0, 4.0], True)
     """

@@ -94,8 +94,8 @@ def _traced(decode: Decoder, z: Array) -> tuple[_Program, list[Any]] | None:
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
         try:
             closed = jax.make_jaxpr(fresh)(z)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            return None  # It branches on values in Python, which derivatives alone allow.
+        except (TypeError, IndexError):
+            return None  # It may need values in Python, which derivatives alone leave it.
         jaxpr, weights = _with_weights_as_arguments(closed)
         try:
             # The traits also come from the names of functions, which the key leaves out.

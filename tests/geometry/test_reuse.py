@@ -146,6 +146,7 @@ COMPILED_AGAIN = {
     "a callback": with_callback,
     "a mutable array": lambda w: (lambda ref: lambda z: z @ ref[...])(jax.new_ref(jnp.asarray(w))),
     "another wiring": lambda w: lambda z: z[int(w[0, 0] > 0)] * z,
+    "a computed shape": lambda w: lambda z: (z @ w).reshape(jnp.prod(jnp.array([1, 2]))),
     "a branch in Python": lambda w: lambda z: z @ w if z[0] > 0 else z,
 }
 
