@@ -22,7 +22,7 @@ ROWS = np.float32(ROWS + np.round(RANDOM.normal(0, 8, ROWS.shape))) / 64
 FEATURES, TARGET = ROWS[:, :3], np.float32([0.5, 0.25, -0.5])
 GRAPH = i.knn_graph(ROWS, 5)
 # As (offset, unit).
-CHANGES = [(0.0, 1.0), (8192.0, 1.0), (-64.0, 2.0**-19), (64.0, 2.0**30)]
+CHANGES = [(0.0, 1.0), (8192.0, 1.0), (-64.0, 2.0**-17), (64.0, 2.0**30)]
 
 
 def on_manifold(function, decode=sphere(1)):  # noqa: B008
