@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
+from scipy.stats import poisson
 
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.core.files.measurements import SELDOM
@@ -17,6 +18,8 @@ from mcae_jax.noise.samples import SAMPLE
 
 # A mark is this many times as frequent as any of the nearest `MOST_CATEGORIES` other values.
 LEAST_EXCESS = 5
+# The other values that show how often ties come by chance, and the marks that chance may then make.
+TIE_WINDOW, FALSE_MARKS = 201, 0.01
 # Counts that are in another unit have zeros up to this many times as frequent as their ones.
 COUNTS_EXCESS = 50
 # In median absolute deviations of the distinct values. So far from any other, no value repeats by
@@ -125,7 +128,8 @@ def _marks(
         return
     around = np.arange(MOST_CATEGORIES + 1) != MOST_CATEGORIES // 2
     piled = counts >= LEAST_EXCESS * maximum_filter(counts, footprint=around, mode="mirror")
-    yield from ((value, True) for value in levels[1:-1][piled[1:-1]])
+    is_inner_mark = (piled & _are_beyond_chance(counts, piled))[1:-1]
+    yield from ((value, True) for value in levels[1:-1][is_inner_mark])
     for end, inwards in (0, 1), (-1, -1):
         value, steps = levels[end], np.abs(np.diff(levels[::inwards][: MOST_CATEGORIES + 2]))
         own, beside = counts[::inwards][:2]
@@ -138,6 +142,13 @@ def _marks(
                 yield value, True
             elif has_fractions(levels) and not (is_step or is_bound):
                 yield value, ordered == 1 and _is_saturated(cells == value)
+
+
+def _are_beyond_chance(counts: np.ndarray, piled: np.ndarray) -> np.ndarray:
+    """Rounded values tie as a Poisson process does, and among many some tie several times."""
+    ties = uniform_filter(np.where(piled, 0.0, counts - 1), TIE_WINDOW).clip(0)
+    rates = np.minimum(2 * ties, ties + 1)  # At most, since values that never came are not seen.
+    return len(counts) * poisson.sf(counts - 2, rates) < FALSE_MARKS
 
 
 def _is_saturated(marked: np.ndarray) -> bool:

@@ -167,3 +167,12 @@ def test_rounded_measurements_are_no_records():
         assert not whole_columns(rows).any()
     rows = np.c_[noisy[:, :2].round(2), noisy[:, 2]]
     assert money_columns(rows, ["Total ($)", "length", "cost"]).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+def test_rounded_values_that_tie_by_chance_are_no_marks(decimals):
+    rows = np.random.default_rng(0).normal(120, 20, (10_000, 25)).round(decimals)
+    for count in 300, 1000, 10_000:
+        assert not len(Marks.of(rows[:count], None).values)
+    rows[::100, 3] = 120
+    assert set(Marks.of(rows, None).values) == {120}

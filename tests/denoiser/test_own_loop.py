@@ -45,7 +45,7 @@ def test_rows_whose_signal_fades_into_the_noise_are_kept():
     ("rows", "dimension", "noise", "cause"),
     [
         (NOISY * np.nan, 1, 0.1, "NaN"),
-        (0 * NOISY, 1, 0.1, "from 1 to 0"),
+        (0 * NOISY, 1, 0.1, "all the rows are the same"),
         (NOISY, 1.0, 0.1, "whole number"),
         (NOISY, 0, 0.1, "latent_dim"),
         (NOISY[:6], 6, 0.1, "from 1 to 5"),
