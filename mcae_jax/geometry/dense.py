@@ -38,9 +38,6 @@ class DenseSpace(NamedTuple):
     def push(self, directions: Float[Array, "2 m"]) -> Float[Array, "2 D"]:
         return matmul(directions, self.frame)
 
-    def stretches(self, pushed: Float[Array, "2 D"]) -> None:
-        return None
-
     def lift(self, covectors: Float[Array, "2 m"]) -> Float[Array, "2 D"]:
         return self.push(matmul(covectors, self.used_inverse))
 

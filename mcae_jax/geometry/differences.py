@@ -30,6 +30,10 @@ class Steps(NamedTuple):
     latent: Array
     reach: Array
 
+    def overreach(self, probes: Float[Array, "2 m"]) -> Float[Array, "2 1"]:
+        """Their steps over `reach`. Where the chart is slow, a facet says nothing of their ends."""
+        return self.scale * jnp.sqrt(jnp.mean((probes / self.reach[None]) ** 2, 1, keepdims=True))
+
 
 def mixed_differences(
     decode: Decoder, z: Array, u: Array, v: Array, w: Array, step: Array
@@ -40,6 +44,16 @@ def mixed_differences(
     both, only_u, only_v, neither = jax.vmap(decode)(corners)
     far, near = (both - only_v) / (4 * step), (only_u - neither) / (4 * step)
     return far + near, ((both - only_u) + (only_v - neither)) / (4 * step), (far - near) / step
+
+
+def forward_differences(
+    decode: Decoder, z: Array, u: Array, v: Array, w: Array | None = None, *, step: Array
+) -> tuple[Array, Array, Array]:
+    """The same from z as a corner. Another w then changes one value, and XLA shares the others."""
+    far = z + step * (u + v if w is None else u + v + step * w)
+    here, only_u, only_v, both = map(decode, (z, z + step * u, z + step * v, far))
+    along_u, along_v = (only_u - here) / step, (only_v - here) / step
+    return along_u, along_v, ((both - only_v) / step - along_u) / step
 
 
 def central_difference(decode: Decoder, z: Array, steps: Array) -> Callable[[Array], Array]:

@@ -18,7 +18,7 @@ from mcae_jax.geometry.matrix_free import Product
 
 
 class EncoderSpace(NamedTuple):
-    """A `TangentSpace` with no solve.
+    """Products that stand in for those with J⁺.
 
     Attributes:
         forward: the product with J.
@@ -34,22 +34,11 @@ class EncoderSpace(NamedTuple):
     def probes(self, key: Array) -> Float[Array, "2 m"]:
         return jax.vmap(self.inward)(self.noises)
 
-    def push(self, directions: Float[Array, "2 m"]) -> Float[Array, "2 D"]:
-        return jax.vmap(self.forward)(directions)
-
-    def stretches(self, pushed: Float[Array, "2 D"]) -> Float[Array, "2 1"]:
-        return _nearest_multiple(pushed, self.noises)
-
-    def lift(self, covectors: Float[Array, "2 m"]) -> Float[Array, "2 D"]:
-        return jax.vmap(self.outward)(covectors)
-
-    def coordinates(self, vector: Float[Array, " D"]) -> Float[Array, " m"]:
-        return self.split(vector)[1]
-
-    def split(self, vector: Float[Array, " D"]) -> tuple[Float[Array, " D"], Float[Array, " m"]]:
-        tangent = self.forward(coordinates := self.inward(vector))
-        share = _nearest_multiple(tangent, vector)
-        return vector - share * tangent, share * coordinates
+    def stretches(self, pushed: Float[Array, "k D"]) -> Float[Array, "k 1"]:
+        """The factors that correct the first k probes, from their images."""
+        squares = jnp.sum(pushed**2, axis=1, keepdims=True)
+        products = jnp.sum(pushed * self.noises[: len(pushed)], axis=1, keepdims=True)
+        return products / jnp.where(squares > 0, squares, 1)
 
 
 def encoder_space(encode: Decoder, forward: Product, point: Array, key: Array) -> EncoderSpace:
@@ -60,10 +49,12 @@ def encoder_space(encode: Decoder, forward: Product, point: Array, key: Array) -
         forward,
         lambda vector: stop_gradient(push(typed_like(vector, point))[0]),
         lambda covector: stop_gradient(pull(typed_like(covector, code))[0]),
-        jax.random.rademacher(key, (2, point.size), point.dtype),
+        _random_signs(key, point),
     )
 
 
-def _nearest_multiple(vectors: Array, targets: Array) -> Array:
-    squares = jnp.sum(vectors**2, axis=-1, keepdims=True)
-    return jnp.sum(vectors * targets, axis=-1, keepdims=True) / jnp.where(squares > 0, squares, 1)
+def _random_signs(key: Array, like: Float[Array, " D"]) -> Float[Array, "2 D"]:
+    """`rademacher` would draw 32 bits for each, which is a twentieth of a step on a CPU."""
+    words = jax.random.bits(key, (2, 1, -(-like.size // 32)), jnp.uint32)
+    bits = (words >> jnp.arange(32, dtype=jnp.uint32)[None, :, None]) & 1
+    return 2 * bits.reshape(2, -1)[:, : like.size].astype(like.dtype) - 1

@@ -19,7 +19,7 @@ from mcae_jax.core.maths.sharding import on_mesh_of, typed_like, varying_with
 from mcae_jax.geometry.dense import MOST_DENSE_DIMENSIONS, dense_space
 from mcae_jax.geometry.derivatives import Decoder, check_room, given
 from mcae_jax.geometry.differences import Steps, central_difference, choose_steps
-from mcae_jax.geometry.encoder_frame import EncoderSpace, encoder_space
+from mcae_jax.geometry.encoder_frame import encoder_space
 from mcae_jax.geometry.fast import TangentSpace, by_derivatives, by_differences, by_encoder
 from mcae_jax.geometry.latents import chart_at
 from mcae_jax.geometry.matrix_free import MatrixFreeSpace, Product
@@ -155,15 +155,13 @@ class Estimator:
                     return paper_estimate(at_row, z, key, iterations)
                 z = varying_with(z, at_row(z), key)
                 forward = _product_with_jacobian(at_row, fixed := stop_gradient(z), traits, steps)
-                space: TangentSpace = (
-                    encoder_space(given(self.encode, row), forward, given(decode, row)(fixed), key)
-                    if self.encode
-                    else self._space(at_row, forward, fixed, traits, points)
-                )
+                if self.encode:
+                    point = given(decode, row)(fixed)
+                    frame = encoder_space(given(self.encode, row), forward, point, key)
+                    return by_encoder(at_row, z, key, frame, steps)
+                space = self._space(at_row, forward, fixed, traits, points)
                 if steps:
                     return by_differences(at_row, z, key, space, steps)
-                if isinstance(space, EncoderSpace):
-                    return by_encoder(at_row, z, key, space)
                 return by_derivatives(at_row, z, key, space)
 
         return estimate

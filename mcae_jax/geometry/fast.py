@@ -5,6 +5,7 @@ with gradients stopped. The gradient comes from a surrogate that is linear in J 
 f''[u, v] − J a; docs/curvature.md derives it.
 """
 
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -14,7 +15,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from mcae_jax.geometry.derivatives import Decoder, mixed_derivatives, second_derivative
-from mcae_jax.geometry.differences import Steps, mixed_differences
+from mcae_jax.geometry.differences import Steps, forward_differences, mixed_differences
 from mcae_jax.geometry.encoder_frame import EncoderSpace
 
 # A slow neighbourhood, such as a saturated one, may lengthen a step by this much at most.
@@ -29,9 +30,6 @@ class TangentSpace(Protocol):
 
     def push(self, directions: Array) -> Array:
         """J times each of two."""
-
-    def stretches(self, pushed: Array) -> Array | None:
-        """The factors that correct two probes and their lifts, from their images. None if exact."""
 
     def lift(self, covectors: Array) -> Array:
         """J G⁻¹ times each of two."""
@@ -57,26 +55,32 @@ def by_derivatives(
 
 
 def by_encoder(
-    decode: Decoder, z: Float[Array, " m"], key: Array, space: EncoderSpace
+    decode: Decoder, z: Float[Array, " m"], key: Array, space: EncoderSpace, steps: Steps | None
 ) -> Float[Array, ""]:
-    """`by_derivatives` in fewer passes, which are all of this estimator's cost.
+    """The two others in fewer passes, which are all of this estimator's cost.
 
     The probes are corrected afterwards, since everything is linear in each. The residual serves as
     the normal part, and u drifts for both probes, which on average drift alike.
     """
-    u, v = space.probes(key)
+    probes, first_gain, mixed = space.probes(key), jnp.ones(()), mixed_derivatives
+    if steps:
+        first_gain = space.stretches(space.forward(probes[0])[None])[0, 0]
+        first_gain /= jnp.maximum(steps.overreach(first_gain * probes).max(), 1)
+        mixed = partial(forward_differences, step=2 * steps.scale)
+    u, v = first_gain * probes
 
     def bend_and_slopes(u: Array) -> tuple[Array, Array]:
-        *slopes, bend = mixed_derivatives(decode, z, u, v)
+        *slopes, bend = mixed(decode, z, u, v)
         return bend, jnp.stack(slopes)
 
     bend, pull_back, fixed = jax.vjp(bend_and_slopes, u, has_aux=True)
     bend, fixed = stop_gradient((bend, fixed))
-    gain = (stretches := space.stretches(fixed)).mean()
-    slope, _, residual = mixed_derivatives(decode, z, u, v, -gain * space.inward(bend))
+    gain = first_gain * (stretches := space.stretches(fixed)).mean()
+    slope, _, residual = mixed(decode, z, u, v, -gain * space.inward(bend))
     normal = stop_gradient(residual)
-    drift = 2 * gain * space.outward(stop_gradient(pull_back(normal)[0]))
-    drifts = _along_slopes(drift[None], fixed[:1], jnp.sum(normal * (normal + bend)))
+    to_probe = 2 * stop_gradient(pull_back(normal)[0])
+    to_length = jnp.sum(to_probe * u) + jnp.sum(normal * (normal - bend))
+    drifts = _along_slopes(gain * space.outward(to_probe)[None], fixed[:1], to_length)
     # No normal part is longer than the whole.
     whole, part = jnp.sum(bend**2), jnp.sum(normal**2)
     weight = stretches.prod() ** 2 * jnp.where(part > whole, whole / part, 1)
@@ -92,12 +96,8 @@ def by_differences(
     the values, which see how the kinks move.
     """
     probes, scale = space.probes(key), steps.scale
-    lengths, gain = _squares(pushed := space.push(probes)), jnp.ones(())
-    if (factors := space.stretches(pushed)) is not None:
-        probes, lengths, gain = factors * probes, factors**2 * lengths, factors.mean()
-    # Where the chart is slow, the facet says nothing of the places that its step would reach.
-    reaches = scale * jnp.sqrt(_squares(probes / steps.reach[None]) / z.size)
-    probes /= jnp.maximum(reaches, 1)
+    lengths = _squares(space.push(probes))
+    probes /= jnp.maximum(steps.overreach(probes), 1)
 
     def differences(probes: Array, offset: Array) -> tuple[Array, Array]:
         *slopes, bend = mixed_differences(decode, z, probes[0], probes[1], offset, scale)
@@ -118,7 +118,7 @@ def by_differences(
     to_probes, to_offset = stop_gradient(pull_back((normal, -to_slopes)))
     # The facet's tangents are not the chords, and the difference would reward a rescaled chart.
     to_lengths = jnp.sum(to_probes * probes, axis=1) + jnp.sum(to_offset * offset)
-    drifts = _along_slopes(gain * space.lift(to_probes), fixed, to_lengths[:, None]) + to_slopes
+    drifts = _along_slopes(space.lift(to_probes), fixed, to_lengths[:, None]) + to_slopes
     by_chords = shortfalls(fixed).prod() * _with_gradient(normal, drifts, slopes, bend)
     # Chords are shorter than their arcs. This takes that bias out of a circle, to order scale².
     turning = 2 * scale**2 / jnp.maximum(lengths.mean(), 1)

@@ -54,9 +54,6 @@ class MatrixFreeSpace(NamedTuple):
     def push(self, directions: Float[Array, "2 m"]) -> Float[Array, "2 D"]:
         return jax.vmap(self.forward)(directions)
 
-    def stretches(self, pushed: Float[Array, "2 D"]) -> None:
-        return None
-
     def lift(self, covectors: Float[Array, "2 m"]) -> Float[Array, "2 D"]:
         return jax.vmap(self._solve)(covectors).pushed
 
