@@ -7,6 +7,7 @@ import argparse
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ import numpy as np
 from jax import Array
 
 import mcae_jax
+from benchmarks import fashion_vae
 from benchmarks.manifolds import Data, draw
 from benchmarks.own_loop import FIRST_SEED, network, real_sets, train
 from mcae_jax.core.report.tables import markdown_table
@@ -67,12 +69,41 @@ def line(data: Data, activation: str, noise: float) -> list[str]:
     return [best(True, (0,))[1], best(False, FACTORS)[1], ours, f"{bias:.2f}"]
 
 
+def idle_units_table(folder: Path) -> str:
+    """Readings at the codes of 200 test images, on autoencoders that were not penalised."""
+    lines, rows = [], fashion_vae.read_images(folder, "t10k")
+    for activation in "elu", "relu":
+        layers = fashion_vae.train(activation, fashion_vae.read_images(folder, "train")[:10_000])
+        lines.append([activation, *(f"{x:.3g}" for x in _readings(activation, layers, rows[:200]))])
+    return markdown_table(["Activation", "Used units", "Those alone", "Dense", "Encoder"], lines)
+
+
+def _readings(activation: str, layers: Any, rows: np.ndarray) -> list:
+    def encode(x: Any) -> Array:
+        return network(activation, layers[0], x)[..., : fashion_vae.LATENT_DIM]
+
+    def decode(z: Array) -> Array:
+        return jax.nn.sigmoid(network(activation, layers[1], z))
+
+    zs, keys = encode(rows), jax.random.split(jax.random.key(0), 10)
+    used = np.flatnonzero(zs.std(axis=0) > zs.std(axis=0).max() / 4)
+
+    def reading(decode: Any, zs: Array, **options: Any) -> Array:
+        return jax.lax.map(partial(mcae_jax.curvature_loss, decode, zs, **options), keys).mean()
+
+    alone = reading(lambda z: decode(zs.mean(axis=0).at[used].set(z)), zs[:, used])
+    return [len(used), alone, reading(decode, zs), reading(decode, zs, encode=encode)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in "fashion", "mnist", "cifar", "salsa", "martial":
         parser.add_argument(f"--{name}", help="a file of that data")
     parser.add_argument("--cases", nargs="+", default=["fashion", "salsa"])
+    parser.add_argument("--vae", type=Path, help="Fashion-MNIST's folder, for idle units instead")
     options, lines = parser.parse_args(), []
+    if options.vae:
+        return print(idle_units_table(options.vae))
     for name, activation, is_noised in product(options.cases, ("elu", "relu"), (False, True)):
         data = draw(real_sets(options)[name], FIRST_SEED, test_rows=500)
         found = line(data, activation, is_noised * data.noise)

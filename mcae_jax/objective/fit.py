@@ -28,8 +28,8 @@ from mcae_jax.objective.rows import (
 from mcae_jax.objective.signal import noise_left, signal_subspace
 from mcae_jax.objective.start import linearly_denoised
 
-# Each curvature point costs a decoder pass for every latent dimension, and more points gain little.
-JACOBIAN_COLUMNS, MOST_POINTS = 256, 8
+# More curvature points gain little. Up to this dimension their Jacobians are a small part of a step.
+POINTS, MOST_JACOBIAN_COLUMNS = 8, 32
 # Of a level of noise. Weak signal makes a measured one up to this much too high.
 SURE_SHARE = 0.92
 # Of the noise left in the targets, which is all that flattening can remove. A curvature that the
@@ -178,7 +178,8 @@ def _fitted(
         explained=variances[:dimension].sum() / variances.sum(),
         chart_name=manifold and manifold.name,
         is_flat=is_flat,
-        points=min(max(JACOBIAN_COLUMNS // dimension, 1), MOST_POINTS),
+        points=POINTS,
+        uses_encoder=bool(dimension > MOST_JACOBIAN_COLUMNS),
         **parts,
     )
 

@@ -63,6 +63,8 @@ class Objective:
     is_flat: bool = field(default=False, metadata=STATIC)
     points: int | None = field(default=None, metadata=STATIC)
     every: int = field(default=EVERY, metadata=STATIC)
+    # Whether curvature is taken in the encoder's frame.
+    uses_encoder: bool = field(default=False, metadata=STATIC)
     # Further arguments of `curvature_loss`, as pairs.
     options: tuple[tuple[str, Any], ...] = field(default=(), metadata=STATIC)
 
@@ -84,11 +86,11 @@ class Objective:
         batch, (encode, decode) = sample_batch(batch), checked_pair(encode, decode)
         self, measured = in_type(batch.dtype, self), measured or decode
         if (adapter := self.adapter) is None:
-            return self._standard_loss(encode, decode, measured, batch, key, step)
+            return self._standard_loss(encode, decode, (measured, encode), batch, key, step)
         loss, terms = self._standard_loss(
             lambda flat: encode(adapter.restored(flat)),
             lambda z: adapter.standard(decode(z)),
-            lambda z: measured(z) / adapter.unit,
+            (lambda z: measured(z) / adapter.unit, lambda point: encode(point * adapter.unit)),
             adapter.standard(batch),
             key,
             step,
@@ -153,7 +155,7 @@ class Objective:
         self,
         encode: Encoder,
         decode: Decoder,
-        measured: Decoder,
+        measured: tuple[Decoder, Encoder],
         batch: Array,
         key: Array,
         step: ArrayLike,
@@ -172,7 +174,7 @@ class Objective:
             loss += self.chart.pull * self.variance * terms["chart"]
         if self.weight is not None:
             weight = self.weight * warm_up(outputs, targets, self.explained)
-            penalty = partial(self._penalty, weight, measured, zs, curvature_key)
+            penalty = partial(self._penalty, weight, *measured, zs, curvature_key)
             is_due = is_free & (step % self.every == 0) & (self.weight > 0)
             weighted, terms["curvature"] = when(is_due, penalty)
             loss += weighted
@@ -198,8 +200,11 @@ class Objective:
         strays = jnp.abs(zs.reshape(len(zs), -1) - codes) / CODE_SPREAD
         return jnp.sum(jax.nn.relu(strays - SLACK) ** 2) / len(zs)
 
-    def _penalty(self, weight: Array, decode: Decoder, zs: Any, key: Array) -> tuple[Array, Array]:
-        curvature = curvature_loss(decode, zs, key, points=self.points, **dict(self.options))
+    def _penalty(
+        self, weight: Array, decode: Decoder, encode: Encoder, zs: Any, key: Array
+    ) -> tuple[Array, Array]:
+        options = dict(self.options, encode=encode if self.uses_encoder else None)
+        curvature = curvature_loss(decode, zs, key, points=self.points, **options)
         # A cusp has a gradient that would stall Adam for good, and the logarithm bounds it.
         # Clipping would cut all the heavy steps back instead.
         knee = self.variance if self.knee is None else self.knee

@@ -19,6 +19,7 @@ from mcae_jax.core.maths.precision import Dtype, computed_in
 from mcae_jax.core.parallel.hosts import all_hosts
 from mcae_jax.core.training.recipe import Configured
 from mcae_jax.core.training.train import train
+from mcae_jax.geometry.estimate import ITERATIONS
 from mcae_jax.networks.dense import Autoencoder
 from mcae_jax.noise.axes import spectrum
 from mcae_jax.objective.fit import mcae_objective
@@ -45,8 +46,12 @@ def objective_for(curvature: CurvatureSettings, latent_dim: int, rows: Any) -> O
     options = curvature.model_dump(exclude={"alpha", "noise", "points", "every"})
     if options["scale"] and objective.adapter:
         options["scale"] /= float(objective.adapter.unit)
+    is_default = (curvature.method, curvature.iterations) == ("fast", ITERATIONS)
+    if uses_encoder := curvature.method == "encoder" or (is_default and objective.uses_encoder):
+        del options["method"]
     return replace(
         objective,
+        uses_encoder=uses_encoder,
         weight=objective.weight or None,
         points=curvature.points or objective.points,
         every=curvature.every,

@@ -66,7 +66,7 @@ class CurvatureSettings(Section):
     every: int = Field(default=1, gt=0, le=MOST_STEPS)
     eta: NonNegativeFloat = MIXUP_ETA
     scale: NonNegativeFloat | None = None
-    method: Method = "fast"
+    method: Literal[Method, "encoder"] = "fast"
     inverse: Inverse = "direct"
     iterations: PositiveInt = ITERATIONS
 
@@ -79,7 +79,10 @@ class CurvatureSettings(Section):
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
-        Estimator(self.method, self.inverse, self.iterations, self.scale)
+        if self.method == "encoder":
+            Estimator("fast", self.inverse, self.iterations, self.scale, encode=lambda x: x)
+        else:
+            Estimator(self.method, self.inverse, self.iterations, self.scale)
         return self
 
 
