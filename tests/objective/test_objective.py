@@ -111,6 +111,19 @@ def test_noise_that_cannot_be_shown_neither_changes_the_targets_nor_flattens():
     assert (found.alpha, found.subspace) == (0, None)
 
 
+@pytest.mark.parametrize("dimension", [32, 33])
+def test_only_a_large_latent_is_measured_in_the_encoders_frame(dimension):
+    rows = np.float32(np.random.default_rng(0).normal(size=(60, 50)))
+    objective = m.mcae_objective(rows, dimension, alpha=1, chart=None)
+    decode = mlp(random_layers(dimension, 64, 50))
+
+    def blind(x):
+        return jax.lax.stop_gradient(x[:dimension])
+
+    curvature = jax.jit(lambda: objective(blind, decode, rows, KEY, step=0)[1]["curvature"])()
+    assert (curvature == 0) == (dimension > 32)
+
+
 def test_a_latent_on_a_circle_is_not_pulled(objective):
     encode, decode = (lambda x: x[:2] / jnp.linalg.norm(x[:2])), (lambda z: z @ TURN[:2])
     assert "chart" not in jax.eval_shape(partial(objective, encode, decode), ROWS, KEY, step=0)[1]

@@ -84,8 +84,10 @@ def test_a_mistake_gives_one_line_and_writes_nothing(tmp_path, array, overrides,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_relu_network_is_penalised_too(tmp_path):
-    result = mcae("train", "sine", *QUICK, "model.activation=relu", "--out", tmp_path)
+@pytest.mark.parametrize("method", ["fast", "encoder"])
+def test_a_relu_network_is_penalised_too(tmp_path, method):
+    overrides = "model.activation=relu", f"curvature.method={method}"
+    result = mcae("train", "sine", *QUICK, *overrides, "--out", tmp_path)
     assert "warning" not in result.stderr
     assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["curvature"] > 0
 
