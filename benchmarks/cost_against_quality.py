@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -39,7 +39,6 @@ PLAIN = "No penalty"
 class Recipe(NamedTuple):
     objective: Objective
     decay: float = 0
-    uses_encoder: bool = False
 
 
 class Race:
@@ -56,17 +55,7 @@ class Race:
         trained = {name: name != "centre" for name in self.start.params}
         optimizer = optax.adamw(rate, weight_decay=recipe.decay, mask=trained)
 
-        def loss(params: Any, rows: jax.Array, key: jax.Array, *, step: jax.Array) -> tuple:
-            frame = (("encode", partial(self.network.encode, params)),)
-            own = (
-                replace(recipe.objective, options=frame)
-                if recipe.uses_encoder
-                else recipe.objective
-            )
-            return mcae_loss(self.network, own, self.options.batch_size)(
-                params, rows, key, step=step
-            )
-
+        loss = mcae_loss(self.network, recipe.objective, self.options.batch_size)
         return loss, init_state(self.start.params, optimizer, self.start.key), optimizer
 
     def curve(self, recipe: Recipe) -> np.ndarray:
@@ -139,7 +128,7 @@ def results(race: Race, settings: RunSettings) -> dict[str, tuple[Recipe, np.nda
         "Curvature, our estimator": trained(equation_6(alpha)),
         "The same, 8 points every 4th step": lazy,
         "Curvature in the encoder's frame": race.best(
-            [equation_6(k * unit)._replace(uses_encoder=True) for k in ALPHAS]
+            [Recipe(replace(equation_6(k * unit).objective, uses_encoder=True)) for k in ALPHAS]
         ),
         other: others[other],
         "mcae_objective, not tuned": trained(Recipe(ours)),
