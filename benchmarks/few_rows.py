@@ -111,8 +111,8 @@ def _train(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply(half: int, adapts: bool, adapter: Any, params: Any, values: Array) -> Array:
-    return _halves(Objective(adapter=adapter, variance=1), adapts, params)[half](values)
+def _apply(half: int, adapts: bool, objective: Objective, params: Any, values: Array) -> Array:
+    return _halves(objective, adapts, params)[half](values)
 
 
 def trained(
@@ -125,12 +125,12 @@ def trained(
 ) -> Model:
     # Neither the number of rows nor the chart's name then compiles the step anew.
     padded, objective = (
-        np.resize(rows, (MOST_ROWS, rows.shape[1])),
+        np.resize(rows, (max(MOST_ROWS, len(rows)), rows.shape[1])),
         replace(objective, chart_name=None),
     )
     params = _train(objective, adapts, float(decay), padded, len(rows), dimension, seed)
-    adapter = objective.adapter if adapts else None
-    return Model(*(partial(_apply, half, adapts, adapter, params) for half in (0, 1)))
+    kept = Objective(adapter=objective.adapter if adapts else None, topology=objective.topology, variance=1)
+    return Model(*(partial(_apply, half, adapts, kept, params) for half in (0, 1)))
 
 
 def _quadratic(pca: PCA, rows: np.ndarray, ridge: float) -> Model:

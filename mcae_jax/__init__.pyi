@@ -11,6 +11,7 @@ from .core.training.train import train as train
 from .denoiser.estimator import MCAE as MCAE
 from .denoiser.noise_levels import estimate_noise as estimate_noise
 from .geometry.diagnosis import check_decoder as check_decoder
+from .geometry.distances import geodesic_distances as geodesic_distances
 from .geometry.estimate import estimate_curvature as estimate_curvature
 from .geometry.exact import extrinsic_curvature as extrinsic_curvature
 from .geometry.exact import intrinsic_curvature as intrinsic_curvature
@@ -19,7 +20,9 @@ from .geometry.exact import volume_element as volume_element
 from .geometry.exponential import exp_map as exp_map
 from .geometry.exponential import log_map as log_map
 from .geometry.geodesics import geodesic as geodesic
+from .geometry.local import local_geometry as local_geometry
 from .geometry.projection import project as project
+from .geometry.transport import parallel_transport as parallel_transport
 from .losses.alpha import auto_alpha as auto_alpha
 from .losses.any_loss import alpha_from_losses as alpha_from_losses
 from .losses.chart import dcae_loss as dcae_loss

@@ -1,7 +1,7 @@
 """The metric and exact curvature, from the first and the second fundamental form."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,16 @@ BENDS_AT_ONCE = 1024
 COLLAPSED = 1 / 2000
 # Weak axes are idle if each adds this many times the curvature that a strong one does.
 SHARPER = 10
+
+
+class Form(NamedTuple):
+    """The second fundamental form in a `Frame`, whose idle rows are zero and come last."""
+
+    basis: Float[Array, "m D"]
+    directions: Float[Array, "m m"]
+    squared_norm: Float[Array, ""]
+    trace: Float[Array, " D"]
+    entries: Float[Array, "m m D"] | None
 
 
 def pullback_metric(decode: Decoder, z: Any) -> Float[Array, "m m"]:
@@ -71,8 +81,7 @@ def extrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
         0.5
     """
     flat, z, _ = chart_at(decode, z)
-    squared_norm, _ = _second_fundamental_form(flat, z)
-    return 2 * squared_norm
+    return 2 * _squared_norms(flat, z)[0]
 
 
 def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
@@ -87,8 +96,8 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
         2.0
     """
     flat, z, _ = chart_at(decode, z)
-    squared_norm, trace = _second_fundamental_form(flat, z)
-    return jnp.sum(trace**2) - squared_norm
+    of_form, of_trace = _squared_norms(flat, z)
+    return of_trace - of_form
 
 
 @reused
@@ -105,39 +114,50 @@ def _log_volume(flat: Decoder, z: Array) -> Float[Array, ""]:
 
 
 @reused
-def _second_fundamental_form(flat: Decoder, z: Array) -> tuple[Array, Float[Array, " D"]]:
-    """Its squared norm and its trace, in blocks of rows so that no m² bends are held at once."""
+def _squared_norms(flat: Decoder, z: Array) -> tuple[Array, Array]:
+    """Of the second fundamental form, and of its trace."""
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        axes, strongest, (basis, directions, heights) = ranked_axes(tangents(flat, z))
-        frame, places = directions @ axes, jnp.arange(z.size)
+        form = second_fundamental_form(flat, z, tangents(flat, z), is_whole=False)
+        return form.squared_norm, jnp.sum(form.trace**2)
 
-        @jax.jit
-        def row(index: Array) -> tuple[Array, Array, Array]:
-            # Differentiating along the frame keeps the digits that contracting f'' would lose.
-            bends = jax.vmap(lambda e: second_derivative(flat, z, frame[index], e))(frame)
-            along = bends @ basis.T
-            # A pair counts with its weaker axis, so the first k rows are the form of those k axes.
-            counts = (1 + jnp.sign(index - places)).astype(bends.dtype)[:, None]
-            normal = jnp.sum(counts * (bends - along @ basis) ** 2)
-            return normal, jnp.sum(counts * along**2, axis=0), bends[index]
 
-        at_once = max(BENDS_AT_ONCE // z.size, 1)
-        in_blocks = partial(jax.lax.map, row, batch_size=at_once)
-        normal, along, diagonal = by_platform(
-            places,
-            cpu=partial(jax.lax.map, row),
-            accelerator=jax.vmap(row) if at_once >= z.size else in_blocks,
+def second_fundamental_form(flat: Decoder, z: Array, rows: Array, is_whole: bool) -> Form:
+    """From Jᵀ, in blocks of rows. Only the whole form holds m² bends at once, as its entries."""
+    axes, strongest, (basis, directions, heights) = ranked_axes(rows)
+    frame, places = directions @ axes, jnp.arange(z.size)
+
+    @jax.jit
+    def row(index: Array) -> tuple[Array, Array, Array, Array | None]:
+        # Differentiating along the frame keeps the digits that contracting f'' would lose.
+        bends = jax.vmap(lambda e: second_derivative(flat, z, frame[index], e))(frame)
+        along = bends @ basis.T
+        # A pair counts with its weaker axis, so the first k rows are the form of those k axes.
+        counts = (1 + jnp.sign(index - places)).astype(bends.dtype)[:, None]
+        normal = jnp.sum(counts * (bends - along @ basis) ** 2)
+        return normal, jnp.sum(counts * along**2, axis=0), bends[index], bends if is_whole else None
+
+    at_once = max(BENDS_AT_ONCE // z.size, 1)
+    in_blocks = partial(jax.lax.map, row, batch_size=at_once)
+    normal, along, diagonal, bends = by_platform(
+        places,
+        cpu=partial(jax.lax.map, row),
+        accelerator=jax.vmap(row) if at_once >= z.size else in_blocks,
+    )
+
+    def squared_norm(used: Array) -> Array:
+        # The tangents of the axes that are held fixed belong to the normal space.
+        return jnp.where(used, normal + jnp.where(used[None], 0, along).sum(axis=1), 0).sum()
+
+    alive, strong = heights != 0, strong_axes(heights, strongest)
+    is_idle = are_idle(heights, strongest, squared_norm(alive), squared_norm(strong))
+    used = jnp.where(is_idle, strong, alive)
+    basis, frame, diagonal = (jnp.where(used[:, None], x, 0) for x in (basis, frame, diagonal))
+    trace = diagonal.sum(axis=0)
+    if bends is not None:
+        bends = jnp.where(
+            (used[:, None] & used[None])[..., None], bends - bends @ basis.T @ basis, 0
         )
-
-        def squared_norm(used: Array) -> Array:
-            # The tangents of the axes that are held fixed belong to the normal space.
-            return jnp.where(used, normal + jnp.where(used[None], 0, along).sum(axis=1), 0).sum()
-
-        alive, strong = heights != 0, strong_axes(heights, strongest)
-        is_idle = are_idle(heights, strongest, squared_norm(alive), squared_norm(strong))
-        used = jnp.where(is_idle, strong, alive)
-        trace = jnp.where(used[:, None], diagonal, 0).sum(axis=0)
-        return squared_norm(used), trace - jnp.where(used, basis @ trace, 0) @ basis
+    return Form(basis, frame, squared_norm(used), trace - basis @ trace @ basis, bends)
 
 
 def ranked_axes(rows: Float[Array, "m D"]) -> tuple[Float[Array, "m m"], Array, Frame]:

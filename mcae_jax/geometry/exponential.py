@@ -5,16 +5,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.broyden import root
+from mcae_jax.geometry.closed import periods_of, space_of
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.geodesics import checked_steps, shortest_path
+from mcae_jax.geometry.geodesics import checked_steps, path_length, shortest_path
 from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.newton import ROUNDINGS
-from mcae_jax.geometry.offsets import without_offset
 from mcae_jax.geometry.reuse import reused
+from mcae_jax.geometry.solution import Failure, Solution, from_finite, replaced
 from mcae_jax.geometry.steps import Manifold, Step, around
 
 # The shares of its own length by which a step, and a whole path, may miss.
@@ -50,10 +51,10 @@ def exp_map(decode: Decoder, z: Any, velocity: Any, *, steps: int = 33) -> Any:
         2.0
     """
     flat, z, velocity, restore = chart_of_pair(decode, z, velocity, "z and velocity")
-    return restore(_end(flat, z, velocity, steps=checked_steps(steps)))
+    return restore(_end(flat, z, velocity, steps=checked_steps(steps)).explained("exp_map").value)
 
 
-def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
+def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33, period: Any = None) -> Any:
     """The latent velocity at `a` of the shortest path to `b`: the inverse of `exp_map`.
 
     It is the first velocity of `geodesic(decode, a, b)`, corrected by shooting until `exp_map`
@@ -71,6 +72,7 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         a: the starting point, an array of any shape or a pytree of them.
         b: the end point, shaped as `a`.
         steps: the number of points on the path. Give `exp_map` the same.
+        period: as in `geodesic`.
 
     Examples:
         >>> circle = lambda z: jnp.concatenate([jnp.cos(z**2), jnp.sin(z**2)])
@@ -78,37 +80,38 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33) -> Any:
         1.5
     """
     flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")
-    return restore(_velocity(flat, a, b, steps=checked_steps(steps)))
+    found = _velocity(flat, a, b, periods_of(period, restore(a)), steps=checked_steps(steps))
+    return restore(found.explained("log_map").value)
 
 
 @reused
-def _end(decode: Decoder, z: Array, velocity: Array, *, steps: int) -> Array:
-    flat = jax.jit(without_offset(decode))
+def _end(decode: Decoder, z: Array, velocity: Array, *, steps: int) -> Solution:
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        return _or_nan(*_shoot(around(flat, z, velocity), z, velocity, steps))
+        return _shoot(around(space_of(decode, z), z, velocity), z, velocity, steps).or_nan()
 
 
 @reused
-def _velocity(decode: Decoder, a: Array, b: Array, *, steps: int) -> Array:
-    flat = jax.jit(without_offset(decode))
+def _velocity(decode: Decoder, a: Array, b: Array, period: Array | None, *, steps: int) -> Solution:
     with jax.default_matmul_precision("highest"), on_mesh_of(a):
-        ends = jax.lax.stop_gradient((a, b))
-        path = jax.lax.stop_gradient(shortest_path(flat, *ends, None, None, steps=steps))
-        manifold = around(flat, a, path.zs[1] - a)
-        stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(path.zs, axis=0))
+        space, ends = space_of(decode, a, period), jax.lax.stop_gradient((a, b))
+        path = jax.lax.stop_gradient(shortest_path(space, *ends, steps))
+        zs, distance = path.value, path_length(jax.vmap(space.decode)(path.value))
+        b += zs[-1] - ends[1]  # Whole periods.
+        manifold = around(space, a, zs[1] - a)
+        stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(zs, axis=0))
         # In the metric with the springs. It only sets tolerances, and has no slope at zero.
-        length = jnp.sqrt(jax.lax.stop_gradient(path.length**2 + stretch))
+        length = jnp.sqrt(jax.lax.stop_gradient(distance**2 + stretch))
         is_short, floor = manifold.is_short(a, b - a), steps * manifold.rounding
 
         def aim_at(move: Array, place: Array) -> tuple[Array, Array]:
             """The velocity per step towards a point of the path, from a guess of it."""
             is_last = place == steps - 1
-            target = jnp.where(is_last, b, path.zs[place])
-            passed = path.zs[jnp.minimum(jnp.arange(steps), place)]
+            target = jnp.where(is_last, b, zs[place])
+            passed = zs[jnp.minimum(jnp.arange(steps), place)]
 
             def misses(velocity: Array) -> tuple[Array, Array]:
-                end, is_sound = _shoot(manifold, a, velocity, steps)
-                miss = manifold.tangent(target, end - target)
+                shot = _shoot(manifold, a, velocity, steps)
+                miss, is_sound = manifold.tangent(target, shot.value - target), shot.converged
                 is_sound &= manifold.length(miss) <= END_MISS * length + ROUNDINGS * floor
                 speed = manifold.length(manifold.tangent(a, velocity))
                 is_sound &= is_short | (speed <= MOST_DETOUR * length)
@@ -119,20 +122,21 @@ def _velocity(decode: Decoder, a: Array, b: Array, *, steps: int) -> Array:
             return velocity / place, jnp.isfinite(size)
 
         stages = 1 if manifold.is_smooth else min(STAGES, steps - 1)
-        guess = jnp.where(is_short, (b - a) / (steps - 1), path.zs[1] - a)
+        guess = jnp.where(is_short, (b - a) / (steps - 1), zs[1] - a)
         move, are_found = jax.lax.scan(
             aim_at, guess, (steps - 1) * jnp.arange(1, stages + 1) // stages
         )
-        is_sound = (path.converged | is_short) & are_found[-1]
-        velocity = _or_nan((steps - 1) * move, is_sound)
-        if not manifold.is_smooth:
-            own = manifold.with_speed(a, path.zs[1] - a, path.length)
-            velocity = _replaced(velocity, own, path.converged & ~is_sound)
-        return velocity
+        shot = Solution((steps - 1) * move).require(are_found[-1], Failure.MISSED)
+        found = path.unless(is_short).then(shot).or_nan()
+        if manifold.is_smooth:
+            return found
+        # A first step's own derivatives do not see the kinks move.
+        own, is_own = manifold.with_speed(a, zs[1] - a, distance), path.converged & ~found.converged
+        return found._replace(value=replaced(found.value, own, is_own)).unless(is_own)
 
 
-def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[Array, Array]:
-    """The path's end, and whether every step was sound."""
+def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> Solution:
+    """The path's end."""
     is_short = manifold.is_short(z, velocity)
     first = manifold.tangent(z, jnp.where(is_short, 0, velocity) / (steps - 1))
     pace = manifold.length(first)
@@ -156,9 +160,14 @@ def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> tuple[A
         return (here + move, step), (squared_turn, size <= allowed)
 
     (end, _), (turns, are_solved) = jax.lax.scan(advance, (z, first), jnp.arange(steps - 1) == 0)
-    is_sound = are_solved.all() & (turns.mean() <= MOST_TURN**2)
-    is_sound &= manifold.rounding <= END_MISS * pace
-    return jnp.where(is_short, z + velocity, end), is_short | is_sound
+    return (
+        from_finite(pace)
+        .then(Solution(jnp.where(is_short, z + velocity, end)))
+        .require(manifold.rounding <= END_MISS * pace, Failure.ROUNDING)
+        .require(~(turns.mean() > MOST_TURN**2), Failure.COARSE)
+        .require(are_solved.all() & jnp.isfinite(turns).all(), Failure.OFF_THE_CHART)
+        .unless(is_short)
+    )
 
 
 def _transported(manifold: Manifold, zs: Float[Array, "steps m"], miss: Step) -> Array:
@@ -176,17 +185,3 @@ def _transported(manifold: Manifold, zs: Float[Array, "steps m"], miss: Step) ->
 def _aim(like: Array) -> float:
     """The relative residual at which a search ends."""
     return float(jnp.finfo(like.dtype).eps) ** (2 / 3)
-
-
-@jax.custom_jvp
-def _replaced(value: Array, other: Array, is_replaced: Bool[Array, ""]) -> Array:
-    """It keeps the derivatives of `value`. A first step's own do not see the kinks move."""
-    return jnp.where(is_replaced, other, value)
-
-
-_replaced.defjvp(lambda primals, tangents: (_replaced(*primals), tangents[0]))
-
-
-def _or_nan(value: Array, is_sound: Bool[Array, ""]) -> Array:
-    """A product, so that the gradients fail with the value."""
-    return value * jnp.where(is_sound, 1, jnp.nan)

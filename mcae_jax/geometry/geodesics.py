@@ -11,16 +11,16 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from mcae_jax.geometry.closed import Space, periods_of, space_of, wrapped
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
-from mcae_jax.geometry.offsets import without_offset
 from mcae_jax.geometry.reuse import reused
 from mcae_jax.geometry.routes import evenly, route
-from mcae_jax.geometry.smoothness import Dependence, traits_of
+from mcae_jax.geometry.solution import Failure, Solution, from_finite
 from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for
-from mcae_jax.geometry.support import codes_of, support_of
+from mcae_jax.geometry.support import Support, codes_of, support_of
 
 MOST_NEWTON_DIMENSIONS = 8
 # The points of the first guess at which the metric is taken.
@@ -53,6 +53,7 @@ def geodesic(
     b: Any,
     *,
     steps: int = 33,
+    period: Any = None,
     support: Any = None,
     max_iterations: int | None = None,
 ) -> Geodesic:
@@ -64,13 +65,16 @@ def geodesic(
     coordinates without `support`, and L-BFGS otherwise.
 
     Gradients in `a`, `b` and whatever `decode` closes over come from implicit differentiation.
-    Nothing is raised when the search fails, so check `converged`.
+    A failed search raises nothing, and warns only outside `jit`, so check `converged`.
 
     Args:
         decode: maps one latent point to an array or a pytree of arrays.
         a: the starting point, an array of any shape or a pytree of them.
         b: the end point, shaped as `a`.
         steps: the number of points, ends included. Raise it if a winding path fails.
+        period: for latent coordinates that are angles: one number, or one for each coordinate,
+            with None for the others. The path takes the shorter way round without a jump, so it
+            may end whole periods from `b`. A code that the decoder normalises needs none.
         support: the codes of the training rows, shaped as `a` with a first axis of rows. Steps
             away from them then cost more, and the search starts from the shortest path on their
             neighbour graph instead of the straight line. No gradient reaches them.
@@ -86,64 +90,90 @@ def geodesic(
     flat, a, b, restore = chart_of_pair(decode, a, b, "a and b")
     steps = checked_steps(steps)
     codes = None if support is None else codes_of(decode, support, a, restore(a))
-    path = shortest_path(flat, a, b, codes, max_iterations, steps=steps)
-    return path._replace(zs=jax.vmap(restore)(path.zs))
+    periods = periods_of(period, restore(a))
+    found = _geodesic(flat, a, b, periods, codes, max_iterations, steps=steps).explained("geodesic")
+    zs, length = found.value
+    return Geodesic(jax.vmap(restore)(zs), length, found.converged)
 
 
 @reused
-def shortest_path(
+def _geodesic(
     decode: Decoder,
     a: Array,
     b: Array,
+    period: Array | None,
     codes: Array | None,
     max_iterations: int | None,
     *,
     steps: int,
-) -> Geodesic:
-    """`geodesic` for a decoder of vectors."""
-    flat = jax.jit(without_offset(decode))
-    is_smooth = traits_of(flat, a).dependence <= Dependence.SMOOTH
-
+) -> Solution:
     with jax.default_matmul_precision("highest"):
-        data = None if codes is None else support_of(codes)
-        start = line = jnp.linspace(a, b, steps)
-        if data is not None:
-            start = jax.lax.stop_gradient(route(flat, data, jnp.stack([a, b]), steps))
-            level = jnp.quantile(data.levels, COVERED)
-        sampled = np.linspace(0, steps - 1, min(METRIC_POINTS, steps)).astype(int)
-        metrics = jax.vmap(lambda z: metric_blocks(flat, z))(start[sampled])
-        springs = springs_for(metrics, None if data is None else data.spread, b - a)
+        space = space_of(decode, a, period)
+        data = None if codes is None else support_of(codes, period)
+        zs, status = shortest_path(space, a, b, steps, data, max_iterations)
+        return Solution((zs, path_length(jax.vmap(space.plain)(zs))), status)
 
-        def squared_steps(zs: Array) -> Array:
-            squares = jnp.sum(jnp.diff(jax.vmap(flat)(zs), axis=0) ** 2, axis=1)
-            if data is None:
-                return squares
-            tolls = 1 + TOLL * jnp.log1p(data.excess(zs, level)) ** 2
-            return squares * (tolls[1:] + tolls[:-1]) / 2
 
-        def energy(inner: Array) -> Array:
-            zs = jnp.vstack([a, inner, b])
-            return squared_steps(zs).sum() / 2 + springs.energy(jnp.diff(zs - line, axis=0))
+def shortest_path(
+    space: Space,
+    a: Array,
+    b: Array,
+    steps: int,
+    data: Support | None = None,
+    max_iterations: int | None = None,
+) -> Solution:
+    """The latent points of `geodesic`."""
+    posed, start = from_finite(a, b), (line := space.line(a, b, steps))
+    if data is not None:
+        posed = posed.require(data.is_sound, Failure.NO_SUPPORT)
+        start = jax.lax.stop_gradient(route(space.plain, data, line))
+        line = ending_as(start, line, space.period)
+    posed = posed.require(space.repeats(a), Failure.NOT_PERIODIC)
+    return posed.then(relaxed(space, line, start, data, max_iterations))
 
-        if is_smooth and data is None and a.size <= MOST_NEWTON_DIMENSIONS:
-            expand = partial(_expansion, flat, springs, line)
-            inner, converged = minimise(energy, expand, start[1:-1], max_iterations)
-        else:
-            eps = float(jnp.finfo(a.dtype).eps)
-            rounding = ROUNDINGS * eps * jnp.linalg.norm(flat(a))
-            tolerance = eps ** (2 / 3) if is_smooth else KINKED_TOLERANCE
-            guess = _preconditioner(springs)
-            inner, converged = descend(
-                energy, guess, start[1:-1], tolerance, rounding, max_iterations
-            )
+
+def ending_as(start: Array, line: Array, period: Array | None) -> Float[Array, "steps m"]:
+    """The line, with its angles wound on by as many periods as those of `start` are."""
+    gap = jax.lax.stop_gradient(start[-1] - line[-1])
+    return line + jnp.linspace(0 * gap, gap - wrapped(gap, period), len(line))
+
+
+def relaxed(
+    space: Space, line: Array, start: Array, data: Support | None, max_iterations: int | None
+) -> Solution:
+    """The path of least energy near `start`, with the ends of `line` and idle units near that."""
+    decode, a, b, steps = space.decode, line[0], line[-1], len(line)
+    sampled = np.linspace(0, steps - 1, min(METRIC_POINTS, steps)).astype(int)
+    metrics = jax.vmap(partial(metric_blocks, decode))(start[sampled])
+    springs = springs_for(metrics, None if data is None else data.spread, b - a)
+    level = None if data is None else jnp.quantile(data.levels, COVERED)
+
+    def squared_steps(zs: Array) -> Array:
+        squares = jnp.sum(jnp.diff(jax.vmap(decode)(zs), axis=0) ** 2, axis=1)
+        if data is None or level is None:
+            return squares
+        tolls = 1 + TOLL * jnp.log1p(data.excess(zs, level)) ** 2
+        return squares * (tolls[1:] + tolls[:-1]) / 2
+
+    def energy(inner: Array) -> Array:
         zs = jnp.vstack([a, inner, b])
-        squares = squared_steps(jax.lax.stop_gradient(zs))
-        uneven = MOST_UNEVEN if data is None else MOST_UNEVEN_WITH_TOLLS
-        converged &= (squares.max() <= uneven**2 * squares.min()) | jnp.all(a == b)
-        if data is not None:  # Steps that pay a toll are shorter.
-            zs = evenly(zs, _norms(jnp.diff(jax.vmap(flat)(zs), axis=0)), steps)
-            converged &= data.is_sound
-        return Geodesic(zs, _length(jax.vmap(flat)(zs)), converged)
+        return squared_steps(zs).sum() / 2 + springs.energy(jnp.diff(zs - line, axis=0))
+
+    if space.is_smooth and data is None and a.size <= MOST_NEWTON_DIMENSIONS:
+        expand = partial(_expansion, decode, springs, line)
+        found = minimise(energy, expand, start[1:-1], max_iterations)
+    else:
+        eps = float(jnp.finfo(a.dtype).eps)
+        tolerance = eps ** (2 / 3) if space.is_smooth else KINKED_TOLERANCE
+        guess, rounding = _preconditioner(springs), ROUNDINGS * eps * jnp.linalg.norm(decode(a))
+        found = descend(energy, guess, start[1:-1], tolerance, rounding, max_iterations)
+    zs = jnp.vstack([a, found.value, b])
+    squares = squared_steps(jax.lax.stop_gradient(zs))
+    uneven = MOST_UNEVEN if data is None else MOST_UNEVEN_WITH_TOLLS
+    is_even = (squares.max() <= uneven**2 * squares.min()) | jnp.all(a == b)
+    if data is not None:  # Steps that pay a toll are shorter.
+        zs = evenly(zs, _norms(jnp.diff(jax.vmap(decode)(zs), axis=0)), steps)
+    return found._replace(value=zs).require(is_even, Failure.COARSE)
 
 
 def checked_steps(steps: int) -> int:
@@ -186,10 +216,16 @@ def _norms(chords: Float[Array, "n D"]) -> Float[Array, " n"]:
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
-def _length(points: Float[Array, "steps D"]) -> Float[Array, ""]:
+def path_length(points: Float[Array, "steps D"]) -> Float[Array, ""]:
     """An arc that turns by φ is longer than its chord by φ² / 24."""
+    norms, turns = chords_and_turns(points)
+    return jnp.sum(norms * (1 + turns / 24))
+
+
+def chords_and_turns(points: Float[Array, "steps D"]) -> tuple[Array, Array]:
+    """The length of each step, and the square of the angle by which the path turns along it."""
     chords = jnp.diff(points, axis=0)
     norms = _norms(chords)
     headings = chords / jnp.where(norms == 0, 1, norms)[:, None]
     turns = jnp.pad(jnp.sum(jnp.diff(headings, axis=0) ** 2, axis=1), 1, mode="edge")
-    return jnp.sum(norms * (1 + (turns[1:] + turns[:-1]) / 48))
+    return norms, (turns[1:] + turns[:-1]) / 2

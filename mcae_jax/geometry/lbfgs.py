@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Bool
 
 from mcae_jax.geometry.newton import BACKTRACK
+from mcae_jax.geometry.solution import Failure, Solution, from_finite
 
 Map = Callable[[Array], Array]
 
@@ -47,8 +47,8 @@ def descend(
     tolerance: float,
     rounding: Array,
     max_iterations: int | None,
-) -> tuple[Array, Bool[Array, ""]]:
-    """A local minimum, differentiated through ∇objective = 0, and whether it was reached.
+) -> Solution:
+    """A local minimum, differentiated through ∇objective = 0.
 
     Args:
         objective: half a sum of squared residuals.
@@ -99,7 +99,9 @@ def descend(
 
     solve_linear = partial(jax.lax.custom_linear_solve, solve=solve, symmetric=True)
     found = jax.lax.custom_root(jax.grad(objective), last.z, lambda _, z: z, solve_linear)
-    return found, is_settled(last)
+    return from_finite(last.value).then(
+        Solution(found).require(is_settled(last), Failure.ITERATIONS)
+    )
 
 
 def _pushed(newest: Array, older: Array) -> Array:

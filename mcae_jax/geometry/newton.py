@@ -10,9 +10,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from mcae_jax.geometry.metric import invert, ridge
+from mcae_jax.geometry.solution import Failure, Solution, from_finite
 
 ITERATIONS = 60
 # A decoded point carries the rounding of several layers.
@@ -50,8 +51,8 @@ def minimise(
     expand: Callable[[Array], Expansion],
     start: Float[Array, "n m"],
     max_iterations: int | None,
-) -> tuple[Float[Array, "n m"], Bool[Array, ""]]:
-    """A local minimum, differentiated through ∇objective = 0, and whether it was reached."""
+) -> Solution:
+    """A local minimum, differentiated through ∇objective = 0."""
     eps = jnp.finfo(start.dtype).eps
     limit = ITERATIONS if max_iterations is None else max_iterations
 
@@ -88,9 +89,13 @@ def minimise(
     unseen = jax.tree.map(jnp.zeros_like, visit(start))
     first = unseen._replace(zs=unseen.zs + start)
     whole = jnp.ones_like(first.expansion.value)
-    last, _, _ = jax.lax.while_loop(goes_on, improve, (first, whole, whole.astype(int) - 2))
-    converged = is_stationary(last) & last.is_convex & jnp.isfinite(last.expansion.value)
-    found = jnp.where(converged, last.zs + last.step, last.zs)
+    last, _, count = jax.lax.while_loop(goes_on, improve, (first, whole, whole.astype(int) - 2))
+    outcome = (
+        from_finite(last.expansion.value)
+        .require(is_stationary(last) | (count < limit), Failure.ITERATIONS)
+        .require(is_stationary(last) & last.is_convex, Failure.NO_MINIMUM)
+    )
+    found = jnp.where(outcome.converged, last.zs + last.step, last.zs)
 
     def solve_linear(hessian: Callable[[Array], Array], right_side: Array) -> Array:
         there = jax.lax.stop_gradient(expand(found))
@@ -102,7 +107,8 @@ def minimise(
 
         return jax.lax.custom_linear_solve(hessian, right_side, refined, symmetric=True)
 
-    return jax.lax.custom_root(jax.grad(objective), found, lambda _, z: z, solve_linear), converged
+    root = jax.lax.custom_root(jax.grad(objective), found, lambda _, z: z, solve_linear)
+    return outcome._replace(value=root)
 
 
 def _longest_share(at: _Iterate) -> Array:

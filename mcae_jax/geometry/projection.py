@@ -11,14 +11,14 @@ from jaxtyping import Bool
 
 from mcae_jax.core.maths.sharding import varying_with
 from mcae_jax.core.maths.vectors import as_vector, for_each_part
+from mcae_jax.geometry.closed import space_of
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_at
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
 from mcae_jax.geometry.matrix_free import anywhere
 from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
-from mcae_jax.geometry.offsets import without_offset
 from mcae_jax.geometry.reuse import reused
-from mcae_jax.geometry.smoothness import Dependence, traits_of
+from mcae_jax.geometry.solution import Failure, Solution, from_finite
 from mcae_jax.geometry.springs import IN_USE, Springs, metric_blocks, springs_for, times
 from mcae_jax.geometry.support import Support, codes_of, support_of
 
@@ -59,8 +59,8 @@ def project(
     smooth decoder of up to 32 coordinates without `support`, and L-BFGS otherwise.
 
     Gradients in `x`, `weights` and whatever `decode` closes over come from implicit
-    differentiation. Nothing is raised when the search fails, so check `converged`; the gradient is
-    meaningless without it.
+    differentiation. A failed search raises nothing, and warns only outside `jit`. So check
+    `converged`; the gradient is meaningless without it.
 
     Args:
         decode: maps one latent point to an array or a pytree of arrays. It must compute in
@@ -90,8 +90,8 @@ def project(
         given.append(_like_output("weights", weights, output, _weights))
     z0 = z0.astype(jnp.result_type(z0, flat_output, *given))
     codes = None if support is None else codes_of(decode, support, z0, restore(z0))
-    z, converged = _nearest(flat, z0, codes, max_iterations, *given)
-    return Projection(restore(z), converged)
+    found = _nearest(flat, z0, codes, max_iterations, *given).explained("project")
+    return Projection(restore(found.value), found.converged)
 
 
 @reused
@@ -102,27 +102,30 @@ def _nearest(
     max_iterations: int | None,
     target: Array,
     weights: Array | None = None,
-) -> tuple[Array, Array]:
+) -> Solution:
     weights = jnp.ones_like(target) if weights is None else weights
-    is_posed = jnp.all((weights == 0) | ((weights > 0) & jnp.isfinite(target))) & weights.any()
-    flat = jax.jit(without_offset(whole))
+    posed = Solution(None).require((weights >= 0).all() & weights.any(), Failure.NO_WEIGHT)
+    posed = posed.then(from_finite(jnp.where(weights == 0, 0, target)))
     # A NaN would spoil the gradient of a whole batch, even one that masks this point.
     target = jnp.where((weights == 0) | ~jnp.isfinite(target), 0, target)
     with jax.default_matmul_precision("highest"):
-        target = jnp.where(weights == 0, 0, target - (whole(z0) - flat(z0)))
+        plain, flat, is_smooth, groups, _ = space_of(whole, z0)
+        target = jnp.where(weights == 0, 0, target - (whole(z0) - plain(z0)))
+        if groups is not None:  # A normalised code keeps its length.
+            target = jnp.append(target, flat(z0)[-len(groups) :])
+            weights = jnp.append(weights, _typical(weights) * groups.any(axis=1))
 
     def seen(z: Array) -> Array:
         return jnp.where(weights == 0, 0, flat(z))
 
-    is_smooth = traits_of(flat, z0).dependence <= Dependence.SMOOTH
     with jax.default_matmul_precision("highest"):
         data = None if codes is None else support_of(codes)
         if data is not None:
             z0, barrier = _kept_to(data, seen, weights, z0)
-            is_posed &= data.is_sound
+            posed = posed.require(data.is_sound, Failure.NO_SUPPORT)
         springs = _springs(seen, target, weights, z0, data)
 
-        def search(springs: Springs, start: Array) -> tuple[Array, Array]:
+        def search(springs: Springs, start: Array) -> Solution:
             if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
                 return by_newton(seen, target, weights, start, max_iterations, springs.stiffness[0])
 
@@ -134,13 +137,12 @@ def _nearest(
             rounding = ROUNDINGS * eps * jnp.sqrt(jnp.sum(weights * target**2))
             tolerance = ROUNDINGS * eps if is_smooth else KINKED_TOLERANCE
             guess = springs.preconditioner()
-            z, converged = descend(cost, guess, start, tolerance, rounding, max_iterations)
-            return z, converged & springs.metric.any()
+            found = descend(cost, guess, start, tolerance, rounding, max_iterations)
+            return found.require(springs.metric.any(), Failure.CONSTANT)
 
         z0 = varying_with(z0, springs.metric)
         is_held_back = partial(_is_held_back, seen, target, weights)
-        z, converged = _held_then_free(search, is_held_back, springs, z0)
-    return z, converged & is_posed
+        return posed.then(_held_then_free(search, is_held_back, springs, z0))
 
 
 def by_newton(
@@ -150,7 +152,7 @@ def by_newton(
     z0: Array,
     max_iterations: int | None,
     stiffness: Array | None = None,
-) -> tuple[Array, Array]:
+) -> Solution:
     """For a smooth decoder of vectors. Without a `stiffness`, no direction is held."""
 
     def distance(zs: Array) -> Array:
@@ -170,8 +172,8 @@ def by_newton(
         blocks = metric[None], jnp.zeros_like(metric)[None], hessian[None]
         return Expansion(value, jnp.sqrt(size), gradient[None], *blocks)
 
-    zs, converged = minimise(distance, expand, z0[None], max_iterations)
-    return zs[0], converged
+    zs, status = minimise(distance, expand, z0[None], max_iterations)
+    return Solution(zs[0], status)
 
 
 def _springs(
@@ -186,30 +188,35 @@ def _springs(
     bend = slope @ times(metric, slope)
     ahead = z0 - slope * (slope @ slope) / jnp.where(bend > 0, bend, jnp.inf)
     metrics = jnp.stack([metric, metric_blocks(decode, ahead)])
-    typical = weights.sum() / jnp.maximum(jnp.count_nonzero(weights), 1)
-    return springs_for(typical * metrics, None if support is None else support.spread)
+    return springs_for(_typical(weights) * metrics, None if support is None else support.spread)
+
+
+def _typical(weights: Array) -> Array:
+    return weights.sum() / jnp.maximum(jnp.count_nonzero(weights), 1)
 
 
 def _held_then_free(
     search: Callable, is_held_back: Callable[[Array], Array], springs: Springs, z0: Array
-) -> tuple[Array, Array]:
+) -> Solution:
     """Searches again without the springs if they cost too much. The loop compiles `search` once."""
     is_held = jnp.abs(springs.stiffness).max() > jnp.finfo(z0.dtype).eps * springs.metric.max()
 
-    def attempt(last: tuple[Array, Array], is_first: Array) -> tuple[tuple[Array, Array], None]:
+    def attempt(last: Solution, is_first: Array) -> tuple[Solution, None]:
         def is_costly() -> Array:
-            return is_held & is_held_back(jax.lax.stop_gradient(last[0]))
+            return is_held & is_held_back(jax.lax.stop_gradient(last.value))
 
         due = is_first | jax.lax.cond(is_first | ~anywhere(is_held), lambda: is_held, is_costly)
 
-        def again() -> tuple[Array, Array]:
+        def again() -> Solution:
             stiffness = jnp.where(is_first | ~due, springs.stiffness, 0)
-            found = search(springs._replace(stiffness=stiffness), last[0])
+            found = search(springs._replace(stiffness=stiffness), last.value)
             return jax.tree.map(partial(jnp.where, due), found, last)
 
         return jax.lax.cond(anywhere(due), again, lambda: last), None
 
-    return jax.lax.scan(attempt, (z0, is_held), jnp.array([True, False]))[0]
+    return jax.lax.scan(attempt, Solution(z0, is_held.astype(jnp.int32)), jnp.array([True, False]))[
+        0
+    ]
 
 
 def _is_held_back(decode: Decoder, target: Array, weights: Array, z: Array) -> Array:

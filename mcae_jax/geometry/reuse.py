@@ -57,7 +57,7 @@ def reused(function: Function) -> Function:
 
     @wraps(function)
     def call(decode: Decoder, z: Array, *arrays: Any, **options: Hashable) -> Any:
-        traced = _traced(decode, z) if _runs_at_once() else None
+        traced = _traced(decode, z) if runs_at_once() else None
         if traced is None:
             return function(decode, z, *arrays, **options)
         program, weights = traced
@@ -66,7 +66,7 @@ def reused(function: Function) -> Function:
     return cast(Function, call)
 
 
-def _runs_at_once() -> bool:
+def runs_at_once() -> bool:
     """Under `vmap` alone a call still does. A derivative of it would run rules beyond the key."""
     trace: Any = find_top_trace(())
     while type(trace).__name__ == "BatchTrace":

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from mcae_jax.geometry.closed import wrapped
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.geometry.support import Support
 
@@ -15,9 +16,13 @@ BRIDGE = 100
 
 
 def route(
-    decode: Decoder, support: Support, ends: Float[Array, "2 m"], steps: int
+    decode: Decoder, support: Support, line: Float[Array, "steps m"]
 ) -> Float[Array, "steps m"]:
-    """By Bellman and Ford's method, with each link as long as its decoded chord."""
+    """Between the ends of `line`, by Bellman and Ford's method, with links as long as their chords.
+
+    Angles do not jump, so it may end whole periods from where `line` does.
+    """
+    ends, steps = jnp.stack([line[0], line[-1]]), len(line)
     count, width = support.links.shape
     points, links = support.decoded(decode), support.links
     lengths = jax.lax.map(lambda other: jnp.linalg.norm(points - points[other], axis=1), links.T).T
@@ -53,9 +58,12 @@ def route(
     order = jnp.concatenate([jnp.array([count]), visited, jnp.array([count + 1])])
     order = jnp.where(jnp.arange(count + 2) > hops, count + 1, order)
     corners = jnp.vstack([support.codes + support.centre[None], ends])[order]
-    path = evenly(corners, jnp.linalg.norm(jnp.diff(corners, axis=0), axis=1), steps)
+    sides = wrapped(jnp.diff(corners, axis=0), support.period)
+    if support.period is not None:
+        corners = jnp.cumsum(jnp.vstack([corners[0], sides]), axis=0)
+    path = evenly(corners, jnp.linalg.norm(sides, axis=1), steps)
     are_neighbours = jnp.sum((ends[0] - ends[1]) ** 2) <= squares[0, near[0, -1]]
-    return jnp.where(are_neighbours, jnp.linspace(ends[0], ends[1], steps), path)
+    return jnp.where(are_neighbours, line, path)
 
 
 @partial(jax.jit, static_argnames="steps")

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import chain, takewhile
+from itertools import chain, starmap, takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -31,12 +31,14 @@ class Traits(NamedTuple):
     Attributes:
         epsilon: the rounding of the narrowest type that it computes in, such as bfloat16's.
         widest: the size of the largest array that depends on the latent point.
+        divides: whether it has a step that could take the length out of its latent point.
     """
 
     dependence: Dependence
     epsilon: float
     widest: int
     outputs: int
+    divides: bool
 
 
 # Any primitive that is not named here counts as a kink, since the trace may not see into it.
@@ -64,6 +66,7 @@ SMOOTH_CALLERS = frozenset(
     {"_compute_stats", "GroupNorm.__call__", "LayerNorm.__call__", "logsumexp"}
     | {"_logsumexp_impl", "_softmax", "log_softmax", "softmax"}
 )
+DIVIDING = frozenset({"rsqrt", "atan2", "pow", "log"})
 # A larger floor under `optax.safe_norm` is a kink that latent points can reach.
 LARGEST_FLOOR = 1e-4
 
@@ -71,12 +74,12 @@ LARGEST_FLOOR = 1e-4
 def traits_of(decode: Decoder, z: Array) -> Traits:
     """From one trace of a flat decoder. When in doubt it counts as kinked."""
     program = jax.make_jaxpr(decode)(z).jaxpr
-    values = [program.invars[0].aval]
-    dependence = max(_follow(program, [Dependence.SMOOTH], values))
+    values, steps = [program.invars[0].aval], list[Any]()
+    dependence = max(_follow(program, [Dependence.SMOOTH], values, steps))
     floats = [value for value in values if _is_inexact(value)]
     epsilon = max(float(jnp.finfo(value.dtype).eps) for value in floats)
     sizes = [math.prod(value.shape) for value in (*floats, program.outvars[0].aval)]
-    return Traits(dependence, epsilon, max(sizes), sizes[-1])
+    return Traits(dependence, epsilon, max(sizes), sizes[-1], any(starmap(_divides, steps)))
 
 
 def inner_programs(equation: Any) -> Iterator[Jaxpr]:
@@ -85,8 +88,14 @@ def inner_programs(equation: Any) -> Iterator[Jaxpr]:
             yield inner if isinstance(inner, Jaxpr) else inner.jaxpr
 
 
-def _follow(program: Jaxpr, given: Sequence[Dependence], values: list[Any]) -> list[Dependence]:
-    """The dependence of each result. The types of the dependent values are added to `values`."""
+def _follow(
+    program: Jaxpr, given: Sequence[Dependence], values: list[Any], steps: list[Any]
+) -> list[Dependence]:
+    """The dependence of each result.
+
+    The types of the dependent values are added to `values`, and their equations, each with the
+    dependence of its arguments, to `steps`.
+    """
     known = dict(zip(program.invars, given, strict=True))
 
     def read(variable: Any) -> Dependence:
@@ -96,7 +105,9 @@ def _follow(program: Jaxpr, given: Sequence[Dependence], values: list[Any]) -> l
     for equation in program.eqns:
         arguments = list(map(read, equation.invars))
         if any(arguments):
-            known |= zip(equation.outvars, _results(equation, arguments, values), strict=True)
+            results = _results(equation, arguments, values, steps)
+            known |= zip(equation.outvars, results, strict=True)
+            steps.append((equation, arguments))
             values += (variable.aval for variable in equation.outvars if read(variable))
             # What is written to a mutable array comes out of it again, by no path in the program.
             variables = (x for x in equation.invars if not isinstance(x, Literal))
@@ -105,21 +116,29 @@ def _follow(program: Jaxpr, given: Sequence[Dependence], values: list[Any]) -> l
     return list(map(read, program.outvars))
 
 
-def _results(equation: Any, arguments: list[Dependence], values: list[Any]) -> list[Dependence]:
+def _results(
+    equation: Any, arguments: list[Dependence], values: list[Any], steps: list[Any]
+) -> list[Dependence]:
     name, worst, count = equation.primitive.name, max(arguments), len(equation.outvars)
     if _is_smooth_call(equation):
         return [worst] * count
     for inner in inner_programs(equation):
         if name in ("jit", "closed_call", "custom_jvp_call"):
-            return _follow(inner, arguments, values)
+            return _follow(inner, arguments, values, steps)
         # In a loop or a branch, any floating-point argument may come to depend on z.
         given = [worst if _is_inexact(x.aval) else Dependence.CONSTANT for x in inner.invars]
-        worst = max([worst, *_follow(inner, given, values)])
+        worst = max([worst, *_follow(inner, given, values, steps)])
     if name.startswith("custom_vjp_call"):
         return [Dependence.REVERSE_MODE_ONLY] * count
     if worst < Dependence.KINKED and _is_kink(equation) and not _is_guard(equation):
         worst = Dependence.KINKED
     return [worst] * count
+
+
+def _divides(equation: Any, arguments: list[Dependence]) -> bool:
+    name = equation.primitive.name
+    is_reciprocal = name == "integer_pow" and equation.params["y"] < 0
+    return name in DIVIDING or is_reciprocal or (name == "div" and bool(arguments[1]))
 
 
 def _is_kink(equation: Any) -> bool:

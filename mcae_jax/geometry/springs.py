@@ -42,6 +42,14 @@ class Springs(NamedTuple):
     def energy(self, offsets: Float[Array, "... m"]) -> Float[Array, ""]:
         return jnp.vdot(offsets, times(self.stiffness, offsets)) / 2
 
+    def root(self) -> Float[Array, "m m"]:
+        """√K, for springs without a `spread`, whose K is a multiple of a projection."""
+        trace = jnp.trace(self.stiffness, axis1=1, axis2=2).sum()
+        shares = self.stiffness / jnp.where(trace > 0, trace, 1)
+        squares, size = jnp.sum(shares**2), shares[:, 0].size
+        scale = jnp.sqrt(jnp.where(squares > 0, trace, 1) / jnp.where(squares > 0, squares, 1))
+        return times(scale * shares, jnp.eye(size, dtype=shares.dtype))
+
     def preconditioner(self) -> Callable[[Array], Array]:
         """The product with (G + K)⁻¹."""
         blocks = jax.lax.stop_gradient(self.metric + self.stiffness)
@@ -71,11 +79,11 @@ def metric_blocks(decode: Decoder, z: Float[Array, " m"]) -> Blocks:
 def springs_for(
     metrics: Float[Array, "points blocks size size"],
     spread: Array | None,
-    move: Float[Array, " m"] | None = None,
+    move: Float[Array, "... m"] | None = None,
 ) -> Springs:
     """For the directions that are idle at all the points, in units of the codes' `spread`.
 
-    There are none if they carry a good part of `move`, the latent move that was asked for.
+    There are none if they carry a good part of a `move`, a latent move that was asked for.
     """
     metrics = jnp.where(jnp.isfinite(metrics), metrics, 0)
     count, size = metrics.shape[1:3]
@@ -83,17 +91,17 @@ def springs_for(
     units = unit[:, :, None] * unit[:, None]
     shapes, scales = jax.vmap(lambda metric: _normalised(metric * units))(metrics)
     shape = _normalised(shapes.mean(axis=0))[0]
-    idle, weak = jax.vmap(_below, (None, 0))(shape, jnp.array([IDLE, WEAK], shape.dtype))
+    idle, weak = jax.vmap(below, (None, 0))(shape, jnp.array([IDLE, WEAK], shape.dtype))
     is_held = jnp.trace(idle, axis1=1, axis2=2).sum() > 1 / 2
     if move is not None:
-        move /= unit.ravel()
-        part, whole = (each @ times(shape, each) for each in (times(weak, move), move))
-        is_held &= part <= IN_USE**2 * whole
+        move = move.reshape(-1, unit.size) / unit.reshape(1, -1)
+        part, whole = (jnp.vecdot(each, times(shape, each)) for each in (times(weak, move), move))
+        is_held &= jnp.all(part <= IN_USE**2 * whole)
     held = jnp.where(is_held, weak, 0)
     return Springs(SPRING**2 * scales.mean() * (held @ held.mT) / units, metrics.mean(axis=0))
 
 
-def _below(metric: Blocks, threshold: Array) -> Blocks:
+def below(metric: Blocks, threshold: Array) -> Blocks:
     """The projection on the directions whose singular value is below τ, with no LAPACK routine.
 
     W = (I + G / τ²)⁻¹ has its eigenvalues above 1/2 on just those.

@@ -16,8 +16,8 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
 from mcae_jax.geometry.broyden import Map
+from mcae_jax.geometry.closed import Space
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.smoothness import Dependence, traits_of
 from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for, times
 
 # A path of fewer roundings than this is taken as straight, if its velocity changes by under this
@@ -113,18 +113,17 @@ class Manifold(NamedTuple):
         return lambda step: frame @ step.chord + times(self.springs.stiffness, step.move)
 
 
-def around(decode: Decoder, z: Float[Array, " m"], heading: Float[Array, " m"]) -> Manifold:
+def around(space: Space, z: Float[Array, " m"], heading: Float[Array, "... m"]) -> Manifold:
     """The springs are those of z, so that a path's end moves smoothly with its velocity.
 
     A direction is held only if it is idle nearby too, as it is not at the pole of a chart.
     """
     offsets = NEARBY * np.random.default_rng(0).normal(size=(PAIRS, z.size))
     nearby = z[None] + jnp.asarray(np.vstack([0 * offsets[0], offsets, -offsets]), z.dtype)
-    metrics = jax.vmap(partial(metric_blocks, decode))(nearby)
-    size = jnp.sum(decode(z) ** 2) + z**2 @ _diagonal(metrics[0])
+    metrics = jax.vmap(partial(metric_blocks, space.decode))(nearby)
+    size = jnp.sum(space.decode(z) ** 2) + z**2 @ _diagonal(metrics[0])
     rounding = jnp.finfo(z.dtype).eps * jnp.sqrt(jax.lax.stop_gradient(size))
-    is_smooth = traits_of(decode, z).dependence <= Dependence.SMOOTH
-    return Manifold(decode, is_smooth, springs_for(metrics, None, heading), rounding)
+    return Manifold(space.decode, space.is_smooth, springs_for(metrics, None, heading), rounding)
 
 
 def _diagonal(blocks: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from mcae_jax.geometry.closed import rolled_up
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.geometry.latents import chart_over
 
@@ -34,6 +35,7 @@ class Support(NamedTuple):
     links: Int[Array, "n k+1"]
     squared_radii: Float[Array, " n"]
     levels: Float[Array, " n"]
+    period: Float[Array, " m"] | None
 
     @property
     def spread(self) -> Float[Array, " m"]:
@@ -46,7 +48,8 @@ class Support(NamedTuple):
         return jnp.isfinite(self.levels).all() & (self.squared_radii > 0).all()
 
     def squared_distances(self, zs: Float[Array, "points m"]) -> Float[Array, "points n"]:
-        return _squared_distances(zs - self.centre[None], self.codes)
+        places = (rolled_up(each, self.period) for each in (zs - self.centre[None], self.codes))
+        return squared_distances(*places)
 
     def excess(self, zs: Float[Array, "points m"], level: Array) -> Float[Array, " points"]:
         """How far the remoteness is above `level`."""
@@ -72,25 +75,26 @@ def codes_of(decode: Decoder, support: Any, z: Float[Array, " m"], point: Any) -
 
 
 @jax.jit
-def support_of(codes: Float[Array, "n m"]) -> Support:
+def support_of(codes: Float[Array, "n m"], period: Array | None = None) -> Support:
     # The barrier keeps XLA from folding the whole search into a constant, which is slow.
     codes = jax.lax.optimization_barrier(codes)
     centre = codes.mean(axis=0)
     codes = codes - centre[None]
-    squares, order = _squared_distances(codes, codes), jnp.arange(len(codes))
+    places = rolled_up(codes, period)
+    squares, order = squared_distances(places, places), jnp.arange(len(codes))
     earlier = jnp.where(order[None] < order[:, None], squares, jnp.inf).argmin(axis=1)
     # A code's copies are no more its neighbours than it is itself.
-    rounding = 16 * jnp.finfo(codes.dtype).eps * jnp.sum(codes**2, axis=1, keepdims=True)
+    rounding = 16 * jnp.finfo(codes.dtype).eps * jnp.sum(places**2, axis=1, keepdims=True)
     squares = jnp.where(squares <= rounding, jnp.inf, squares)
     nearest = jax.lax.top_k(-squares, min(NEIGHBOURS, len(codes) - 1))[1]
     near = jnp.take_along_axis(squares, nearest, axis=1)
     radii = jnp.max(near, axis=1, where=jnp.isfinite(near), initial=0)
     radii = jnp.minimum(radii, WIDEST**2 * jnp.median(radii[nearest], axis=1))
     links = jnp.column_stack([nearest, earlier])
-    return Support(centre, codes, links, radii, _remoteness(squares, radii))
+    return Support(centre, codes, links, radii, _remoteness(squares, radii), period)
 
 
-def _squared_distances(zs: Array, codes: Array) -> Array:
+def squared_distances(zs: Array, codes: Array) -> Array:
     return jnp.sum(zs**2, axis=1)[:, None] + jnp.sum(codes**2, axis=1)[None] - 2 * zs @ codes.T
 
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
 from mcae_jax.core.maths.vectors import at_least_float32
 from mcae_jax.geometry.metric import matmul
+from mcae_jax.objective.topology import normalised
 
 # It shows in the trace of an adapted encoder, however that has been wrapped since.
 MARK = "adapted_by_mcae_objective"
@@ -46,34 +48,55 @@ class Adapter(NamedTuple):
     def restored(self, flat: Array) -> Array:
         return self._shaped(self.unit * flat + jnp.broadcast_to(self.mean.ravel(), flat.shape))
 
-    def encode(self, network: Callable, rows: Any, *arguments: Any, **options: Any) -> Any:
+    def encode(
+        self, topology: str | None, network: Callable, rows: Any, /, *arguments: Any, **options: Any
+    ) -> Any:
         rows = at_least_float32(rows)
         self = in_type(rows.dtype, self)
         flat = self.within_span(self.standard(checkpoint_name(rows, MARK)))
 
         def with_path(codes: Any) -> Any:
-            if not self._are_codes(codes, flat):
+            if not self.are_codes(codes, flat, topology):
                 return codes
-            return self.gain * codes + matmul(flat, self.to_codes).reshape(codes.shape)
+            codes = self.gain * codes + matmul(flat, self.to_codes).reshape(codes.shape)
+            return normalised(codes, topology)
 
         return _on_first(with_path, network(self._shaped(flat), *arguments, **options))
 
-    def decode(self, network: Callable, codes: Any, *arguments: Any, **options: Any) -> Any:
+    def decode(
+        self,
+        topology: str | None,
+        network: Callable,
+        codes: Any,
+        /,
+        *arguments: Any,
+        **options: Any,
+    ) -> Any:
         if isinstance(codes, list) and all(map(jnp.isscalar, jax.tree.leaves(codes))):
             codes = jnp.asarray(codes)
+        if topology:
+            self.check_closed(codes, topology)
+            codes = normalised(codes, topology)
 
         def in_units(outputs: Any) -> Array:
             own = in_type((outputs := at_least_float32(outputs)).dtype, self)
             flat = own.within_span(own._flat(outputs, "the decoder's outputs"))
-            if own._are_codes(codes, flat):
+            if own.are_codes(codes, flat, topology):
                 flat = own.gain * flat + matmul(codes.reshape(*flat.shape[:-1], -1), own.from_codes)
             return own.restored(flat)
 
         return _on_first(in_units, network(codes, *arguments, **options))
 
-    def _are_codes(self, codes: Any, flat: Array) -> bool:
-        """A latent with a form of its own, such as a point on a circle, has no linear path."""
-        return getattr(codes, "size", None) == math.prod(flat.shape[:-1]) * len(self.from_codes)
+    def are_codes(self, codes: Any, flat: Array, topology: str | None) -> bool:
+        """A latent with a form of its own has no linear path. A topology allows no such form."""
+        fits = getattr(codes, "size", None) == math.prod(flat.shape[:-1]) * len(self.from_codes)
+        if topology:
+            self.check_closed(codes if fits else None, topology)
+        return fits
+
+    def check_closed(self, codes: Any, topology: str) -> None:
+        if np.shape(codes)[-1:] != (size := len(self.from_codes),):
+            raise ValueError(f"the code of this {topology} must be one array of {size} numbers")
 
     def within_span(self, flat: Array) -> Array:
         return flat if self.span is None else matmul(matmul(flat, self.span), self.span.T)

@@ -1,6 +1,9 @@
 """Coordinates along a manifold, for the encoder to start from."""
 
+from typing import Any
+
 import numpy as np
+from scipy.linalg import eigh
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import KNeighborsRegressor, kneighbors_graph
@@ -8,6 +11,8 @@ from sklearn.preprocessing import normalize
 
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.noise.axes import spectrum
+from mcae_jax.objective.closed_charts import closed_codes, function_count
+from mcae_jax.objective.topology import code_size
 
 LANDMARKS = 1000
 # Up to this dimension a neighbour graph gives a better first chart than the principal axes.
@@ -27,7 +32,7 @@ def unroll(rows: np.ndarray, dimension: int) -> np.ndarray:
     landmarks = rows[sample_ids(len(rows), LANDMARKS)]
     wanted = max(int(np.log2(len(landmarks))), 2 * min(dimension, 4) + 1)
     neighbours = min(wanted, len(landmarks) - 1)
-    paths = _path_lengths(landmarks, neighbours, len(landmarks))
+    paths = _path_lengths(_graph(landmarks, neighbours), len(landmarks))
 
     def folding(codes: np.ndarray) -> float:
         """How far apart the chart's neighbours are on the manifold."""
@@ -40,7 +45,32 @@ def unroll(rows: np.ndarray, dimension: int) -> np.ndarray:
 
 
 def candidate_charts(rows: np.ndarray, ids: np.ndarray, dimension: int) -> dict[str, np.ndarray]:
-    """Codes for the rows `ids`: PCA's, and Isomap's from sparse and dense graphs, whole and cut.
+    """Codes for the rows `ids`: PCA's, and Isomap's from sparse and dense graphs, whole and cut."""
+    places, graphs = _graphs(rows, ids, dimension)
+    charts = {"pca": places[:, :dimension]}
+    for name, graph in graphs.items():
+        charts[f"isomap, {name}"] = _scaling(paths := _path_lengths(graph, len(ids)), dimension)
+        if dimension <= 2:
+            charts[f"isomap, {name}, cut open"] = _normal_coordinates(paths, dimension)
+    return {name: standardised(codes) for name, codes in charts.items()}
+
+
+def closed_charts(
+    rows: np.ndarray, ids: np.ndarray, dimension: int, topology: str
+) -> dict[str, np.ndarray]:
+    """The same for a closed manifold, with Laplacian eigenmaps in place of the cuts."""
+    size = code_size(topology, dimension)
+    (places, graphs), count = _graphs(rows, ids, size), function_count(size)
+    functions = {"pca": places[:, :count]}
+    for name, graph in graphs.items():
+        functions[f"isomap, {name}"] = _scaling(_path_lengths(graph, len(ids)), count)
+        functions[f"eigenmaps, {name}"] = _eigenmaps(graph, count)[: len(ids)]
+    places = places[:, : 4 * count]
+    return {name: closed_codes(each, places, size, topology) for name, each in functions.items()}
+
+
+def _graphs(rows: np.ndarray, ids: np.ndarray, dimension: int) -> tuple[np.ndarray, dict[str, Any]]:
+    """The principal coordinates of the rows `ids`, and neighbour graphs in which they come first.
 
     Whitening parts the turns of a coil, which lie close along a weak axis.
     """
@@ -49,15 +79,11 @@ def candidate_charts(rows: np.ndarray, ids: np.ndarray, dimension: int) -> dict[
     variances, axes = spectrum(landmarks - landmarks.mean(axis=0))
     places = landmarks @ axes
     whitened = places / np.sqrt(variances + WEAK_AXIS * variances[0])
-    charts = {"pca": places[: len(ids), :dimension]}
-    graphs = [("isomap", places, k) for k in (dimension, 2 * dimension + 1, 4 * dimension + 4)]
-    graphs += [("isomap, whitened", whitened, k) for k in (dimension, 2 * dimension + 1)]
-    for kind, points, neighbours in graphs:
-        paths = _path_lengths(points, neighbours := min(neighbours, len(points) - 1), len(ids))
-        charts[name := f"{kind}, k = {neighbours}"] = _scaling(paths, dimension)
-        if dimension <= 2:
-            charts[f"{name}, cut open"] = _normal_coordinates(paths, dimension)
-    return {name: standardised(codes) for name, codes in charts.items()}
+    counts = [min(k, len(places) - 1) for k in (dimension, 2 * dimension + 1, 4 * dimension + 4)]
+    graphs = {f"k = {k}": _graph(places, k) for k in counts}
+    return places[: len(ids)], graphs | {
+        f"whitened, k = {k}": _graph(whitened, k) for k in counts[:2]
+    }
 
 
 def standardised(codes: np.ndarray) -> np.ndarray:
@@ -65,12 +91,22 @@ def standardised(codes: np.ndarray) -> np.ndarray:
     return codes / (codes.std() or 1)
 
 
-def _path_lengths(rows: np.ndarray, neighbours: int, count: int) -> np.ndarray:
-    """Between the first `count` rows."""
+def _graph(rows: np.ndarray, neighbours: int) -> Any:
     graph = kneighbors_graph(rows, neighbours, mode="distance")
     # The spanning tree joins separate clusters. Its edges must not be zero, which means none.
-    tree = minimum_spanning_tree(euclidean_distances(rows) + 1e-9)
-    return shortest_path(graph.maximum(tree), directed=False, indices=range(count))[:, :count]
+    return graph.maximum(minimum_spanning_tree(euclidean_distances(rows) + 1e-9))
+
+
+def _path_lengths(graph: Any, count: int) -> np.ndarray:
+    """Between the first `count` rows."""
+    return shortest_path(graph, directed=False, indices=range(count))[:, :count]
+
+
+def _eigenmaps(graph: Any, count: int) -> np.ndarray:
+    """The smoothest functions on the graph, after the constant one."""
+    links = (graph + graph.T).toarray() > 0
+    degrees = np.diag(links.sum(axis=1))
+    return eigh(degrees - links, degrees, subset_by_index=(1, min(count, len(links) - 1)))[1]
 
 
 def _scaling(distances: np.ndarray, dimension: int) -> np.ndarray:

@@ -27,8 +27,9 @@ from mcae_jax.objective.rows import (
 )
 from mcae_jax.objective.signal import noise_left, signal_subspace
 from mcae_jax.objective.start import linearly_denoised
+from mcae_jax.objective.topology import code_size
 
-# More curvature points gain little. Up to this dimension their Jacobians are a small part of a step.
+# More curvature points gain little. Up to this dimension their Jacobians are little of a step.
 POINTS, MOST_JACOBIAN_COLUMNS = 8, 32
 # Of a level of noise. Weak signal makes a measured one up to this much too high.
 SURE_SHARE = 0.92
@@ -56,6 +57,7 @@ def mcae_objective(
     rows: ArrayLike,
     latent_dim: int,
     *,
+    topology: str | None = None,
     noise: ArrayLike | None = None,
     alpha: float | None = None,
     input_noise: ArrayLike | None = None,
@@ -70,6 +72,9 @@ def mcae_objective(
     Args:
         rows: all the training rows, without gaps, in the units of the batches.
         latent_dim: the manifold's dimension.
+        topology: "circle" with dimension 1, "sphere" with 2, or "torus" with 2 or more, for a
+            manifold that closes on itself. The code is then a unit vector of 2 or 3 numbers, or for
+            a torus a pair of numbers for each circle. `adapt` normalises it.
         noise: the standard deviation of their noise, as one number or one per value of a sample. By
             default it is measured.
         alpha: the weight of curvature. By default it follows from the noise, and from how far
@@ -79,7 +84,7 @@ def mcae_objective(
         chart: where that manifold's codes start, which the encoder is first pulled towards: at
             "pca", at "isomap", or at an array with a code for each row, such as the parameters of a
             simulation. "flat" makes the manifold PCA's plane, and None fits none. "auto" chooses by
-            held-out rows.
+            held-out rows. For a circle or a torus, the array may hold angles in radians.
 
     Examples:
         >>> noise = np.random.default_rng(0).normal(0, 0.1, (100, 20))
@@ -95,8 +100,9 @@ def mcae_objective(
     flat, shape = flat_rows(sample, True)
     flat = flat[distinct := distinct_sample(flat)]
     check_dimension(latent_dim, flat)
-    usual = np.delete(np.arange(len(flat)), outlying(flat, latent_dim))
-    flat, chart = flat[usual], given_chart(chart, total, ids[distinct][usual], latent_dim)
+    usual = np.delete(np.arange(len(flat)), outlying(flat, code_size(topology, latent_dim)))
+    chart = given_chart(chart, total, ids[distinct][usual], latent_dim, topology)
+    flat = flat[usual]
     if input_noise is not None:
         input_noise = given_levels("input_noise", input_noise, flat)
     with progress_bar(0, 2, True, SECONDS_WITHOUT_PROGRESS) as progress:
@@ -110,7 +116,7 @@ def mcae_objective(
             raise InputError("the rows are too large for a loss in float32; scale them to about 1")
         progress(1, "fitting a smooth manifold")
         standard, count = (flat - mean) / unit, len(flat) * total / len(ids)
-        objective = _fitted(standard, count, latent_dim, levels / unit, is_shown, chart)
+        objective = _fitted(standard, count, latent_dim, levels / unit, is_shown, chart, topology)
         progress(2, "the objective is ready")
     assert objective.adapter
     changes: dict = {"adapter": objective.adapter._replace(mean=mean.reshape(shape), unit=unit)}
@@ -131,6 +137,7 @@ def _fitted(
     levels: np.ndarray,
     is_shown: np.ndarray,
     chart: Any,
+    topology: str | None,
 ) -> Objective:
     """For standard rows, which stand for `count` distinct ones."""
     # Fresh noise is a regulariser, so an upper bound will do. But targets lose only sure noise.
@@ -138,12 +145,15 @@ def _fitted(
     # How far the smooth manifold stands in for the rows. A network makes more of many rows.
     trust = float(np.clip(1.5 * (1 - count / FEW_ROWS), 0, 1)) * (len(rows) == count)
     is_auto, manifold, is_flat = isinstance(chart, str) and chart == "auto", None, False
-    if chart is not None and (trust or dimension <= LOW_DIMENSION or not is_auto):
-        charted = linearly_denoised(rows, levels * is_shown, dimension)[0]
-        manifold, plane = chosen_manifold(rows, charted, dimension, np.sum(sure**2), chart)
+    size = code_size(topology, dimension)
+    if chart is not None and (trust or topology or dimension <= LOW_DIMENSION or not is_auto):
+        charted = linearly_denoised(rows, levels * is_shown, size)[0]
+        manifold, plane = chosen_manifold(
+            rows, charted, dimension, np.sum(sure**2), chart, topology
+        )
         if is_flat := manifold is plane and bool(trust or not is_auto):
             trust = 1.0
-    subspace = None if is_flat else signal_subspace(rows, sure, dimension)
+    subspace = None if is_flat else signal_subspace(rows, sure, size)
     variances, axes = spectrum(targets := subspace(rows) if subspace else rows)
     axes = axes * (variances > NEGLIGIBLE * variances[0])
     variance, left = targets.var(axis=0).sum(), noise_left(subspace, sure)
@@ -155,7 +165,7 @@ def _fitted(
     else:
         to_axes = (subspace(manifold.basis.T) if subspace else manifold.basis.T) @ axes
         codes, points = manifold.sample(CHART_POINTS)
-        codes, points = CODE_SPREAD * standardised(codes), points @ to_axes
+        codes, points = codes if topology else CODE_SPREAD * standardised(codes), points @ to_axes
         # Half of the misses' variance goes to the targets, and half to the inputs alone.
         scatter = np.linalg.qr(manifold.misses @ to_axes, "r") * (trust / count / 2) ** 0.5
         kept = slice(None if trust else CHART_AXES)
@@ -178,8 +188,9 @@ def _fitted(
         explained=variances[:dimension].sum() / variances.sum(),
         chart_name=manifold and manifold.name,
         is_flat=is_flat,
+        topology=topology,
         points=POINTS,
-        uses_encoder=bool(dimension > MOST_JACOBIAN_COLUMNS),
+        uses_encoder=bool(dimension > MOST_JACOBIAN_COLUMNS and not topology),
         **parts,
     )
 

@@ -21,6 +21,7 @@ from mcae_jax.losses.lazy import when
 from mcae_jax.objective.adapter import Adapted, Adapter, in_type, is_adapted
 from mcae_jax.objective.parts import Chart, Subspace
 from mcae_jax.objective.saved import read_fields, write_fields
+from mcae_jax.objective.topology import in_even_charts
 
 # The penalty is most of a step's cost, and steers as well at every fourth step.
 EVERY = 4
@@ -59,6 +60,7 @@ class Objective:
     # The error of the chart's manifold on held-out rows, and PCA's, as shares of the variance.
     held_out: Any = None
     chart_name: str | None = field(default=None, metadata=STATIC)
+    topology: str | None = field(default=None, metadata=STATIC)
     # Whether the targets are the noisy inputs' projections onto the adapter's span.
     is_flat: bool = field(default=False, metadata=STATIC)
     points: int | None = field(default=None, metadata=STATIC)
@@ -106,12 +108,15 @@ class Objective:
         code is an array of `latent_dim` numbers, each gets a linear path beside it, and learns only
         what that leaves. The results take batches if the given networks do, and pass further
         arguments on. Of a returned tuple, such as `(mean, log_variance)` or `(output, state)`, only
-        the first part is changed. This function is pure.
+        the first part is changed. With a `topology`, both normalise the code. This function is pure.
         """
         if isinstance(encode, Adapted) or isinstance(decode, Adapted):
             raise ValueError("these networks are adapted already")
         assert self.adapter
-        return Adapted(self.adapter.encode, encode), Adapted(self.adapter.decode, decode)
+        return (
+            Adapted(self.adapter.encode, self.topology, encode),
+            Adapted(self.adapter.decode, self.topology, decode),
+        )
 
     def save(self, path: str | PathLike) -> None:
         """Writes one file, for `load_objective`. A file that is there is replaced."""
@@ -138,7 +143,7 @@ class Objective:
             return "a traced objective"
         noise, fresh = (np.sqrt(np.mean(np.square(x))) for x in (self.noise, self.input_noise))
         parts = [f"noise {noise:.3g}", f"input noise {fresh:.3g}", f"α = {self.alpha:.3g}"]
-        parts.append(f"chart {self.chart_name}")
+        parts.append(f"{self.topology or 'chart'} {'from ' * bool(self.topology)}{self.chart_name}")
         if self.chart and self.chart.share is not None:
             parts.append(f"{self.chart.share:.0%} virtual rows")
         if self.held_out is not None:
@@ -164,6 +169,8 @@ class Objective:
         with jax.default_matmul_precision("highest"):
             inputs, targets = self._examples(batch, noise_key)
         zs = jax.vmap(encode)(inputs)
+        if self.topology and self.adapter:
+            self.adapter.are_codes(zs, batch, self.topology)
         outputs = jax.vmap(decode)(zs)
         loss = reconstruction_loss(outputs, targets)
         terms, step = {"reconstruction": loss}, jnp.asarray(step)
@@ -197,13 +204,17 @@ class Objective:
         with jax.default_matmul_precision("highest"):
             linear = self.adapter if self.is_flat else None
             codes = targets @ linear.to_codes if linear else chart.codes_of(targets)
-        strays = jnp.abs(zs.reshape(len(zs), -1) - codes) / CODE_SPREAD
+        strays = jnp.abs(zs.reshape(len(zs), -1) - codes) / (1 if self.topology else CODE_SPREAD)
         return jnp.sum(jax.nn.relu(strays - SLACK) ** 2) / len(zs)
 
     def _penalty(
         self, weight: Array, decode: Decoder, encode: Encoder, zs: Any, key: Array
     ) -> tuple[Array, Array]:
         options = dict(self.options, encode=encode if self.uses_encoder else None)
+        if self.topology:
+            key, chart_key = jax.random.split(key)
+            charts = in_even_charts(decode, zs, self.topology, self.points or len(zs), chart_key)
+            decode, zs, options["context"] = charts
         curvature = curvature_loss(decode, zs, key, points=self.points, **options)
         # A cusp has a gradient that would stall Adam for good, and the logarithm bounds it.
         # Clipping would cut all the heavy steps back instead.

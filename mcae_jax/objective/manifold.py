@@ -10,8 +10,9 @@ from scipy.stats import sem
 from mcae_jax.core.arrays.rows import sample_ids
 from mcae_jax.noise.axes import spectrum
 from mcae_jax.noise.spectral import SMALLEST_SHARE
-from mcae_jax.objective.charts import candidate_charts
+from mcae_jax.objective.charts import candidate_charts, closed_charts
 from mcae_jax.objective.process import Process
+from mcae_jax.objective.topology import normalised
 
 # The cost of a fit goes as the cube of its rows.
 FEW_ROWS, FOLDS = 300, 5
@@ -36,6 +37,7 @@ class Manifold(NamedTuple):
     decode: Callable[[np.ndarray], np.ndarray]
     misses: np.ndarray
     basis: Any = None
+    topology: str | None = None
 
     @property
     def error(self) -> float:
@@ -54,7 +56,7 @@ class Manifold(NamedTuple):
         steps, ids = self.codes[neighbours] - self.codes[:, None], np.arange(count) % rows
         weights = random.normal(0, REACH / steps.shape[1] ** 0.5, (count, steps.shape[1]))
         codes = self.codes[ids] + np.einsum("ck,ckm->cm", weights, steps[ids])
-        return codes, self.decode(codes)
+        return (codes := normalised(codes, self.topology)), self.decode(codes)
 
 
 def outlying(rows: np.ndarray, dimension: int) -> np.ndarray:
@@ -68,7 +70,12 @@ def outlying(rows: np.ndarray, dimension: int) -> np.ndarray:
 
 
 def chosen_manifold(
-    rows: np.ndarray, charted: np.ndarray, dimension: int, noise: float, chart: Any
+    rows: np.ndarray,
+    charted: np.ndarray,
+    dimension: int,
+    noise: float,
+    chart: Any,
+    topology: str | None,
 ) -> tuple[Manifold, Manifold]:
     """The one that `chart` asks for, and PCA's plane. `noise` is the rows' summed sure variance.
 
@@ -79,13 +86,18 @@ def chosen_manifold(
     plane = _flat_manifold(triangle.T, dimension)._replace(basis=basis)
     if name == "flat":
         return plane, plane
-    charts = {name: chart[ids]} if name == "given" else candidate_charts(charted, ids, dimension)
+    if name == "given":
+        charts = {name: chart[ids]}
+    elif topology:
+        charts = closed_charts(charted, ids, dimension, topology)
+    else:
+        charts = candidate_charts(charted, ids, dimension)
     charts = {key: codes for key, codes in charts.items() if name == "auto" or key.startswith(name)}
-    curved = _curved_manifold(triangle.T, charts)._replace(basis=basis)
+    curved = _curved_manifold(triangle.T, charts, topology)._replace(basis=basis)
     # No manifold removes the noise of held-out rows.
     removable = max(plane.error - noise * (1 - dimension / rows.shape[1]), 0)
     is_ahead = curved.is_ahead_of(plane, LEAD * removable + SMALLEST_SHARE**2)
-    return curved if is_ahead or name != "auto" else plane, plane
+    return curved if is_ahead or topology or name != "auto" else plane, plane
 
 
 def _flat_manifold(rows: np.ndarray, dimension: int) -> Manifold:
@@ -98,7 +110,9 @@ def _flat_manifold(rows: np.ndarray, dimension: int) -> Manifold:
     return Manifold("flat", rows @ axes, lambda codes: codes @ axes.T, _misses(rows, nearest))
 
 
-def _curved_manifold(rows: np.ndarray, charts: dict[str, np.ndarray]) -> Manifold:
+def _curved_manifold(
+    rows: np.ndarray, charts: dict[str, np.ndarray], topology: str | None
+) -> Manifold:
     """From the chart that predicts held-out rows best, both from their codes and from themselves.
 
     The likelihood is a sum of such predictions. Alone it would favour a wrinkled chart, which no
@@ -107,7 +121,8 @@ def _curved_manifold(rows: np.ndarray, charts: dict[str, np.ndarray]) -> Manifol
 
     def tried(rows: np.ndarray, codes: np.ndarray) -> Process:
         iterations = np.clip(ROW_ITERATIONS // len(rows), FEWEST_ITERATIONS, MOST_ITERATIONS)
-        return Process(rows, codes).fitted(FEWEST_ITERATIONS, moves_codes=False).fitted(iterations)
+        process = Process(rows, codes, topology=topology)
+        return process.fitted(FEWEST_ITERATIONS, moves_codes=False).fitted(iterations)
 
     def nearest(held: np.ndarray) -> np.ndarray:
         return tried(rows[~held], charts[name][~held]).nearest(rows[held])
@@ -119,7 +134,7 @@ def _curved_manifold(rows: np.ndarray, charts: dict[str, np.ndarray]) -> Manifol
         likeliest, key=lambda x: costs[x] + len(rows) / 2 * np.log(trials[x].round_trip_error())
     )
     process = trials[name].fitted(MOST_ITERATIONS)
-    return Manifold(name, process.codes, process.decode, _misses(rows, nearest))
+    return Manifold(name, process.codes, process.decode, _misses(rows, nearest), topology=topology)
 
 
 def _misses(rows: np.ndarray, nearest: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -7,6 +7,8 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
+from mcae_jax.objective.topology import VECTOR_SIZES, normalised
+
 # The logarithms of the inverse length, of the linear part's weight and of the nugget.
 FIRST_LOGS, LOG_BOUNDS = np.array([-0.5, -1.0, -3.0]), [(-3, 4), (-8, 5), (-14, 4)]
 JITTER = 1e-6
@@ -15,11 +17,15 @@ CODE_STEP = 0.2
 
 
 class Process(NamedTuple):
-    """Regresses centred `rows` on their `codes`. The kernel is a Gaussian plus an affine one."""
+    """Regresses centred `rows` on their `codes`. The kernel is a Gaussian plus an affine one.
+
+    With a `topology` the codes stay unit vectors, on which that kernel is periodic.
+    """
 
     rows: np.ndarray
     codes: np.ndarray
     logs: np.ndarray = FIRST_LOGS
+    topology: str | None = None
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         return self._kernel(codes)[0] @ (self._precision()[0] @ self.rows)
@@ -28,12 +34,15 @@ class Process(NamedTuple):
         """With a higher marginal likelihood."""
         free = self.codes.size * moves_codes
 
+        def stepped(x: np.ndarray) -> np.ndarray:
+            return self.codes + (CODE_STEP * x[3:].reshape(self.codes.shape) if free else 0)
+
         def moved(x: np.ndarray) -> Process:
-            steps = CODE_STEP * x[3:].reshape(self.codes.shape) if free else 0
-            return Process(self.rows, self.codes + steps, x[:3])
+            return self._replace(codes=normalised(stepped(x), self.topology), logs=x[:3])
 
         def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, by_logs, by_codes = moved(x).cost()
+            by_codes = self._before_normalising(by_codes, stepped(x))
             return value, np.append(by_logs, CODE_STEP * by_codes.ravel()[:free])
 
         start, bounds = np.append(self.logs, np.zeros(free)), LOG_BOUNDS + [(None, None)] * free
@@ -59,20 +68,32 @@ class Process(NamedTuple):
         start = self.codes[cdist(rows, self.rows).argmin(axis=1)]
 
         def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
-            kernel, gaussian, _ = self._kernel(codes := x.reshape(start.shape))
+            kernel, gaussian, _ = self._kernel(
+                codes := normalised(x.reshape(start.shape), self.topology)
+            )
             by_kernel = 2 * (errors := kernel @ weights - rows) @ weights.T
             slopes = inverse_length**2 * _pull(by_kernel * gaussian, codes, self.codes)
-            return np.vdot(errors, errors), np.ravel(slopes + linear * by_kernel @ self.codes)
+            slopes += linear * by_kernel @ self.codes
+            return np.vdot(errors, errors), self._before_normalising(slopes, x).ravel()
 
         found = minimize(cost, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 30})
-        return self.decode(found.x.reshape(start.shape))
+        return self.decode(normalised(found.x.reshape(start.shape), self.topology))
 
     def round_trip_error(self) -> float:
         """The mean squared error of a row that is encoded and decoded by fits to the others."""
         centre, size = self.codes.mean(axis=0), self.rows.var(axis=0).sum() ** 0.5
         encoder = Process(self.codes - centre, self.rows / size).fitted(25, moves_codes=False)
-        codes = centre + encoder._held_out(encoder.codes)
+        codes = normalised(centre + encoder._held_out(encoder.codes), self.topology)
         return np.mean((self._held_out(codes) - self.rows) ** 2)
+
+    def _before_normalising(self, slopes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """The slopes in free codes, from those in their unit vectors."""
+        if self.topology is None:
+            return slopes
+        own, vectors = (x.reshape(-1, VECTOR_SIZES[self.topology]) for x in (slopes, codes))
+        squares = np.sum(vectors**2, axis=1, keepdims=True)
+        along = np.sum(own * vectors, axis=1, keepdims=True) * vectors / squares
+        return ((own - along) / squares**0.5).reshape(slopes.shape)
 
     def _held_out(self, codes: np.ndarray) -> np.ndarray:
         """The point of each row's entry in `codes`, as the other rows predict it."""

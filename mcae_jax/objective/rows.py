@@ -11,8 +11,9 @@ from sklearn.utils import check_array
 
 from mcae_jax.core.arrays.rows import FEWEST_ROWS, check_layout, dense_table, is_table, sample_ids
 from mcae_jax.core.errors import InputError
+from mcae_jax.objective.topology import code_size, normalised
 
-CHARTS = "auto", "flat", "pca", "isomap"
+CHARTS, CLOSED_CHARTS = ("auto", "flat", "pca", "isomap", None), ("auto", "pca", "isomap")
 # Larger data is sampled down to this many rows and values.
 SAMPLED_ROWS, SAMPLED_VALUES = 5000, 16_000_000
 
@@ -60,15 +61,19 @@ def given_levels(name: str, levels: Any, flat: np.ndarray) -> np.ndarray:
     return np.zeros(flat.shape[1]) + array
 
 
-def given_chart(chart: Any, count: int, ids: np.ndarray, dimension: int) -> Any:
+def given_chart(
+    chart: Any, count: int, ids: np.ndarray, dimension: int, topology: str | None
+) -> Any:
     """A name, None, or the codes of the rows `ids` among `count`."""
-    if chart is None or (isinstance(chart, str) and chart in CHARTS):
-        return chart
-    if isinstance(chart, str) or np.size(chart) != count * dimension or len(chart) != count:
-        raise InputError(
-            f"chart must be one of {CHARTS}, None, or an array of shape {(count, dimension)}"
-        )
-    codes = np.asarray(chart, float).reshape(count, dimension)[ids]
+    names, size = CLOSED_CHARTS if topology else CHARTS, code_size(topology, dimension)
+    if chart is None or isinstance(chart, str):
+        if chart in names:
+            return chart
+    elif topology in ("circle", "torus") and np.size(chart) == count * dimension:
+        chart = np.stack([np.cos(chart), np.sin(chart)], axis=-1)
+    if np.ndim(chart) == 0 or np.size(chart) != count * size or len(chart) != count:
+        raise InputError(f"chart must be one of {names}, or an array of shape {(count, size)}")
+    codes = np.asarray(chart, float).reshape(count, size)[ids]
     if not np.isfinite(codes).all() or not np.ptp(codes, axis=0).all():
         raise InputError("each coordinate of chart must be finite, and vary among the rows")
-    return (codes - codes.mean(axis=0)) / codes.std(axis=0)
+    return normalised(codes, topology) if topology else (codes - codes.mean(0)) / codes.std(0)

@@ -15,7 +15,7 @@ from mcae_jax.objective.parts import Chart, Subspace
 
 PARTS: dict[str, Any] = {"adapter": Adapter, "subspace": Subspace, "chart": Chart}
 ARRAYS = "levels", "corruption", "weight", "knee", "variance", "explained", "held_out"
-SETTINGS = "chart_name", "is_flat", "points", "every", "uses_encoder"
+SETTINGS = "chart_name", "is_flat", "points", "every", "uses_encoder", "topology"
 
 
 def write_fields(path: Path, fields: dict[str, Any]) -> None:

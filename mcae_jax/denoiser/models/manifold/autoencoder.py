@@ -63,7 +63,9 @@ class Manifold(NamedTuple):
         if not iterations:
             return z
         # Every coordinate of these charts is in use, so none needs to be held.
-        return by_newton(self.decode, coefficients, jnp.ones_like(coefficients), z, iterations)[0]
+        return by_newton(
+            self.decode, coefficients, jnp.ones_like(coefficients), z, iterations
+        ).value
 
 
 def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold:
