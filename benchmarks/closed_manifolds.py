@@ -108,7 +108,9 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", help="the first words of their names")
     options, lines = parser.parse_args(), []
     warnings.simplefilter("ignore")  # Of Isomap's graphs.
-    sets = {f"Head direction, {n} rows": head_direction(options.data, n, 5) for n in (300, 100, 2000)}
+    sets = {
+        f"Head direction, {n} rows": head_direction(options.data, n, 5) for n in (300, 100, 2000)
+    }
     sets["COIL-20, 48 views"] = turning_objects(options.data)
     sets |= {f"Grid cells, {n} rows": map(partial(grid_cells, n), range(5)) for n in (100, 1000)}
     sets["Gait, 30 rows"] = map(partial(gait, 30), range(5))

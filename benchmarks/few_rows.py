@@ -129,7 +129,9 @@ def trained(
         replace(objective, chart_name=None),
     )
     params = _train(objective, adapts, float(decay), padded, len(rows), dimension, seed)
-    kept = Objective(adapter=objective.adapter if adapts else None, topology=objective.topology, variance=1)
+    kept = Objective(
+        adapter=objective.adapter if adapts else None, topology=objective.topology, variance=1
+    )
     return Model(*(partial(_apply, half, adapts, kept, params) for half in (0, 1)))
 
 

@@ -1,8 +1,8 @@
 """Codes that go once round a closed manifold, for the encoder to start from.
 
 A circle's cosine and sine are among the smoothest functions on the rows, and their squares sum to
-one. So each unit vector is sought as a mix of smooth functions whose length is nearly constant. That
-also parts the circles of a torus, which eigenvectors mix when their radii are alike.
+one. So each unit vector is sought as a mix of smooth functions whose length is nearly constant.
+That also parts the circles of a torus, which eigenvectors mix when their radii are alike.
 """
 
 from itertools import combinations
@@ -22,7 +22,7 @@ def function_count(size: int) -> int:
 
 
 def closed_codes(functions: np.ndarray, rows: np.ndarray, size: int, topology: str) -> np.ndarray:
-    """From columns of values on the rows. Each next vector best predicts rows from their neighbours."""
+    """From columns of values on the rows. Each next vector best finds the rows' neighbours."""
     part = VECTOR_SIZES[topology]
     basis = np.linalg.qr(functions - functions.mean(axis=0))[0]
     basis = np.pad(basis, [(0, 0), (0, max(part - basis.shape[1], 0))])

@@ -108,7 +108,7 @@ class Objective:
         code is an array of `latent_dim` numbers, each gets a linear path beside it, and learns only
         what that leaves. The results take batches if the given networks do, and pass further
         arguments on. Of a returned tuple, such as `(mean, log_variance)` or `(output, state)`, only
-        the first part is changed. With a `topology`, both normalise the code. This function is pure.
+        the first part is changed. With a `topology`, both normalise the code. This is pure.
         """
         if isinstance(encode, Adapted) or isinstance(decode, Adapted):
             raise ValueError("these networks are adapted already")

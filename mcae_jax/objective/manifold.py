@@ -133,6 +133,12 @@ def _curved_manifold(
     name = min(
         likeliest, key=lambda x: costs[x] + len(rows) / 2 * np.log(trials[x].round_trip_error())
     )
+    if topology and name != "given":
+        # A graph bunches the codes, and a narrow kernel follows it. A stiff one spreads them out.
+        stiff = Process(rows, trials[name].codes, topology=topology)
+        stiff = stiff.fitted(FEWEST_ITERATIONS, moves_codes=False, is_stiff=True)
+        charts = {name: stiff.fitted(MOST_ITERATIONS, is_stiff=True).codes}
+        trials[name] = tried(rows, charts[name])
     process = trials[name].fitted(MOST_ITERATIONS)
     return Manifold(name, process.codes, process.decode, _misses(rows, nearest), topology=topology)
 

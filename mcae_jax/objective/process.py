@@ -30,8 +30,10 @@ class Process(NamedTuple):
     def decode(self, codes: np.ndarray) -> np.ndarray:
         return self._kernel(codes)[0] @ (self._precision()[0] @ self.rows)
 
-    def fitted(self, iterations: int, moves_codes: bool = True) -> "Process":
-        """With a higher marginal likelihood."""
+    def fitted(
+        self, iterations: int, moves_codes: bool = True, is_stiff: bool = False
+    ) -> "Process":
+        """With a higher marginal likelihood. A stiff kernel is at least one unit of code wide."""
         free = self.codes.size * moves_codes
 
         def stepped(x: np.ndarray) -> np.ndarray:
@@ -46,6 +48,8 @@ class Process(NamedTuple):
             return value, np.append(by_logs, CODE_STEP * by_codes.ravel()[:free])
 
         start, bounds = np.append(self.logs, np.zeros(free)), LOG_BOUNDS + [(None, None)] * free
+        if is_stiff:
+            bounds[0] = LOG_BOUNDS[0][0], 0
         found = minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": iterations})
         return moved(found.x)
 

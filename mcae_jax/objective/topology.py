@@ -1,4 +1,4 @@
-"""Closed manifolds, whose codes are unit vectors: one for a circle or a sphere, more for a torus."""
+"""Closed manifolds, whose codes are unit vectors: one for a circle or sphere, more for a torus."""
 
 from collections.abc import Callable
 from typing import Any
