@@ -1,6 +1,5 @@
 """The manifold to second order at one point: its tangents, and how it bends away from them."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -124,7 +123,7 @@ def _eigenvectors(matrix: Array, used: Bool[Array, " m"]) -> tuple[Array, Array]
     size = jnp.abs(fixed).sum()
     shifted = jnp.diag(jnp.where(used, 0, 2 * size + (size == 0))) - fixed
     # One at a time on a CPU, for the reason that `whitener` gives.
-    one_by_one: Callable = jax.custom_batching.sequential_vmap(jnp.linalg.eigh)
+    one_by_one = jax.custom_batching.sequential_vmap(lambda one: jnp.linalg.eigh(one))
     values, axes = by_platform(shifted, cpu=one_by_one, accelerator=jnp.linalg.eigh)
     turned, gaps = axes.T @ matrix @ axes, values[:, None] - values[None]
     change = turned - jax.lax.stop_gradient(turned)

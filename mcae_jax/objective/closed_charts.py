@@ -5,43 +5,44 @@ one. So each unit vector is sought as a mix of smooth functions whose length is 
 That also parts the circles of a torus, which eigenvectors mix when their radii are alike.
 """
 
-from itertools import combinations
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from mcae_jax.objective.topology import VECTOR_SIZES, normalised
 
-# The smoothest functions that are tried, for each number of the code and beyond them.
-FUNCTIONS, SPARE = 2, 2
-ROUNDS, NEIGHBOURS = 20, 5
+STARTS, ROUNDS, NEIGHBOURS = 12, 60, 5
 
 
 def function_count(size: int) -> int:
-    return FUNCTIONS * size + SPARE
+    """Enough that the harmonics of a torus's wide circle leave room for its narrow one."""
+    return 2 * size + 2
 
 
 def closed_codes(functions: np.ndarray, rows: np.ndarray, size: int, topology: str) -> np.ndarray:
-    """From columns of values on the rows. Each next vector best finds the rows' neighbours."""
-    part = VECTOR_SIZES[topology]
-    basis = np.linalg.qr(functions - functions.mean(axis=0))[0]
-    basis = np.pad(basis, [(0, 0), (0, max(part - basis.shape[1], 0))])
-    candidates = []
-    for columns in combinations(range(basis.shape[1]), part):
-        vectors = normalised(basis[:, columns], topology)
-        for _ in range(ROUNDS):
-            vectors = normalised(_whitened(basis @ (basis.T @ vectors)), topology)
-        candidates.append(vectors)
-    codes = np.empty((len(rows), 0))
+    """From columns of values on the rows, smoothest first. The codes that best find neighbours."""
+    basis, part = np.linalg.qr(functions - functions.mean(axis=0))[0], VECTOR_SIZES[topology]
+
+    def best(candidates: Iterable[np.ndarray]) -> np.ndarray:
+        return min(candidates, key=lambda codes: _miss(codes, rows))
+
+    # Circles of like radii are found best together, and those of unlike radii one by one.
+    singles, codes = _mixes(basis, part, topology, STARTS * size // part), rows[:, :0]
     while codes.shape[1] < size:
-        codes = min((np.c_[codes, each] for each in candidates), key=lambda x: _miss(x, rows))
+        codes = best(np.c_[codes, each] for each in singles)
+    together = (_mixes(basis[:, :span], size, topology, STARTS) for span in (size, size + 2))
+    return best([codes, *chain(*together)])
+
+
+def _mixes(basis: np.ndarray, size: int, topology: str, starts: int) -> np.ndarray:
+    """By alternating projections onto unit vectors and onto uncorrelated mixes of the functions."""
+    weights = np.random.default_rng(0).normal(size=(starts, basis.shape[1], size))
+    for _ in range(ROUNDS):
+        left, _, right = np.linalg.svd(weights, full_matrices=False)
+        weights = basis.T @ (codes := normalised(basis @ (left @ right), topology))
     return codes
-
-
-def _whitened(vectors: np.ndarray) -> np.ndarray:
-    """Without it, two opposite points would be a mix of constant length too."""
-    left, _, right = np.linalg.svd(vectors, full_matrices=False)
-    return left @ right
 
 
 def _miss(codes: np.ndarray, rows: np.ndarray) -> float:
