@@ -18,6 +18,7 @@ nav:
       - docs/objective.md
       - docs/curvature.md
       - docs/geometry.md
+      - docs/rings.md
       - docs/training.md
       - docs/inae.md
   - Your own data:

@@ -120,6 +120,11 @@ CALLS: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
     "geodesic, support": lambda g: partial(m.geodesic, g.decode, g.a, g.b, support=g.zs),
     "exp_map": lambda g: partial(m.exp_map, g.decode, g.a, g.b),
     "log_map": lambda g: partial(m.log_map, g.decode, g.a, g.b),
+    "geodesic_distances": lambda g: partial(m.geodesic_distances, g.decode, np.asarray(g.zs)[:50]),
+    "parallel_transport": lambda g: partial(
+        m.parallel_transport, g.decode, np.linspace(g.a, g.b, 33), g.b
+    ),
+    "local_geometry": lambda g: partial(m.local_geometry, g.decode, g.a),
     "pullback_metric": lambda g: partial(m.pullback_metric, g.decode, g.a),
     "volume_element": lambda g: partial(m.volume_element, g.decode, g.a),
     "extrinsic_curvature": lambda g: partial(m.extrinsic_curvature, g.decode, g.a),
