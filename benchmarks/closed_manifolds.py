@@ -35,7 +35,7 @@ class Draw(NamedTuple):
 
 def split(rows: np.ndarray, angles: np.ndarray, count: int, seed: int) -> Draw:
     order = np.random.default_rng(seed).permutation(len(rows))
-    rows, test = np.float32(rows.reshape(len(rows), -1)), order[count : count + 1000]
+    rows, test = rows.reshape(len(rows), -1).astype(np.float32), order[count : count + 1000]
     return Draw(rows[order[:count]], rows[test], angles.reshape(len(rows), -1)[test])
 
 

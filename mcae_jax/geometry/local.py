@@ -93,7 +93,7 @@ def local_geometry(decode: Decoder, z: Any) -> LocalGeometry:
 
 
 @reused
-def _local(flat: Decoder, z: Array) -> tuple[Array, ...]:
+def _local(flat: Decoder, z: Array) -> tuple[Any, ...]:
     with jax.default_matmul_precision("highest"), on_mesh_of(z):
         rows = tangents(flat, z)
         form = second_fundamental_form(flat, z, rows, is_whole=True)

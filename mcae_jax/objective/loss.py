@@ -210,7 +210,7 @@ class Objective:
     def _penalty(
         self, weight: Array, decode: Decoder, encode: Encoder, zs: Any, key: Array
     ) -> tuple[Array, Array]:
-        options = dict(self.options, encode=encode if self.uses_encoder else None)
+        options: dict[str, Any] = dict(self.options, encode=encode if self.uses_encoder else None)
         if self.topology:
             key, chart_key = jax.random.split(key)
             charts = in_even_charts(decode, zs, self.topology, self.points or len(zs), chart_key)

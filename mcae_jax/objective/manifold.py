@@ -62,7 +62,7 @@ class Manifold(NamedTuple):
 def outlying(rows: np.ndarray, dimension: int) -> np.ndarray:
     """The numbers of the sampled rows that lie far off the others' plane."""
     ids = sample_ids(len(rows), FEW_ROWS)
-    places = np.linalg.qr((rows[ids] - rows[ids].mean(axis=0)).T, "r").T
+    places = np.transpose(np.linalg.qr((rows[ids] - rows[ids].mean(axis=0)).T, "r"))
     usual = np.median(np.sum((places - np.median(places, axis=0)) ** 2, axis=1))
     is_far = np.sum(_flat_manifold(places, dimension).misses ** 2, axis=1) > OUTLYING * usual
     # More than one in ten are a cluster of their own.
