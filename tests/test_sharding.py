@@ -252,3 +252,25 @@ def test_rows_unlike_the_batch_are_shared_out_too(rows):
         return jax.jit(work).lower(rows, batch).compile().cost_analysis()["flops"]
 
     assert_divided(flops(placed(ROWS, mesh_of("automatic", data=4), "data")), flops(ROWS), 0.3)
+
+
+def test_paths_and_distances_of_sharded_codes():
+    def unit(z):
+        return z / jnp.linalg.norm(z)
+
+    def lengths(codes):
+        return jax.vmap(lambda a: m.geodesic(unit, a, jnp.array([1.0, 0, 0])).length)(codes)
+
+    mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Explicit,))
+    codes, points = (
+        jax.device_put(ROWS[:8, :3], NamedSharding(mesh, P("x"))),
+        jax.vmap(unit)(ROWS[:8, :3]),
+    )
+    each = jax.shard_map(
+        partial(m.geodesic_distances, unit), mesh=mesh, in_specs=P("x"), out_specs=P("x")
+    )
+    with jax.set_mesh(mesh):
+        to_pole, pairs = jax.jit(lambda codes: (lengths(codes), each(codes)))(codes)
+    np.testing.assert_allclose(to_pole, np.arccos(points[:, 0]), rtol=1e-3)
+    exact = np.arccos(np.sum(points[::2] * points[1::2], axis=1))
+    np.testing.assert_allclose(np.asarray(pairs)[::2, 1], exact, rtol=1e-3)

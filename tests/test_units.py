@@ -68,6 +68,9 @@ TRACED = {
     "geodesic, kinks": (1, on_manifold(lambda f: m.geodesic(f, A, B, support=ZS).length, KINKED)),
     "exp_map": (0, on_manifold(lambda f: m.exp_map(f, A, B))),
     "log_map": (0, on_manifold(lambda f: m.log_map(f, A, B))),
+    "geodesic_distances": (1, on_manifold(lambda f: m.geodesic_distances(f, ZS[:4]))),
+    "parallel_transport": (0, on_manifold(lambda f: m.parallel_transport(f, ZS[:4] / 9, B))),
+    "local_geometry": (-1, on_manifold(lambda f: m.local_geometry(f, A).mean_curvature)),
     "project": (0, lambda t, _: m.project(lambda z: t(sphere(1)(z)), t(TARGET), A).z),
     "project, kinks": (
         0,

@@ -141,17 +141,20 @@ def periods_of(period: Any, point: Any) -> Float[Array, " m"] | None:
             f"period must be one positive number, or one for each of the {z.size} latent "
             f"coordinates with None for those that are no angles, not {period}"
         )
-    return jax.lax.stop_gradient(
-        jnp.broadcast_to(jnp.where(periods == 0, np.inf, periods), z.shape)
-    )
+    return jnp.broadcast_to(jnp.where(periods == 0, np.inf, periods), z.shape)
 
 
 def wrapped(moves: Float[Array, "... m"], period: Array | None) -> Float[Array, "... m"]:
     """The shortest moves that end at the same angles."""
+    return moves if period is None else moves - whole_periods(moves, period)
+
+
+def whole_periods(moves: Float[Array, "... m"], period: Array | None) -> Float[Array, "... m"]:
+    """The nearest multiples, which have a derivative in the period alone."""
     if period is None:
-        return moves
+        return jnp.zeros_like(moves)
     period = jnp.broadcast_to(period, moves.shape)
-    return moves - _finite(period) * jnp.round(moves / period)
+    return _finite(period) * jnp.round(jax.lax.stop_gradient(moves / period))
 
 
 def rolled_up(zs: Float[Array, "n m"], period: Array | None) -> Float[Array, "n size"]:

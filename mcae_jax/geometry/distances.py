@@ -25,15 +25,16 @@ from mcae_jax.geometry.geodesics import (
     checked_steps,
     chords_and_turns,
     ending_as,
+    is_rounding,
     path_length,
     relaxed,
 )
 from mcae_jax.geometry.latents import chart_over
 from mcae_jax.geometry.reuse import reused
-from mcae_jax.geometry.solution import Failure, Solution, from_finite, replaced
+from mcae_jax.geometry.solution import Failure, Solution, replaced
 from mcae_jax.geometry.support import squared_distances
 
-MOST_CODES, PARTNERS, PAIRS_AT_ONCE = 5000, 16, 64
+MOST_CODES, PARTNERS, PAIRS_AT_ONCE, CHECKED_CODES = 5000, 16, 64, 32
 # The rounds end when at most this share of the new paths is shorter by more than this share.
 FEW, GAIN = 0.05, 0.01
 # A path is optimised at every second of its points. Its length settles long before its points do.
@@ -83,7 +84,7 @@ def _distances(
     decode: Decoder, first: Array, codes: Array, period: Array | None, *, steps: int
 ) -> Solution:
     with jax.default_matmul_precision("highest"), on_mesh_of(first):
-        is_finite = jnp.isfinite(codes).all(axis=1)
+        is_finite = jnp.isfinite(jnp.hstack([codes, jax.vmap(decode)(codes)])).all(axis=1)
         some = jax.lax.stop_gradient(codes[is_finite.argmax()])
         space, usable = (
             space_of(decode, some, period),
@@ -96,8 +97,11 @@ def _distances(
         direct *= jnp.where(jnp.isfinite(direct), 1, jnp.nan)
         is_found = is_finite[:, None] & is_finite[None] & jnp.isfinite(known)
         found = Solution(replaced(direct, jnp.where(is_found, known, jnp.nan), jnp.array(True)))
-        found = found.require(space.repeats(some), Failure.NOT_PERIODIC).or_nan()
-        return from_finite(codes).then(found).require(is_found.all(), Failure.COARSE)
+        repeats = jax.vmap(space.repeats)(usable[:: len(codes) // CHECKED_CODES + 1])
+        found = found.require(repeats.all(), Failure.NOT_PERIODIC).or_nan()
+        return found.require(is_finite.all(), Failure.NOT_FINITE).require(
+            is_found.all(), Failure.COARSE
+        )
 
 
 def _by_rounds(lengths: Callable, points: Float[Array, "n D"]) -> Float[Array, "n n"]:
@@ -119,7 +123,9 @@ def _by_rounds(lengths: Callable, points: Float[Array, "n D"]) -> Float[Array, "
         return state[2] & ((state[1] - 1) * width < count // 2)
 
     unknown = jnp.where(np.eye(count, dtype=bool), 0, jnp.full_like(squares, jnp.inf))
-    return jax.lax.while_loop(goes_on, improve, (unknown, jnp.array(0), jnp.array(True)))[0]
+    return jax.lax.while_loop(goes_on, improve, (unknown, jnp.array(0), jnp.isinf(unknown).any()))[
+        0
+    ]
 
 
 def _partners(count: int, offsets: Any) -> Int[Array, "n k"]:
@@ -158,7 +164,9 @@ def _length_between(
     points = jax.vmap(space.plain)(spline @ (zs + (line - jax.lax.stop_gradient(line))))
     chords, turns = chords_and_turns(points)
     is_resolved = chords @ turns <= MOST_TURN**2 * chords.sum()
-    return jnp.where(is_resolved | jnp.all(a == b), path_length(points), jnp.inf)
+    return jnp.where(
+        is_resolved | is_rounding(chords.max(), space, a), path_length(points), jnp.inf
+    )
 
 
 def _through_codes(space: Space, codes: Array, known: Array, pair: Array, leg: int) -> Array:

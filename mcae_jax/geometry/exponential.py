@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from mcae_jax.core.maths.sharding import on_mesh_of
 from mcae_jax.geometry.broyden import root
-from mcae_jax.geometry.closed import periods_of, space_of
+from mcae_jax.geometry.closed import periods_of, space_of, whole_periods
 from mcae_jax.geometry.derivatives import Decoder
 from mcae_jax.geometry.geodesics import checked_steps, path_length, shortest_path
 from mcae_jax.geometry.latents import chart_of_pair
@@ -96,7 +96,7 @@ def _velocity(decode: Decoder, a: Array, b: Array, period: Array | None, *, step
         space, ends = space_of(decode, a, period), jax.lax.stop_gradient((a, b))
         path = jax.lax.stop_gradient(shortest_path(space, *ends, steps))
         zs, distance = path.value, path_length(jax.vmap(space.decode)(path.value))
-        b += zs[-1] - ends[1]  # Whole periods.
+        b += whole_periods(zs[-1] - b, period)
         manifold = around(space, a, zs[1] - a)
         stretch = 2 * (steps - 1) * manifold.springs.energy(jnp.diff(zs, axis=0))
         # In the metric with the springs. It only sets tolerances, and has no slope at zero.

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from mcae_jax.geometry.closed import Space, periods_of, space_of, wrapped
+from mcae_jax.core.maths.sharding import on_mesh_of, typed_like
+from mcae_jax.geometry.closed import Space, periods_of, space_of, whole_periods
 from mcae_jax.geometry.derivatives import Decoder, pulled_back
 from mcae_jax.geometry.latents import chart_of_pair
 from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
@@ -107,7 +108,7 @@ def _geodesic(
     *,
     steps: int,
 ) -> Solution:
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), on_mesh_of(a):
         space = space_of(decode, a, period)
         data = None if codes is None else support_of(codes, period)
         zs, status = shortest_path(space, a, b, steps, data, max_iterations)
@@ -128,14 +129,14 @@ def shortest_path(
         posed = posed.require(data.is_sound, Failure.NO_SUPPORT)
         start = jax.lax.stop_gradient(route(space.plain, data, line))
         line = ending_as(start, line, space.period)
-    posed = posed.require(space.repeats(a), Failure.NOT_PERIODIC)
+    posed = posed.require(space.repeats(a) & space.repeats(b), Failure.NOT_PERIODIC)
     return posed.then(relaxed(space, line, start, data, max_iterations))
 
 
 def ending_as(start: Array, line: Array, period: Array | None) -> Float[Array, "steps m"]:
     """The line, with its angles wound on by as many periods as those of `start` are."""
-    gap = jax.lax.stop_gradient(start[-1] - line[-1])
-    return line + jnp.linspace(0 * gap, gap - wrapped(gap, period), len(line))
+    gap = whole_periods(start[-1] - line[-1], period)
+    return line + jnp.linspace(0 * gap, gap, len(line))
 
 
 def relaxed(
@@ -170,10 +171,20 @@ def relaxed(
     zs = jnp.vstack([a, found.value, b])
     squares = squared_steps(jax.lax.stop_gradient(zs))
     uneven = MOST_UNEVEN if data is None else MOST_UNEVEN_WITH_TOLLS
-    is_even = (squares.max() <= uneven**2 * squares.min()) | jnp.all(a == b)
+    is_even = (squares.max() <= uneven**2 * squares.min()) | is_rounding(
+        squares.max() ** 0.5, space, a
+    )
     if data is not None:  # Steps that pay a toll are shorter.
         zs = evenly(zs, _norms(jnp.diff(jax.vmap(decode)(zs), axis=0)), steps)
     return found._replace(value=zs).require(is_even, Failure.COARSE)
+
+
+def is_rounding(step: Array, space: Space, z: Array) -> Array:
+    """Whether a decoded step at z is too short to have a direction, as between two equal angles."""
+    point, pull = jax.vjp(space.plain, z := jax.lax.stop_gradient(z))
+    signs = typed_like(jax.random.rademacher(jax.random.key(0), point.shape), point)
+    size = jnp.linalg.norm(point) + jnp.linalg.norm(z * pull(signs)[0])
+    return step <= ROUNDINGS * jnp.finfo(z.dtype).eps * jax.lax.stop_gradient(size)
 
 
 def checked_steps(steps: int) -> int:

@@ -1,5 +1,6 @@
 """The manifold to second order at one point: its tangents, and how it bends away from them."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from mcae_jax.geometry.exact import COLLAPSED, second_fundamental_form
 from mcae_jax.geometry.frames import frame_of
 from mcae_jax.geometry.latents import chart_at
 from mcae_jax.geometry.reuse import reused
+from mcae_jax.geometry.smoothness import Dependence, traits_of
 
 # Curvatures that differ by under this share of the largest leave their directions undecided.
 TIED = 1e-4
@@ -46,7 +48,8 @@ class LocalGeometry(NamedTuple):
         """The curvatures towards a normal, largest first, and their latent directions as rows.
 
         A curvature is positive where the manifold bends towards `normal`. Only the direction of its
-        normal part counts, so `mean_curvature` or a row less `point` will do. The directions have
+        normal part counts, so `mean_curvature` or a row less `point` will do, and a tangent
+        gives NaN. The directions have
         unit length on the manifold. Entries beyond the manifold's dimension are zero.
         """
         point = jax.tree.map(jnp.shape, self.point)
@@ -80,6 +83,9 @@ def local_geometry(decode: Decoder, z: Any) -> LocalGeometry:
         ([0.5, 0.0], [[0.5, 0.0], [0.0, 1.0]])
     """
     flat, z, restore = chart_at(decode, z)
+    if traits_of(flat, z).dependence > Dependence.SMOOTH:
+        message = "decode may have kinks, as ReLU does; the curvatures leave out their bends"
+        warnings.warn(message, stacklevel=2)
     point, basis, directions, form, mean = _local(flat, z)
     shaped = restorer(jax.eval_shape(lambda z: decode(restore(z)), z))
     with on_mesh_of(z):
@@ -110,9 +116,9 @@ def _local(flat: Decoder, z: Array) -> tuple[Any, ...]:
 @jax.jit
 def _principal(basis: Array, directions: Array, form: Array, normal: Array) -> tuple[Array, Array]:
     with jax.default_matmul_precision("highest"):
-        normal -= basis @ normal @ basis
-        square = normal @ normal
-        shape = form @ normal * jax.lax.rsqrt(jnp.where(square > 0, square, 1))
+        whole, normal = normal @ normal, normal - basis @ normal @ basis
+        square = jnp.where(normal @ normal < TIED**2 * whole, jnp.nan, normal @ normal)
+        shape = form @ normal * jax.lax.rsqrt(jnp.where(square == 0, 1, square))
         values, axes = _eigenvectors((shape + shape.T) / 2, basis.any(axis=1))
         return values, axes.T @ directions
 

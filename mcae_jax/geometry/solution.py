@@ -2,6 +2,7 @@
 
 import warnings
 from enum import Enum
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -70,8 +71,8 @@ class Solution(NamedTuple):
 
 def from_finite(*inputs: Array) -> Solution:
     """A start for `then`."""
-    are_finite = jnp.stack([jnp.isfinite(each).all() for each in inputs])
-    return Solution(None).require(are_finite.all(), Failure.NOT_FINITE)
+    are_finite = reduce(jnp.logical_and, (jnp.isfinite(each).all() for each in inputs))
+    return Solution(None).require(are_finite, Failure.NOT_FINITE)
 
 
 @jax.custom_jvp

@@ -77,7 +77,7 @@ def codes_of(decode: Decoder, support: Any, z: Float[Array, " m"], point: Any) -
 @jax.jit
 def support_of(codes: Float[Array, "n m"], period: Array | None = None) -> Support:
     # The barrier keeps XLA from folding the whole search into a constant, which is slow.
-    codes = jax.lax.optimization_barrier(codes)
+    codes, period = jax.lax.optimization_barrier(codes), jax.lax.stop_gradient(period)
     centre = codes.mean(axis=0)
     codes = codes - centre[None]
     places = rolled_up(codes, period)

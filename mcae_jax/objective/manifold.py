@@ -22,6 +22,8 @@ LEAD = 0.2
 OUTLYING = 10
 # Iterations of L-BFGS. A trial of a chart or a fold gets fewer where there are more rows.
 FEWEST_ITERATIONS, MOST_ITERATIONS, ROW_ITERATIONS = 15, 100, 3000
+# Closed charts whose costs differ by less than this for each row are equally likely.
+TIED = 0.1
 # A virtual code strays from a row's by this many times the steps to its neighbours.
 REACH = 1.1
 
@@ -134,6 +136,8 @@ def _curved_manifold(
         likeliest, key=lambda x: costs[x] + len(rows) / 2 * np.log(trials[x].round_trip_error())
     )
     if topology and name != "given":
+        tied = sorted(x for x in costs if costs[x] < min(costs.values()) + TIED * len(rows))
+        name = _most_typical({x: trials[x].codes for x in tied}) if len(tied) > 2 else name
         # A graph bunches the codes, and a narrow kernel follows it. A stiff one spreads them out.
         stiff = Process(rows, trials[name].codes, topology=topology)
         stiff = stiff.fitted(FEWEST_ITERATIONS, moves_codes=False, is_stiff=True)
@@ -141,6 +145,13 @@ def _curved_manifold(
         trials[name] = tried(rows, charts[name])
     process = trials[name].fitted(MOST_ITERATIONS)
     return Manifold(name, process.codes, process.decode, _misses(rows, nearest), topology=topology)
+
+
+def _most_typical(charts: dict[str, np.ndarray]) -> str:
+    """Noise can make any one wrong order round a ring as likely as the right one, but not many."""
+    cosines = {name: codes @ codes.T for name, codes in charts.items()}
+    total = sum(cosines.values())
+    return max(cosines, key=lambda x: np.vdot(cosines[x], total) / np.linalg.norm(cosines[x]))
 
 
 def _misses(rows: np.ndarray, nearest: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

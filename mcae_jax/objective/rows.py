@@ -70,6 +70,8 @@ def given_chart(
         if chart in names:
             return chart
     elif topology in ("circle", "torus") and np.size(chart) == count * dimension:
+        if np.ptp(chart) > 4 * np.pi:
+            raise InputError("chart must hold angles in radians, not degrees, and modulo 2π")
         chart = np.stack([np.cos(chart), np.sin(chart)], axis=-1)
     if np.ndim(chart) == 0 or np.size(chart) != count * size or len(chart) != count:
         raise InputError(f"chart must be one of {names}, or an array of shape {(count, size)}")

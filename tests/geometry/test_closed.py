@@ -260,6 +260,28 @@ def test_distances_follow_a_coil_that_no_one_path_resolves():
     close(gapped[1:, 1:], found[1:, 1:], rtol=0.01)
 
 
+def test_two_codes_of_one_point_are_no_distance_apart():
+    angles = jnp.linspace(-np.pi, np.pi, 9)[:, None]
+    by_angle = m.geodesic_distances(lambda z: flat_torus(jnp.append(z, 0)), angles, period=TURN)
+    codes = normal(9, 3).at[8].set(2.1 * normal(9, 3)[0])
+    close([by_angle[0, 8], m.geodesic_distances(unit, codes)[0, 8]], 0)
+
+
+def test_a_period_has_a_gradient():
+    def length(period):
+        decode = lambda z: flat_torus(jnp.append(TURN * z / period, 0))  # noqa: E731
+        return m.geodesic(decode, [0.1], [0.9], period=period).length
+
+    close(jax.jit(jax.grad(length))(1.0), 0.8 * TURN)
+
+
+def test_kinks_and_a_tangent_for_a_normal_do_not_pass_unseen():
+    with pytest.warns(UserWarning, match="kinks"):
+        m.local_geometry(mlp(random_layers(2, 8, 3), jax.nn.relu), jnp.ones(2))
+    local = m.local_geometry(doughnut, jnp.ones(2))
+    assert np.isnan(local.principal_curvatures(local.tangents[0])[0]).all()
+
+
 A, B = jnp.array([0.5, 0.5]), jnp.array([2.0, 2.5])
 
 
@@ -267,6 +289,7 @@ A, B = jnp.array([0.5, 0.5]), jnp.array([2.0, 2.5])
     ("call", "cause"),
     [
         (lambda: m.geodesic(doughnut, A, B, period=5.0), "does not repeat"),
+        (lambda: m.geodesic(globe, 0 * A, B, period=[None, np.pi]), "does not repeat"),
         (lambda: m.geodesic(doughnut, A, B * np.nan, period=TURN), "not finite"),
         (lambda: m.geodesic(doughnut, A, B, max_iterations=1), "ran out of iterations"),
         (lambda: m.project(doughnut, jnp.ones(3), A, weights=jnp.zeros(3)), "weights"),

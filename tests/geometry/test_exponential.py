@@ -11,6 +11,7 @@ import pytest
 from decoders import sphere
 from mcae_jax import exp_map, log_map
 from mcae_jax.geometry import exponential
+from mcae_jax.geometry.solution import Solution
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 
@@ -79,7 +80,7 @@ def test_where_no_shot_hits_among_kinks_the_geodesic_gives_the_velocity(monkeypa
     def roof(z):
         return jnp.append(z, 0.75 * jnp.abs(z[0]))
 
-    monkeypatch.setattr(exponential, "_shoot", lambda manifold, z, v, steps: (z + v, False))
+    monkeypatch.setattr(exponential, "_shoot", lambda manifold, z, v, steps: Solution(z + v, 1))
     # Unfolded, the roof is a plane, on which the path is the straight line of the latent space.
     a, b = jnp.array([-1.0, -1]), jnp.array([2.0, 1])
     measure = jax.value_and_grad(lambda b: log_map(roof, a, b) @ jnp.array([1, -2.0]))

@@ -104,6 +104,7 @@ def test_the_slopes_in_codes_before_normalising_are_right():
         (2, {"topology": "circle"}, "must be 1 for a circle"),
         (3, {"topology": "sphere"}, "must be 2 for a sphere"),
         (1, {"topology": "torus"}, "must be 2 or more"),
+        (1, {"topology": "circle", "chart": np.arange(260.0)}, "in radians"),
         (1, {"topology": "ring"}, "topology must be one of"),
         (1, {"topology": "circle", "chart": "flat"}, "chart must be one of"),
     ],
