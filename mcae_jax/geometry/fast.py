@@ -75,7 +75,10 @@ def by_encoder(
 
     bend, pull_back, fixed = jax.vjp(bend_and_slopes, u, has_aux=True)
     bend, fixed = stop_gradient((bend, fixed))
-    gain = first_gain * (stretches := space.stretches(fixed)).mean()
+    stretches = space.stretches(fixed)
+    if steps:  # A first gain can be near zero by chance, and its differences are then rounding.
+        stretches = stretches.clip(-MOST_STRETCH, MOST_STRETCH)
+    gain = first_gain * stretches.mean()
     slope, _, residual = mixed(decode, z, u, v, -gain * space.inward(bend))
     normal = stop_gradient(residual)
     to_probe = 2 * stop_gradient(pull_back(normal)[0])

@@ -124,3 +124,16 @@ def test_no_gradient_reaches_the_encoder_through_its_frame():
 def test_bad_arguments_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         jax.eval_shape(partial(m.curvature_loss, circle, **options), ZS[:, :1], KEY)
+
+
+def test_a_probe_that_misses_its_noise_by_chance_gives_no_spike():
+    layers, encode = random_layers(2, 32, 40), mlp(random_layers(40, 2, seed=1))
+
+    def size(key):
+        def penalty(layers):
+            return m.curvature_loss(mlp(layers, jax.nn.relu), 3 * ZS, key, encode=encode, points=1)
+
+        return jnp.abs(jax.grad(penalty)(layers)[0][0]).max()
+
+    sizes = jax.jit(jax.vmap(size))(jax.random.split(KEY, 20_000))
+    assert sizes.max() < 30 * np.quantile(sizes, 0.99)
