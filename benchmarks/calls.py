@@ -162,6 +162,8 @@ CALLS: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
     "knn_graph": lambda g: partial(i.knn_graph, g.table),
     "adaptive_graph": lambda g: partial(i.adaptive_graph, g.table),
     "diffuse": lambda g: partial(i.diffuse, g.graph, g.table, 30.0),
+    "diffusion_embedding": lambda g: partial(i.diffusion_embedding, g.graph, g.table, 30.0),
+    "interpolate": lambda g: partial(i.interpolate, g.table, g.table, -g.table),
     "diffusion_loss": lambda g: partial(i.diffusion_loss, g.graph, g.table, -g.table, 30.0),
     "InAE.fit": lambda g: partial(i.InAE(random_state=0).fit, g.table),
     "mcae denoise": lambda g: partial(command, "mcae_jax", "denoise", g, g.file),

@@ -19,6 +19,7 @@ from inae_jax.settings import (
     GraphKind,
     ModelConfig,
     Reconstruction,
+    Schedule,
     StackSettings,
 )
 from inae_jax.stack import Stack, fit_stack
@@ -42,6 +43,9 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Args:
         hidden: the width of each stacked layer.
+        inner: the width of a leaky ReLU layer inside each, or None for the paper's layer.
+        components: how many principal components of the features are diffused and whitened
+            together. With None, each feature is diffused on its own.
         alpha: the weight of the diffusion term; by default one that suits `form`.
         tau: the length of a diffusion step, in units of 1 / mean degree.
         rounds: the diffusion rounds, after one of plain denoising.
@@ -58,6 +62,8 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self,
         hidden: Sequence[int] = _DEFAULT.hidden,
         *,
+        inner: int | None = _DEFAULT.inner,
+        components: int | None = _DEFAULT.components,
         alpha: float | None = _DEFAULT.alpha,
         tau: float = _DEFAULT.tau,
         rounds: int = _DEFAULT.rounds,
@@ -76,11 +82,14 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         steps_per_round: int | None = _DEFAULT.steps_per_round,
         batch_size: int = _DEFAULT.batch_size,
         learning_rate: float = _DEFAULT.learning_rate,
+        schedule: Schedule = _DEFAULT.schedule,
         dtype: Dtype = _DEFAULT.dtype,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
     ) -> None:
         self.hidden = hidden
+        self.inner = inner
+        self.components = components
         self.alpha = alpha
         self.tau = tau
         self.rounds = rounds
@@ -99,6 +108,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.steps_per_round = steps_per_round
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.schedule = schedule
         self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
@@ -145,7 +155,7 @@ class InAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 ModelConfig, {n: description["config"][n] for n in ("model", "seed")}
             )
         model = cls(**config.model.model_dump(include=_SETTINGS), random_state=config.seed)
-        model._config, model._stack = config, load_stack(Path(folder), config.model.hidden)
+        model._config, model._stack = config, load_stack(Path(folder), config.model)
         model.n_features_in_ = len(model._stack.shift)
         if names := column_names(description["format"], description.get("feature_names")):
             model.feature_names_in_ = np.array(names, object)

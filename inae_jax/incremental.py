@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 from inae_jax.corruption import draw_copies, fixed_copies
-from inae_jax.diffusion import diffuse
+from inae_jax.diffusion import Solved, diffuse
+from inae_jax.embedding import diffusion_embedding
 from inae_jax.graph.build import adaptive_graph, knn_graph
 from inae_jax.graph.graph import Graph
 from inae_jax.layer import Params, decoding_error, encode, features
@@ -24,6 +27,9 @@ from mcae_jax.core.training.rounds import Gather
 # Targets are learnt to a few per cent at best, and float32 cannot reach 1e-5 for a long step.
 SOLVE_TOLERANCE = 1e-3
 FRESH_COPIES_AVERAGED = 3
+GRAPH_COMPONENTS = 50
+# Of a whitened target. Less leaves the features to the reconstruction; more is clipped.
+TARGET_DEVIATION = 0.3
 
 
 def incremental_loss(settings: StackSettings) -> Loss:
@@ -65,7 +71,7 @@ class Increments:
             graph = self.input_graph()
         tau = settings.tau / float(graph.degrees.mean())
         if settings.form == "solve" and number:
-            anchors = _diffused(graph, anchors, tau, number, settings.keep_variance)
+            anchors = _targets(settings, graph, anchors, tau).clip(0, 1)
 
         pick = rows_of(self.data)
 
@@ -100,25 +106,49 @@ def _encode_copies(settings: StackSettings, params: Params, batch: dict) -> Arra
 
 
 def build_graph(settings: StackSettings, rows: np.ndarray) -> Graph:
+    if settings.graph == "principal":
+        rows = _directions(rows)
     build = adaptive_graph if settings.graph == "adaptive" else knn_graph
     return build(
         rows, settings.neighbours(len(rows)), weights=settings.weights, sigma=settings.sigma
     )
 
 
-def _diffused(
-    graph: Graph, h: np.ndarray, tau: float, number: int, keep_variance: bool
-) -> np.ndarray:
-    """Diffusion also shrinks features, which only drives the sigmoids to their linear middle."""
-    solved = diffuse(
-        graph, h, tau, tolerance=SOLVE_TOLERANCE, devices=own_devices(), keep_variance=keep_variance
-    )
+def _components(rows: np.ndarray, count: int) -> np.ndarray:
+    axes, lengths, _ = randomized_svd(rows - rows.mean(axis=0), count, random_state=0)
+    return axes * lengths
+
+
+def _directions(rows: np.ndarray) -> np.ndarray:
+    """Points on a sphere, whose distances are cosines.
+
+    The further coordinate keeps apart rows that differ only in length, as rings in a plane do.
+    """
+    scores = _components(rows, GRAPH_COMPONENTS)
+    return normalize(np.pad(scores, ((0, 0), (0, 1)), constant_values=scores[:, 0].std()))
+
+
+def _targets(settings: StackSettings, graph: Graph, h: np.ndarray, tau: float) -> np.ndarray:
+    """What the features `h`, of shape (rows, blocks, width), are pulled towards in a round."""
+    solver: dict[str, Any] = {"tolerance": SOLVE_TOLERANCE, "devices": own_devices()}
+    if not (settings.components and settings.whitens()):
+        # Diffusion also shrinks features, which only drives the sigmoids to their linear middle.
+        return _value(diffuse(graph, h, tau, keep_variance=settings.keep_variance, **solver))
+    h = h.mean(axis=1)
+    smooth = _value(diffusion_embedding(graph, _components(h, settings.components), tau, **solver))
+    # Of all rotations into the layer's units, the one that asks the least change of them.
+    left, _, right = np.linalg.svd(smooth.T @ (h - h.mean(axis=0)), full_matrices=False)
+    targets = (smooth - smooth.mean(axis=0)) @ (left @ right)
+    return (0.5 + TARGET_DEVIATION * targets / (targets.std() or 1))[:, None]
+
+
+def _value(solved: Solved) -> np.ndarray:
     if not solved.converged:
         raise FloatingPointError(
-            f"the diffusion solve of round {number} did not converge "
-            f"(residual {solved.residual:.2g}); use a smaller tau"
+            f"a diffusion solve did not converge (residual {solved.residual:.2g}); "
+            "use a smaller tau"
         )
-    return np.asarray(solved.value).clip(0, 1)
+    return np.asarray(solved.value)
 
 
 def _edges_like(ids: np.ndarray, graph: Graph, steps: np.ndarray, key: Array) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""One sigmoid layer with an untied decoder (the InAE paper's Eq. 1 and 2)."""
+"""One sigmoid layer with an untied decoder (the InAE paper's Eq. 1 and 2), after an inner one."""
 
 from functools import partial
 from typing import Any
@@ -14,21 +14,22 @@ from mcae_jax.core.maths.objective import reconstruction_loss
 
 Params = dict[str, Any]
 
+# With plain ReLUs, half of the inner units die on inputs that are all positive.
+LEAK = 0.1
 
-@partial(jax.jit, static_argnames=("inputs", "width"))
-def init_layer(key: Array, inputs: int, width: int) -> Params:
-    draw = jax.nn.initializers.glorot_uniform()
+
+@partial(jax.jit, static_argnames=("inputs", "width", "inner"))
+def init_layer(key: Array, inputs: int, width: int, inner: int | None = None) -> Params:
+    def dense(key: Array, *shape: int) -> Params:
+        kernel = jax.nn.initializers.glorot_uniform()(key, shape, jnp.float32)
+        return {"kernel": kernel, "bias": jnp.zeros(shape[1], jnp.float32)}
+
     encoder_key, decoder_key = jax.random.split(key)
-    return {
-        "encoder": {
-            "kernel": draw(encoder_key, (inputs, width), jnp.float32),
-            "bias": jnp.zeros(width, jnp.float32),
-        },
-        "decoder": {
-            "kernel": draw(decoder_key, (width, inputs), jnp.float32),
-            "bias": jnp.zeros(inputs, jnp.float32),
-        },
+    params = {
+        "encoder": dense(encoder_key, inner or inputs, width),
+        "decoder": dense(decoder_key, width, inputs),
     }
+    return params | ({"inner": dense(jax.random.fold_in(key, 2), inputs, inner)} if inner else {})
 
 
 def affine(params: Params, rows: Array) -> Array:
@@ -40,6 +41,8 @@ def affine(params: Params, rows: Array) -> Array:
 
 @jax.jit
 def encode(params: Params, rows: Array) -> Array:
+    if "inner" in params:
+        rows = jax.nn.leaky_relu(affine(params["inner"], rows), LEAK)
     return jax.nn.sigmoid(affine(params["encoder"], rows))
 
 

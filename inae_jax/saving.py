@@ -1,11 +1,13 @@
 """A fitted stack in a run folder."""
 
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from inae_jax.layer import init_layer
+from inae_jax.settings import StackSettings
 from inae_jax.stack import Stack
 from mcae_jax.core.storage import checkpoints
 
@@ -18,10 +20,11 @@ def save_stack(folder: Path, stack: Stack) -> None:
     checkpoints.write_model(folder, {"layers": stack.layers}, notes)
 
 
-def load_stack(folder: Path, hidden: tuple[int, ...]) -> Stack:
+def load_stack(folder: Path, settings: StackSettings) -> Stack:
     saved = checkpoints.read_checkpoint(folder)
-    notes = saved.notes
+    notes, hidden = saved.notes, settings.hidden
     shapes = zip((len(notes["shift"]), *hidden), hidden, strict=False)
-    like = jax.eval_shape(lambda: [init_layer(jax.random.key(0), *shape) for shape in shapes])
+    layer = partial(init_layer, jax.random.key(0), inner=settings.inner_width())
+    like = jax.eval_shape(lambda: [layer(*shape) for shape in shapes])
     layers = jax.device_get(saved.item("layers", like))
     return Stack(np.array(notes["shift"]), notes["scale"], layers, np.array(notes["means"]))

@@ -18,25 +18,29 @@ from mcae_jax.core.maths.precision import Dtype
 
 Method = Literal["inae", "ae", "dae", "cae", "rbm"]
 Form = Literal["solve", "penalty"]
-GraphKind = Literal["knn", "adaptive"]
+GraphKind = Literal["principal", "knn", "adaptive"]
+Schedule = Literal["constant", "cosine"]
 Corruption = Literal["masking", "gaussian"]
 Reconstruction = Literal["auto", "squared", "cross_entropy"]
 
 DEFAULT_ALPHA = {"solve": 2.0, "penalty": 0.3}
-DEFAULT_K = {"knn": 5, "adaptive": 30}
-MIN_STEPS_PER_ROUND = 700
+WHITENED_ALPHA = 4.0
+DEFAULT_K = {"principal": 5, "knn": 5, "adaptive": 30}
+MIN_STEPS_PER_ROUND, MIN_WHITENED_STEPS = 700, 400
 EPOCHS_PER_ROUND = 10
 
 
 class StackSettings(Section):
     method: Method = "inae"
     hidden: tuple[Units, ...] = Field(default=(256,), min_length=1, max_length=MOST_LAYERS)
+    inner: Units | None = 256
+    components: Units | None = 100
     alpha: NonNegativeFloat | None = None
     tau: NonNegativeFloat = 30.0
     rounds: NonNegativeInt = 3
     form: Form = "solve"
     keep_variance: bool = True
-    graph: GraphKind = "knn"
+    graph: GraphKind = "principal"
     k: PositiveInt | None = None
     weights: Weights = "gaussian"
     sigma: PositiveFloat | Literal["median"] | None = None
@@ -49,7 +53,8 @@ class StackSettings(Section):
     contraction: NonNegativeFloat = 0.1
     steps_per_round: PositiveInt | None = None
     batch_size: PositiveInt = 100
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 6e-3
+    schedule: Schedule = "cosine"
     dtype: Dtype = "float32"
 
     @model_validator(mode="after")
@@ -69,15 +74,23 @@ class StackSettings(Section):
         kept = "method", "form", "corruption", "copies", "average_copies", "reconstruction", "dtype"
         return type(self)(**self.model_dump(include=set(kept)))
 
+    def inner_width(self) -> int | None:
+        """The baselines are the paper's, with one layer."""
+        return self.inner if self.method == "inae" else None
+
+    def whitens(self) -> bool:
+        return self.components is not None and self.form == "solve" and self.keep_variance
+
     def diffusion_weight(self) -> float:
-        return DEFAULT_ALPHA[self.form] if self.alpha is None else self.alpha
+        usual = WHITENED_ALPHA if self.whitens() else DEFAULT_ALPHA[self.form]
+        return usual if self.alpha is None else self.alpha
 
     def neighbours(self, rows: int) -> int:
         return self.k or min(DEFAULT_K[self.graph], rows - 1)
 
     def round_steps(self, rows: int) -> int:
-        usual = max(MIN_STEPS_PER_ROUND, EPOCHS_PER_ROUND * rows // self.batch_size)
-        return self.steps_per_round or usual
+        least = MIN_WHITENED_STEPS if self.whitens() else MIN_STEPS_PER_ROUND
+        return self.steps_per_round or max(least, EPOCHS_PER_ROUND * rows // self.batch_size)
 
 
 class ModelConfig(Section):

@@ -71,7 +71,8 @@ def check_fit(settings: StackSettings, rows: np.ndarray) -> None:
     check_limit(
         "the rows or their features have {} values", held, MOST_VALUES_IN_MEMORY, "fit a sample"
     )
-    count = 2 * sum(inputs * width for inputs, width in pairwise(widths))
+    inner = settings.inner_width()
+    count = sum(a * b + (inner * (a + b) if inner else a * b) for a, b in pairwise(widths))
     check_limit("the layers have {} parameters", count, MOST_PARAMETERS)
     steps = (1 + settings.rounds) * settings.round_steps(len(rows))
     check_limit("a layer has {} steps", steps, MOST_STEPS)
@@ -166,12 +167,15 @@ def _fit_layer(
             return increments.start_round(number, params)
         return rows_of(data)
 
-    round_steps, optimizer = settings.round_steps(len(rows)), adam(settings.learning_rate)
+    round_steps = settings.round_steps(len(rows))
+    steps = (1 + settings.rounds) * round_steps
+    optimizer = adam(settings.learning_rate, None, steps if settings.schedule == "cosine" else None)
+    params = init_layer(init_key, rows.shape[1], width, settings.inner_width())
     return trainer(
         Recipe(layer_loss, settings.structure()),
-        init_state(init_layer(init_key, rows.shape[1], width), optimizer, train_key),
+        init_state(params, optimizer, train_key),
         optimizer,
         Rounds(rows, round_steps, start_round, origin),
-        steps=(1 + settings.rounds) * round_steps,
+        steps=steps,
         batch_size=settings.batch_size,
     ).params

@@ -1,7 +1,8 @@
 # For local copies, set conditions.dataset.mnist.data.source and the same for cifar10.
 title: "MNIST and CIFAR-10 (InAE, Table 2)"
 data: {train_rows: 2000, validation_rows: 500, test_rows: 1000}
-model: {hidden: [128], steps_per_round: 300, learning_rate: 0.002}
+model: {hidden: [128], steps_per_round: 300, learning_rate: 0.002,
+        inner: null, components: null, graph: knn, schedule: constant}  # The paper's method.
 conditions:
   dataset:
     mnist: {data: {source: tfds:mnist}}

@@ -2,7 +2,8 @@
 # generated, the first four from the digits in data.source.
 title: "The seven MNIST variants (InAE, Table 1)"
 data: {source: tfds:mnist, train_rows: 1000, validation_rows: 500, test_rows: 2000}
-model: {hidden: [128, 128], steps_per_round: 200, learning_rate: 0.004}
+model: {hidden: [128, 128], steps_per_round: 200, learning_rate: 0.004,
+        inner: null, components: null, graph: knn, schedule: constant}  # The paper's method.
 conditions:
   task: [mnist-rot, mnist-back-rand, mnist-back-image, mnist-rot-back-image,
          rectangles, rectangles-image, convex]

@@ -2,6 +2,9 @@
 data: {source: moons, dimension: 9, noise: 0.15, train_rows: 1000, validation_rows: 200}
 model:
   hidden: [32]
+  inner: null
+  components: null
+  schedule: constant
   rounds: 5
   graph: adaptive
   corruption: gaussian

@@ -105,16 +105,22 @@ def _traced(*values: Any) -> bool:
     return any(isinstance(value, Tracer) for value in (*values, jax.device_put(0)))
 
 
-def _checked(x: Any, k: int, weights: Weights, sigma: Any) -> Any:
+def checked_rows(x: Any, name: str) -> Any:
+    """As a matrix, on the host unless it is traced."""
     if sparse.issparse(x):
         raise InputError(
-            "x is a sparse matrix; pass x.toarray() if it holds samples as rows, or use "
-            "Graph.from_scipy(x) if it holds the weights of a graph"
+            f"{name} is a sparse matrix; pass {name}.toarray() if it holds samples as rows, or use "
+            f"Graph.from_scipy({name}) if it holds the weights of a graph"
         )
     rows: Any = x if isinstance(x, Tracer) else np.asarray(x)
     if rows.dtype == jnp.bfloat16:
         rows = rows.astype(np.float32)
-    (check_layout if isinstance(x, Tracer) else check_rows)(rows, "x")
+    (check_layout if isinstance(x, Tracer) else check_rows)(rows, name)
+    return rows.reshape(len(rows), -1)
+
+
+def _checked(x: Any, k: int, weights: Weights, sigma: Any) -> Any:
+    rows = checked_rows(x, "x")
     if not 0 < operator.index(k) < len(rows):
         raise InputError(f"k must be at least 1 and below the number of rows, {len(rows)}, not {k}")
     check_limit("the graph would have {} edges", len(rows) * k, MOST_EDGES, "lower k")
@@ -128,7 +134,7 @@ def _checked(x: Any, k: int, weights: Weights, sigma: Any) -> Any:
         raise InputError(
             f"sigma must be positive or 'median', and goes with Gaussian weights, not {sigma}"
         )
-    return rows.reshape(len(rows), -1)
+    return rows
 
 
 def _join(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from inae_jax.graph.weights import root
 from mcae_jax.core.errors import InputError
 
 
@@ -31,6 +32,8 @@ EXPANSION_ERROR = 16 * float(np.finfo(np.float32).eps)
 CENTRE_ROWS = 2000
 OUTLIER_LIMIT = 1e22
 LARGEST_EXPONENT = 40
+# The search's unit leaves a squared distance's gradient too little room above underflow.
+SHRINK = 2.0**-20
 
 
 def centred(x: np.ndarray) -> tuple[np.ndarray, float]:
@@ -86,18 +89,24 @@ def nearest_neighbours(
     return indices, np.sqrt(squares, dtype=np.float64)
 
 
-def traced_neighbours(points: Array, k: int) -> Array:
-    """The indices of `nearest_neighbours`, under a transformation."""
-    rows = np.arange(len(points))
-    block, together = _block_sizes(points, jax.default_backend())
-    found = _search_by_products(points, _squared_norms(points), k, _in_blocks(rows, block))
+def neighbour_distances(points: Array, k: int, known: int | None = None) -> tuple[Array, Array]:
+    """`nearest_neighbours` under a transformation, with distances in units of 1 / `SHRINK`.
+
+    With `known`, the first so many rows are the candidates, and the others ask.
+    """
+    fixed = jax.lax.stop_gradient(points).astype(jnp.float32)
+    rows = np.arange(known or 0, len(points))
+    block, together = (min(n, len(rows)) for n in _block_sizes(fixed, jax.default_backend()))
+    found = _search_by_products(fixed, _squared_norms(fixed), k, _in_blocks(rows, block), known)
     indices, _, doubtful = (jnp.reshape(part, (-1, *part.shape[2:]))[: len(rows)] for part in found)
 
     def settled() -> Array:
-        exact = _search_by_differences(points, k, _in_blocks(rows, together))[0]
+        exact = _search_by_differences(fixed, k, _in_blocks(rows, together), known)[0]
         return jnp.where(doubtful[:, None], exact.reshape(-1, k)[: len(rows)], indices)
 
-    return jax.lax.cond(doubtful.any(), settled, lambda: indices)
+    neighbours = jax.lax.cond(doubtful.any(), settled, lambda: indices)
+    offsets = SHRINK * (points[neighbours] - points[known or 0 :, None])
+    return neighbours, root(jnp.sum(offsets**2, axis=-1))
 
 
 def _block_sizes(points: Array, platform: str) -> tuple[int, int]:
@@ -135,14 +144,17 @@ def _largest(scores: Array, count: int) -> tuple[Array, Array]:
     return values, jnp.take_along_axis(members, places, axis=1)
 
 
-@partial(jax.jit, static_argnames="k")
-def _search_by_products(points: Array, norms: Array, k: int, blocks: Array) -> tuple[Array, ...]:
+@partial(jax.jit, static_argnames=("k", "known"))
+def _search_by_products(
+    points: Array, norms: Array, k: int, blocks: Array, known: int | None = None
+) -> tuple[Array, ...]:
     """Shortlists by matrix product, ranks by true distance, and says where that may have failed."""
-    shortlist = min(k + 1 + SPARE_CANDIDATES, len(points))
+    shortlist = min(k + 1 + SPARE_CANDIDATES, known or len(points))
 
     def search(rows: Array) -> tuple[Array, ...]:
         queries = points[rows]
-        closeness = jnp.matmul(2 * queries, points.T, precision="highest") - norms[None]
+        closeness = jnp.matmul(2 * queries, points[:known].T, precision="highest")
+        closeness -= norms[None, :known]
         scores, candidates = _largest(closeness, shortlist)
         squares = _squared_norms(points[candidates] - queries[:, None])
         squares = jnp.where(candidates == rows[:, None], jnp.inf, squares)
@@ -156,14 +168,15 @@ def _search_by_products(points: Array, norms: Array, k: int, blocks: Array) -> t
     return jax.lax.map(search, blocks)
 
 
-@partial(jax.jit, static_argnames="k")
-def _search_by_differences(points: Array, k: int, blocks: Array) -> tuple[Array, Array]:
+@partial(jax.jit, static_argnames=("k", "known"))
+def _search_by_differences(
+    points: Array, k: int, blocks: Array, known: int | None = None
+) -> tuple[Array, Array]:
     """Slow, but right also for tight clusters far from the centre."""
 
     def search(row: Array) -> tuple[Array, Array]:
-        scores, indices = jax.lax.top_k(
-            -_squared_norms(points - points[row][None]).at[row].set(jnp.inf), k
-        )
+        squares = _squared_norms(points[:known] - points[row][None])
+        scores, indices = jax.lax.top_k(-squares.at[row].set(jnp.inf, mode="drop"), k)
         return indices, -scores
 
     return jax.lax.map(jax.vmap(search), blocks)

@@ -7,11 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from inae_jax.graph.graph import Graph
-from inae_jax.graph.neighbours import traced_centred, traced_neighbours
-from inae_jax.graph.weights import Weights, cosine_weights, gaussian_weights, root
-
-# The search's unit leaves a squared distance's gradient too little room above underflow.
-SHRINK = 2.0**-20
+from inae_jax.graph.neighbours import SHRINK, neighbour_distances, traced_centred
+from inae_jax.graph.weights import Weights, cosine_weights, gaussian_weights
 
 
 @partial(jax.jit, static_argnames=("k", "weights", "rule"))
@@ -20,11 +17,10 @@ def traced_knn_graph(
 ) -> Graph:
     """It has rows x k edges. The width is `sigma`, or else as `gaussian_weights` reads `rule`."""
     points, exponent, sound = traced_centred(rows)
-    neighbours = traced_neighbours(jax.lax.stop_gradient(points).astype(jnp.float32), k)
+    neighbours, distances = neighbour_distances(points, k)
     if weights == "cosine":
         similarity = cosine_weights(rows, neighbours)
     else:
-        distances = root(jnp.sum((SHRINK * (points[neighbours] - points[:, None])) ** 2, axis=-1))
         if sigma is not None:
             sound &= sigma > 0
             sigma = SHRINK * jnp.ldexp(sigma, -exponent)

@@ -12,14 +12,23 @@ from typing import Any
 from mcae_jax.core.storage.atomic import DRAFT_PREFIX
 
 INDEX, FIRST_PROCESS, UNFINISHED = "manifest.ocdbt", "ocdbt.process_0", ".orbax-checkpoint-tmp"
+EARLIER_INAE = {
+    "inner": None,
+    "components": None,
+    "graph": "knn",
+    "schedule": "constant",
+    "learning_rate": 0.002,
+}
 
 
 def with_defaults_of(version: int, kind: str, config: dict[str, Any]) -> dict[str, Any]:
-    """Before format 3, InAE's Gaussian weights had one width for all rows."""
-    if version < 3 and kind == "InAE model" and config["model"]["weights"] == "gaussian":
-        model = config["model"]
-        return config | {"model": model | {"sigma": model.get("sigma") or "median"}}
-    return config
+    """Fills in the settings that a config lacks, as that format's release would have."""
+    if version >= 4 or kind != "InAE model":
+        return config
+    model = EARLIER_INAE | config.get("model", {})
+    if version < 3 and model.get("weights", "gaussian") == "gaussian":
+        model["sigma"] = model.get("sigma") or "median"
+    return config | {"model": model}
 
 
 def upgraded_notes(version: int, notes: dict[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,8 @@ def as_begun(folder: Path, kind: str, config: Config) -> Config:
     if not ((folder / FILE_NAME).exists() and _holds_work(folder)):
         return config
     with describing(folder, kind) as saved:
-        return validated(type(config), with_defaults_of(saved["format"], kind, config.model_dump()))
+        given = config.model_dump(exclude_unset=True)
+        return validated(type(config), with_defaults_of(saved["format"], kind, given))
 
 
 @contextmanager
