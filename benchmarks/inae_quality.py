@@ -1,106 +1,155 @@
-"""InAE's features against its peers', by the test error of a linear SVM, over paired seeds.
+"""InAE beside what users would pick when labels are few, by the error on new rows.
 
-python -m benchmarks.inae_quality images.npz                    # the published table
-python -m benchmarks.inae_quality images.npz --tune inae tau=3  # one setting, on validation rows
+python -m benchmarks.inae_quality mnist.npz
 
-The file holds `train` and `train_labels`, or give an IDX file with --labels. 3,000 rows train
-and 2,000 others test. Tuning fits on 2,500 of the training rows and scores the other 500.
+The file holds `train` and `train_labels`. Three fifths of its rows, at most 3,000, are fitted
+without labels, and up to 2,000 others are new. Features go to a linear SVM. The labels of a sixth
+of the fitted rows only choose among each peer's three settings. InAE keeps its defaults.
 """
 
 import argparse
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import graphlearning
 import numpy as np
-import yaml
+from sklearn.decomposition import PCA
+from sklearn.manifold import spectral_embedding
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
+from sklearn.semi_supervised import LabelSpreading
+from umap import UMAP
 
-from benchmarks.summary import mean_and_error
-from inae_jax.metrics import linear_svm, svm_errors
-from inae_jax.settings import StackSettings
-from inae_jax.stack import fit_stack
-from mcae_jax.core.data.data_settings import DataSettings
-from mcae_jax.core.data.splits import load_splits
+from inae_jax import InAE, interpolate, knn_graph
+from inae_jax.metrics import SVM_PENALTIES, linear_svm
 from mcae_jax.core.report.tables import markdown_table
 
-TRAIN, VALIDATION, TEST = 3000, 500, 2000
-FEW_LABELS, FEW_LABEL_DRAWS, FEW_LABEL_PENALTY = 10, 20, 0.1
+FITTED, NEW, PER_CLASS, DRAWS, FEW_LABEL_PENALTY = 3000, 2000, (1, 3, 10), 10, 0.1
+NEIGHBOURS, DIRECTIONS = 7, 50
+PAPERS = {"inner": None, "components": None, "graph": "knn", "schedule": "constant"}
 
-# Each method's best settings on the validation rows; InAE's are its defaults.
-METHODS: dict[str, dict | None] = {
-    "inae": {},
-    "inae, one width": {"sigma": "median"},
-    "inae, tau = 0": {"tau": 0},
-    "dae": {"method": "dae", "noise": 0.6, "reconstruction": "squared"},
-    "ae": {"method": "ae", "rounds": 0},
-    "pixels": None,
-}
-
-Part = tuple[np.ndarray, np.ndarray]
+# From the numbers and labels of some fitted rows, to guesses of all labels, the new rows' last.
+Classifier = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 
 
-def few_label_error(train: Part, test: Part, seed: int) -> float:
-    """The mean over draws of ten labelled rows per class. All methods get the same draws."""
-    rng, (features, labels), errors = np.random.default_rng(seed), train, []
-    for _ in range(FEW_LABEL_DRAWS):
-        classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        known = np.concatenate([rng.choice(rows, FEW_LABELS, replace=False) for rows in classes])
-        model = linear_svm(features[known], labels[known], FEW_LABEL_PENALTY)
-        errors.append(np.mean(model(test[0]) != test[1]))
-    return float(np.mean(errors))
+class Problem:
+    """Each method notes the seconds of its fit and of its transform."""
+
+    def __init__(self, rows: np.ndarray, new: np.ndarray, seed: int) -> None:
+        self.rows, self.new, self.seed = rows, new, seed
+        self.seconds: list[float] = []
+
+    def timed(self, work: Callable[..., Any], *args: Any) -> Any:
+        start = time.perf_counter()
+        result = work(*args)
+        self.seconds.append(time.perf_counter() - start)
+        return result
+
+    def features(self, kind: Any, **options: Any) -> Classifier:
+        model = self.timed(kind(random_state=self.seed, **options).fit, self.rows)
+        new = self.timed(model.transform, self.new)
+        return partial(svm, np.vstack([model.transform(self.rows), new]))
+
+    def directions(self) -> list[np.ndarray]:
+        """The graph methods all do best on cosines of principal components."""
+        count = min(DIRECTIONS, *self.rows.shape)
+        model = make_pipeline(PCA(count, random_state=0), Normalizer()).fit(self.rows)
+        return [model.transform(part) for part in (self.rows, self.new)]
+
+    def spectral(self, count: int) -> Classifier:
+        rows, new = self.directions()
+        embed = partial(spectral_embedding, n_components=count, random_state=self.seed)
+        maps = self.timed(lambda: embed(knn_graph(rows, NEIGHBOURS).to_scipy()))
+        more = self.timed(lambda: np.asarray(interpolate(rows, maps, new, NEIGHBOURS)))
+        return partial(svm, Normalizer().transform(np.vstack([maps, more])))
+
+    def spreading(self, alpha: float) -> Classifier:
+        rows, new = self.directions()
+        model = LabelSpreading("knn", n_neighbors=NEIGHBOURS + 1, alpha=alpha, max_iter=300)
+
+        def classify(known: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+            given = np.full(len(rows), -1)
+            given[known] = labels
+            self.timed(model.fit, rows, given)
+            return [np.append(model.transduction_, self.timed(model.predict, new))]
+
+        return classify
+
+    def poisson(self, k: int) -> Classifier:
+        rows, new = self.directions()
+        model = graphlearning.ssl.poisson(knn_graph(rows, k).to_scipy().astype(float))
+
+        def classify(known: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+            scores = self.timed(model.fit, known, labels)
+            more = self.timed(lambda: np.asarray(interpolate(rows, scores, new, k)))
+            return [np.vstack([scores, more]).argmax(axis=1)]
+
+        return classify
+
+    def methods(self) -> dict[str, list[Callable[[], Classifier]]]:
+        umap = partial(self.features, UMAP, n_components=10)
+        ranks = (min(rank, *self.rows.shape) for rank in (30, 60, 120))
+        return {
+            "`InAE()`": [partial(self.features, InAE)],
+            "InAE, one layer and no whitening": [
+                partial(self.features, InAE, **PAPERS, learning_rate=0.002)
+            ],
+            "PCA": [partial(self.features, PCA, n_components=rank) for rank in ranks],
+            "UMAP": [umap, *(partial(umap, metric="cosine", n_neighbors=k) for k in (7, 15))],
+            "Spectral embedding": [partial(self.spectral, count) for count in (40, 20, 80)],
+            "Label spreading": [partial(self.spreading, alpha) for alpha in (0.9, 0.2, 0.99)],
+            "Poisson learning": [partial(self.poisson, k) for k in (7, 4, 15)],
+        }
 
 
-def errors(options: dict | None, train: Part, test: Part, seed: int) -> np.ndarray:
-    """In per cent, with all labels and with few."""
-    if options is not None:
-        model = fit_stack(StackSettings(**options), train[0], seed)
-        train, test = ((model.transform(rows), labels) for rows, labels in (train, test))
-    fitted, held_out = split(train)
-    return 100 * np.array(
-        [svm_errors(fitted, held_out, test)[1], few_label_error(train, test, seed)]
-    )
+def svm(features: np.ndarray, known: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    are_few = np.bincount(labels).max() <= max(PER_CLASS)
+    penalties = (FEW_LABEL_PENALTY,) if are_few else SVM_PENALTIES
+    return [linear_svm(features[known], labels, penalty)(features) for penalty in penalties]
 
 
-def split(part: Part) -> tuple[Part, Part]:
-    rows, labels = part
-    return (rows[VALIDATION:], labels[VALIDATION:]), (rows[:VALIDATION], labels[:VALIDATION])
+def errors(settings: list[Classifier], labels: np.ndarray, fitted: int, seed: int) -> list[float]:
+    """In per cent, at each number of labels and with all. Every method gets the same draws."""
+    random, pool = np.random.default_rng(seed), np.arange(fitted // 6, fitted)
+    classes = [pool[labels[pool] == label] for label in np.unique(labels)]
 
+    def error(draws: list[np.ndarray]) -> float:
+        guesses = [[g for each in settings for g in each(ids, labels[ids])] for ids in draws]
+        wrong = np.mean(np.array(guesses) != labels, axis=0)
+        return 100 * wrong[wrong[:, : pool[0]].mean(axis=1).argmin(), fitted:].mean()
 
-def with_error(values: np.ndarray) -> list[str]:
-    return list(map(mean_and_error, values.T))
+    def draw(count: int) -> np.ndarray:
+        return np.concatenate([random.choice(rows, count, replace=False) for rows in classes])
+
+    return [*(error([draw(count) for _ in range(DRAWS)]) for count in PER_CLASS), error([pool])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source")
-    parser.add_argument("--labels")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--tune", nargs="+", action="append", metavar=("METHOD", "KEY=VALUE"))
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    data = DataSettings(
-        source=options.source,
-        labels=options.labels,
-        train_rows=TRAIN,
-        validation_rows=0,
-        test_rows=TEST,
-    )
-    train, _, test = ((part.clean, np.asarray(part.labels)) for part in load_splits(data, seed=0))
-    for name, *changes in options.tune or ():
-        pairs = (change.split("=") for change in changes)
-        chosen = {"method": name} | {key: yaml.safe_load(value) for key, value in pairs}
-        scores = [errors(chosen, *split(train), seed) for seed in range(options.seeds)]
-        print(name, *changes, np.mean(scores, axis=0).round(2), flush=True)
-    if options.tune:
-        return
-    results = {
-        name: np.array([errors(chosen, train, test, seed) for seed in range(options.seeds)])
-        for name, chosen in METHODS.items()
-        if name == "inae" or name in options.methods
-    }
-    table = [
-        [name, *with_error(values), *with_error(values - results["inae"])]
-        for name, values in results.items()
+    warnings.simplefilter("ignore")
+    with np.load(options.source) as file:
+        rows, labels = file["train"].reshape(len(file["train"]), -1), file["train_labels"]
+    fitted, found = min(FITTED, 3 * len(rows) // 5), defaultdict(list)
+    seconds: dict[str, list[float]] = {}
+    for seed in range(options.seeds):
+        order = np.random.default_rng(seed).permutation(len(rows))[: fitted + NEW]
+        problem = Problem(np.float32(rows[order[:fitted]]), np.float32(rows[order[fitted:]]), seed)
+        for name, settings in problem.methods().items():
+            problem.seconds = []
+            found[name].append(errors([make() for make in settings], labels[order], fitted, seed))
+            seconds.setdefault(name, problem.seconds[:2])  # The first call, with its compiling.
+    lines = [
+        [name, *map("{:.1f}".format, [*np.mean(values, axis=0), *seconds[name]])]
+        for name, values in found.items()
     ]
-    header = ["Features", "All labels", "10 per class", "All, less InAE's", "10, less InAE's"]
-    print(markdown_table(header, table))
+    print(markdown_table(["Method", *map(str, PER_CLASS), "All", "Fit, s", "New rows, s"], lines))
 
 
 if __name__ == "__main__":

@@ -64,7 +64,11 @@ class Increments:
 
     def start_round(self, number: int, params: Params) -> Gather:
         settings, rows = self.settings, self.data["rows"]
-        anchors = _noisy_features(settings, params, self.data)
+        params = jax.device_get(params)  # Or each placement of them would compile again.
+        if settings.whitens():
+            anchors = features(params, rows)[:, None]
+        else:
+            anchors = _noisy_features(settings, params, self.data)
         if settings.rebuild_graph and number:
             graph = build_graph(settings, features(params, rows))
         else:
@@ -115,7 +119,7 @@ def build_graph(settings: StackSettings, rows: np.ndarray) -> Graph:
 
 
 def _components(rows: np.ndarray, count: int) -> np.ndarray:
-    axes, lengths, _ = randomized_svd(rows - rows.mean(axis=0), count, random_state=0)
+    axes, lengths, _ = randomized_svd(rows - rows.mean(axis=0), count, n_iter=3, random_state=0)
     return axes * lengths
 
 
@@ -134,7 +138,7 @@ def _targets(settings: StackSettings, graph: Graph, h: np.ndarray, tau: float) -
     if not (settings.components and settings.whitens()):
         # Diffusion also shrinks features, which only drives the sigmoids to their linear middle.
         return _value(diffuse(graph, h, tau, keep_variance=settings.keep_variance, **solver))
-    h = h.mean(axis=1)
+    h = h[:, 0]
     smooth = _value(diffusion_embedding(graph, _components(h, settings.components), tau, **solver))
     # Of all rotations into the layer's units, the one that asks the least change of them.
     left, _, right = np.linalg.svd(smooth.T @ (h - h.mean(axis=0)), full_matrices=False)

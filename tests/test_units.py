@@ -95,6 +95,8 @@ TRACED = {
     "auto_alpha": (4, lambda t, _: m.auto_alpha(t(ROWS), unit_of(t) / 8)),
     "knn_graph": (0, lambda t, _: i.knn_graph(t(ROWS), 5).degrees),
     "diffuse": (0, lambda t, back: back(i.diffuse(GRAPH, t(FEATURES), 30.0).value)),
+    "diffusion_embedding": (0, lambda t, _: i.diffusion_embedding(GRAPH, t(FEATURES), 3.0).value),
+    "interpolate": (0, lambda t, _: i.interpolate(t(ROWS[9:]), FEATURES[9:], t(ROWS[:9]))),
     "diffusion_loss": (2, lambda t, _: i.diffusion_loss(GRAPH, t(FEATURES), t(-FEATURES), 2.0)),
     "solve_form_loss": (2, lambda t, _: i.solve_form_loss(t(FEATURES), t(-FEATURES))),
     "penalty_form_loss": (

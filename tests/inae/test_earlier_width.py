@@ -14,7 +14,8 @@ from promises.saved_work import run_command
 def test_saved_models_and_runs_keep_the_median(number, tmp_path, monkeypatch):
     shutil.unpack_archive(Path(__file__).parents[1] / f"promises/format-{number}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
-    assert InAE.load("inae-model").sigma == "median"
+    model = InAE.load("inae-model")
+    assert (model.sigma, model.inner, model.components) == ("median", None, None)
     expected, widths, build = np.load("expected.npz")["run features"], [], incremental.knn_graph
 
     def watched(*arguments, **options):

@@ -159,4 +159,4 @@ def test_a_failed_solve_of_the_gradient_is_nan_and_stops_the_trainer():
 def test_the_example_gains_from_diffusion():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/few_labels.py"))
     errors = example["compare"]()
-    assert errors["with diffusion"][0] < errors["without diffusion"][0] < 30
+    assert errors["with diffusion"][0] < 0.7 * errors["without diffusion"][0] < 20

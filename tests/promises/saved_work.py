@@ -79,7 +79,8 @@ def save_everything():
             mcae_jax.MCAE(noise_kind=kind, temporal=temporal, **options).fit(WAVES).save(
                 f"kind-{kind}"
             )
-    inae_jax.InAE((5, 3), rounds=1, steps_per_round=5, random_state=0).fit(table).save("inae-model")
+    brief = {"inner": 4, "rounds": 1, "steps_per_round": 5, "random_state": 0}
+    inae_jax.InAE((5, 3), **brief).fit(table).save("inae-model")
     for chart in "auto", "flat":
         mcae_jax.mcae_objective(WAVES, 1, noise=5, chart=chart).save(f"objective-{chart}")
     state = blank_state()._replace(params={"w": jnp.arange(6.0).reshape(2, 3)}, step=jnp.int32(7))
