@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mcae_jax.cleaning import figures
+from mcae_jax.cleaning.figures import before_and_after, embedding, noise_levels
 from mcae_jax.cleaning.changes import ACTIONS, FILLED, GUESSED, KEPT
 from mcae_jax.cleaning.findings import Findings
 from mcae_jax.cleaning.moments import moments
@@ -47,7 +47,7 @@ def render(findings: Findings) -> str:
     )
     counts = counts[:, listed]
     environment = Environment(
-        loader=PackageLoader("mcae_jax.cleaning", "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("mcae_jax.commands", "denoise"), autoescape=True, undefined=StrictUndefined
     )
     return environment.get_template("page.html").render(
         findings=findings,
@@ -59,7 +59,7 @@ def render(findings: Findings) -> str:
         kept_jumps=cells(np.flatnonzero(findings.jumps & (done == KEPT))[:JUMPS_LISTED]),
         sampled=len(done) < counts[0].sum(),
         filled=cells(np.flatnonzero((done == FILLED) | (done == GUESSED))[:CELLS_LISTED]),
-        before_and_after=(moments if findings.timing.clips else figures.before_and_after)(findings),
+        before_and_after=(moments if findings.timing.clips else before_and_after)(findings),
         **_by_sample(findings, counts),
     )
 
@@ -69,8 +69,8 @@ def _by_sample(findings: Findings, counts: np.ndarray) -> dict[str, Any]:
         return {}
     labels, distances = findings.document.labels, embedded.distances
     return {
-        "embedding": figures.embedding(findings, embedded),
-        "noise_levels": figures.noise_levels(findings) if findings.noise.any() else None,
+        "embedding": embedding(findings, embedded),
+        "noise_levels": noise_levels(findings) if findings.noise.any() else None,
         "columns": list(zip(findings.names, findings.noise, counts, strict=True))[:COLUMNS_LISTED],
         "furthest": [(labels[row], distances[row]) for row in np.argsort(-distances)[:ROWS_LISTED]],
         "typical_distance": np.median(distances),
