@@ -4,18 +4,18 @@ BIN := $(VENV)/bin
 # The extra that gives JAX its accelerator, if VENV lacks it: cuda, cuda12 or tpu.
 EXTRA ?=
 CUDA_COMPILER := $(VENV)/cuda-compiler
-NUMERICAL_TESTS := tests/geometry tests/losses tests/objective \
+NUMERICAL_TESTS := tests/geometry tests/losses tests/networks tests/objective \
 	tests/test_sharding.py tests/test_units.py \
-	$(addprefix tests/core/test_,convolutional.py model_state.py objective.py step.py) \
-	$(addprefix tests/inae/test_,diffusion.py graph.py)
+	$(addprefix tests/training/test_,model_state.py step.py) \
+	$(addprefix tests/inae/test_,diffusion.py embedding.py graph.py)
 # One run of each command.
-COMMAND_TESTS := tests/test_benchmark.py::test_the_command_writes_its_table_and_picture \
+COMMAND_TESTS := tests/commands/test_benchmark.py::test_the_command_writes_its_table_and_picture \
 	tests/test_hosts.py::test_inae_matches_one_process \
-	$(addprefix tests/runs/test_commands.py::test_,the_demo_shows_that_curvature_helps \
+	$(addprefix tests/commands/test_train.py::test_,the_demo_shows_that_curvature_helps \
 		the_same_command_resumes_and_any_other_is_refused) \
-	$(addprefix tests/cleaning/test_commands.py::test_,features_are_the_estimators \
+	$(addprefix tests/commands/test_denoise.py::test_,features_are_the_estimators \
 		the_file_comes_back_cleaner_and_otherwise_the_same a_saved_model_finds_its_columns_by_name) \
-	$(addprefix tests/experiments/test_commands.py::test_,the_figures_of_curves_are_drawn \
+	$(addprefix tests/commands/test_experiment.py::test_,the_figures_of_curves_are_drawn \
 		inae_scores_both_layers_and_labels_generated_tasks)
 
 .PHONY: demo docs test test-slow test-gpu test-lowest test-newest benchmark-gpu \

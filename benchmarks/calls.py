@@ -28,7 +28,7 @@ from jax import Array
 
 import inae_jax as i
 import mcae_jax as m
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 # Later calls are repeated until there are this many, or they have taken this many seconds.
 REPEATS, SECONDS = 5, 2

@@ -19,7 +19,7 @@ from sklearn.preprocessing import normalize
 
 import mcae_jax
 from benchmarks.few_rows import trained
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 NEIGHBOURS = 3, 5, 10, 20
 METHODS = "PCA", "Isomap", "Random start", "Objective", "The same, α = 0"

@@ -9,16 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from mcae_jax.benchmark.command import torch_device
-from mcae_jax.benchmark.cost import PAPER, TORCH, jax_contender, jax_contenders, race
-from mcae_jax.benchmark.report import cost_table
-from mcae_jax.benchmark.timing import median_seconds
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.commands.benchmark import cost_table, torch_device
+from mcae_jax.display import markdown_table
 from mcae_jax.geometry.derivatives import flattened, tangents
-from mcae_jax.geometry.metric import invert, matmul, ridged_metric
 from mcae_jax.networks.convolutional import convolve_as_product
 from mcae_jax.networks.dense import Activation, Autoencoder
-from mcae_jax.runs.run_settings import ModelSettings
+from mcae_jax.runs import ModelSettings
+from mcae_jax.solvers.metric import invert, matmul, ridged_metric
+from mcae_jax.training.benchmark import (
+    PAPER,
+    TORCH,
+    jax_contender,
+    jax_contenders,
+    median_seconds,
+    race,
+)
 
 SHAPE, LATENT, BATCH = (32, 32, 3), 64, 8
 ITERATIONS = (1, 5, 10, 30, 100, 1000)
@@ -51,7 +56,7 @@ def step_table(width: float, rounds: int) -> str:
         jax.clear_caches()
         if device:
             from benchmarks.convolutional_peer import convolutional_pair
-            from mcae_jax.benchmark.torch_peer import torch_contender
+            from mcae_jax.commands.torch_peer import torch_contender
 
             pair = convolutional_pair(LATENT, width, activation)
             contenders[TORCH, BATCH] = torch_contender(*pair, (BATCH, rows[0].size), device)

@@ -16,19 +16,17 @@ import optax
 from matplotlib.ticker import NullFormatter
 
 from mcae_jax import TrainState, auto_alpha, init_state, mcae_objective, train
-from mcae_jax.benchmark.timing import machine, median_seconds
-from mcae_jax.core.arrays.blocks import in_blocks
-from mcae_jax.core.config.loading import load_shipped
-from mcae_jax.core.data.splits import Splits, load_splits
-from mcae_jax.core.report.pictures import new_figure, save_figure
-from mcae_jax.core.report.tables import markdown_table
-from mcae_jax.core.training.devices import make_runner
+from mcae_jax.arrays.rows import in_blocks
+from mcae_jax.commands.configs import load_shipped
+from mcae_jax.commands.data.splits import Splits, load_splits
+from mcae_jax.commands.measures import fit_pca, mse, psnr
+from mcae_jax.commands.pictures import new_figure, save_figure
+from mcae_jax.commands.train import mcae_loss, objective_for
+from mcae_jax.display import markdown_table
 from mcae_jax.objective.loss import Objective
-from mcae_jax.runs.fit import mcae_loss, objective_for
-from mcae_jax.runs.measures import mse, psnr
-from mcae_jax.runs.model import initial_state
-from mcae_jax.runs.pca import fit_pca
-from mcae_jax.runs.run_settings import CurvatureSettings, RunSettings
+from mcae_jax.runs import CurvatureSettings, RunSettings, initial_state
+from mcae_jax.training.benchmark import machine, median_seconds
+from mcae_jax.training.devices import make_runner
 
 TIMED_STEPS, ROUNDS = 24, 5
 # Times `auto_alpha`'s value, the true noise, and 1.

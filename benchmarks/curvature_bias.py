@@ -13,12 +13,12 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 import mcae_jax
-from mcae_jax.core.data.data_settings import DataSettings
-from mcae_jax.core.data.splits import load_splits
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.commands.data.splits import load_splits
+from mcae_jax.commands.train import mcae_loss, objective_for
+from mcae_jax.display import markdown_table
 from mcae_jax.networks.dense import Activation, Autoencoder
-from mcae_jax.runs.fit import mcae_loss, objective_for
-from mcae_jax.runs.run_settings import CurvatureSettings, ModelSettings
+from mcae_jax.runs import CurvatureSettings, ModelSettings
+from mcae_jax.settings import DataSettings
 
 STEPS, BATCH, DRAWS = 2000, 100, 2
 

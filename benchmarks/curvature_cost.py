@@ -14,10 +14,10 @@ from jax.flatten_util import ravel_pytree
 
 from benchmarks import convolutional_cost
 from mcae_jax import curvature_loss, estimate_curvature, reconstruction_loss
-from mcae_jax.benchmark.command import dense_problem
-from mcae_jax.benchmark.timing import machine, median_seconds
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.commands.benchmark import dense_problem
+from mcae_jax.display import markdown_table
 from mcae_jax.geometry.estimate import Method
+from mcae_jax.training.benchmark import machine, median_seconds
 
 VARIANCE_DRAWS = 200
 

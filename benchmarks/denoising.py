@@ -18,7 +18,7 @@ from benchmarks.denoising_cases import OTHERS, SIX, Case, add_file_options, load
 from benchmarks.denoising_peers import PEERS, Denoiser
 from benchmarks.summary import mean_and_error
 from mcae_jax import MCAE
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 
 def measure(case: Case, seed: int) -> dict[str, dict[str, float]]:

@@ -9,9 +9,9 @@ from scipy.stats import ortho_group
 from sklearn.datasets import load_digits, load_sample_images
 from sklearn.feature_extraction.image import extract_patches_2d
 
-from mcae_jax.core.arrays.rows import as_float
-from mcae_jax.core.files.registry import open_arrays
-from mcae_jax.runs.measures import mse, psnr
+from mcae_jax.arrays.rows import as_float
+from mcae_jax.commands.measures import mse, psnr
+from mcae_jax.files.registry import open_arrays
 
 FILES = "mnist", "fashion", "salsa", "martial"
 SIX = "mnist", "fashion", "digits", "salsa", "martial", "helix"

@@ -18,14 +18,13 @@ from sklearn.impute import IterativeImputer, KNNImputer
 
 from benchmarks.denoising_cases import Case, add_file_options, load_case
 from mcae_jax import MCAE, init_state, reconstruction_loss, train
-from mcae_jax.core.data.synthetic import sine as sine_curve
-from mcae_jax.core.maths.objective import Loss
-from mcae_jax.core.training.recipe import Recipe
-from mcae_jax.core.training.train_settings import adam
+from mcae_jax.commands.data.splits import sine as sine_curve
+from mcae_jax.commands.measures import fit_pca, mse, psnr
+from mcae_jax.losses.terms import Loss
 from mcae_jax.networks.dense import MLP, Autoencoder
 from mcae_jax.noise.axes import fit_axes
-from mcae_jax.runs.measures import mse, psnr
-from mcae_jax.runs.pca import fit_pca
+from mcae_jax.training.devices import ReusableLoss
+from mcae_jax.training.settings import adam
 
 Lines = Iterator[str]
 
@@ -93,7 +92,7 @@ def _nearest_on_plain_ae(rows: np.ndarray, held: np.ndarray) -> np.ndarray:
     shape, mean, scale = rows.shape[1:], rows.mean(axis=0), rows.std(axis=0).mean()
     network, key, optimizer = _plain_ae(shape), jax.random.key(0), adam(1e-3)
     state, data = init_state(network.init(key), optimizer, key), (rows - mean) / scale
-    loss = Recipe(_plain_loss, shape)
+    loss = ReusableLoss(_plain_loss, shape)
     params = train(loss, state, optimizer, data, steps=3000, progress=False).params
     target = (held[0] - mean) / scale
     decode = jax.jit(partial(network.decode, params))

@@ -13,9 +13,9 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import euclidean_distances
 
 import mcae_jax
+from mcae_jax.commands.measures import fit_pca
 from mcae_jax.networks.dense import MLP, Autoencoder
 from mcae_jax.noise.axes import fit_axes
-from mcae_jax.runs.pca import fit_pca
 
 Denoiser = Callable[[np.ndarray], np.ndarray]
 # The error of a denoiser on new noisy rows whose clean values are known.

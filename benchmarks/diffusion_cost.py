@@ -14,10 +14,10 @@ from scipy.sparse.linalg import cg
 from sklearn.neighbors import kneighbors_graph
 
 from inae_jax import diffuse, knn_graph
-from mcae_jax.benchmark.timing import machine, median_seconds
-from mcae_jax.core.arrays.rows import as_float
-from mcae_jax.core.files.registry import open_arrays
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.arrays.rows import as_float
+from mcae_jax.display import markdown_table
+from mcae_jax.files.registry import open_arrays
+from mcae_jax.training.benchmark import machine, median_seconds
 
 K, COLUMNS, TAU_TIMES_DEGREE, TOLERANCE = 10, 256, 3, 1e-5
 

@@ -19,7 +19,7 @@ import mcae_jax
 from benchmarks import fashion_vae
 from benchmarks.manifolds import Data, draw
 from benchmarks.own_loop import FIRST_SEED, network, real_sets, train
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 # Of `auto_alpha`'s value.
 FACTORS, FIRST_STEP = (1, 4, 16, 64), 200

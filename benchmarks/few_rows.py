@@ -29,7 +29,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import mcae_jax
 from benchmarks.few_rows_data import CASES, TOTAL_VARIANCE, Draw, draw, sources
 from benchmarks.own_loop import network, new_layers
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 from mcae_jax.objective.loss import Objective
 
 WIDTH, STEPS, BATCH, MOST_ROWS, FIRST_SEED = 64, 2000, 64, 100, 10

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.few_rows import FIRST_SEED, models
 from benchmarks.few_rows_data import draw, sources
-from mcae_jax.core.report.pictures import new_figure, save_figure
+from mcae_jax.commands.pictures import new_figure, save_figure
 
 ROWS, SEEDS = 20, 3
 LABELS = {

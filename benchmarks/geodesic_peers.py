@@ -19,7 +19,7 @@ from stochman.manifold import EmbeddedManifold
 from benchmarks.fashion_vae import LATENT_DIM, network, read_images, train
 from benchmarks.manifold_cost import PATH_STEPS, timed
 from mcae_jax import geodesic
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 ROWS, PATHS = 10_000, 16
 

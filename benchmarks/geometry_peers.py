@@ -13,7 +13,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import mcae_jax as m
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 RANDOM = np.random.default_rng(0)
 INNER, BIAS, OUTER = (RANDOM.normal(0, 0.5, shape) for shape in ((2, 32), 32, (32, 6)))

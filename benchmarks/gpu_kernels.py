@@ -19,9 +19,9 @@ from jax.sharding import SingleDeviceSharding
 import inae_jax
 import mcae_jax
 from inae_jax.graph import neighbours
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 from mcae_jax.networks.dense import Activation
-from mcae_jax.runs.run_settings import ModelSettings
+from mcae_jax.runs import ModelSettings
 
 # An H100 SXM, as XLA describes it.
 CARD = {

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.denoising_cases import add_file_options
 from benchmarks.harm_cases import ASIDE, DESIGN, IMAGES, KINDS, Case, source_rows, spoilt
 from mcae_jax import MCAE
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 JITTER, KICK, NEAR, JUMP = 20, 1000, 100, 15  # In mm, and the last in deviations.
 TOE_HEIGHTS = [17 * 3 + 1, 21 * 3 + 1]

@@ -10,8 +10,8 @@ from sklearn import datasets
 
 from benchmarks.denoising_cases import clean_rows
 from benchmarks.noise_cases import BACKGROUND, NOISES, PEAK
-from mcae_jax.core.arrays.rows import as_float
-from mcae_jax.core.files.registry import open_arrays
+from mcae_jax.arrays.rows import as_float
+from mcae_jax.files.registry import open_arrays
 
 TABLES = {
     "wine": datasets.load_wine,

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from inae_jax import adaptive_graph, knn_graph
+from inae_jax.commands.train import RunSettings
 from inae_jax.metrics import neighbour_ratios, svm_errors
-from inae_jax.run import RunSettings
 from inae_jax.stack import Stack, fit_stack
-from mcae_jax.core.config.loading import load_shipped
-from mcae_jax.core.data.splits import load_splits
-from mcae_jax.core.report.pictures import new_figure, save_figure
+from mcae_jax.commands.configs import load_shipped
+from mcae_jax.commands.data.splits import load_splits
+from mcae_jax.commands.pictures import new_figure, save_figure
 
 CANDIDATES = (5, 10, 20, 30, 50, 100, 150, 200)
 DIMENSIONS = (2, 9, 30, 100)

@@ -26,7 +26,7 @@ from umap import UMAP
 
 from inae_jax import InAE, interpolate, knn_graph
 from inae_jax.metrics import SVM_PENALTIES, linear_svm
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 FITTED, NEW, PER_CLASS, DRAWS, FEW_LABEL_PENALTY = 3000, 2000, (1, 3, 10), 10, 0.1
 NEIGHBOURS, DIRECTIONS = 7, 50
@@ -135,12 +135,13 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     with np.load(options.source) as file:
-        rows, labels = file["train"].reshape(len(file["train"]), -1), file["train_labels"]
+        rows, labels = file["train"], file["train_labels"]
+    rows = rows.reshape(len(rows), -1).astype(np.float32)
     fitted, found = min(FITTED, 3 * len(rows) // 5), defaultdict(list)
     seconds: dict[str, list[float]] = {}
     for seed in range(options.seeds):
         order = np.random.default_rng(seed).permutation(len(rows))[: fitted + NEW]
-        problem = Problem(np.float32(rows[order[:fitted]]), np.float32(rows[order[fitted:]]), seed)
+        problem = Problem(rows[order[:fitted]], rows[order[fitted:]], seed)
         for name, settings in problem.methods().items():
             problem.seconds = []
             found[name].append(errors([make() for make in settings], labels[order], fitted, seed))

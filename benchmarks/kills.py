@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mcae_jax.core.storage.checkpoints import read_checkpoint
-from mcae_jax.core.storage.fingerprint import fingerprint
+from mcae_jax.storage.checkpoints import read_checkpoint
+from mcae_jax.storage.leaves import fingerprint
 
 KILLS = 20
 COMMANDS = {

@@ -17,7 +17,7 @@ from scipy.optimize import least_squares, minimize
 from benchmarks.manifolds import MANIFOLDS, draw
 from benchmarks.own_loop import network, train
 from mcae_jax import geodesic, mcae_objective, project
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 PATH_STEPS = 33
 # A block fits the cache, and waits only for its own slowest problem.

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from benchmarks.denoising_cases import add_file_options
 from benchmarks.noise_cases import NOISES, clean_case
 from mcae_jax import MCAE
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 # Of the new rows: those that tune a peer, and those whose intervals are checked.
 TUNING, CHECKED, HIDDEN = 200, 400, 0.1

@@ -17,11 +17,11 @@ from sklearn.datasets import load_digits, load_sample_images
 
 import mcae_jax
 from benchmarks.manifolds import MANIFOLDS, Data, Manifold, draw, sampled
-from mcae_jax.core.data.data_settings import DataSettings
-from mcae_jax.core.data.splits import load_splits
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.commands.data.splits import load_splits
+from mcae_jax.commands.measures import fit_pca
+from mcae_jax.display import markdown_table
 from mcae_jax.objective.loss import Objective
-from mcae_jax.runs.pca import fit_pca
+from mcae_jax.settings import DataSettings
 
 WIDTH, STEPS, BATCH, REPORT_EVERY = 128, 3000, 100, 50
 DECAYS, INPUT_NOISES = (0.1, 0.3, 1, 3), (0.5, 1, 1.5, 2.2)  # The last in deviations of the noise.

@@ -23,7 +23,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.noise_kinds import magic
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 Peer = Callable[[np.ndarray], Iterator[np.ndarray]]
 

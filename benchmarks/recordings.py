@@ -16,7 +16,7 @@ from sklearn.datasets import load_sample_image
 from benchmarks.noise_kinds import covered
 from benchmarks.recording_peers import GATES, RELATIVE_GATES, butterworth, gated, kalman
 from mcae_jax import MCAE
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 RATE, THROW, WRONG, KICK, NEAR = 120, 300, 150, 1000, 100  # In Hz, then mm.
 PARENTS = np.array([-1, 0, 1, 2, 1, 4, 5, 6, 7, 1, 9, 10, 11, 12, -1, 14, 15, 16, -1, 18, 19, 20])

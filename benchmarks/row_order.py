@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from mcae_jax.core.arrays.clips import find_clips
-from mcae_jax.core.files.order import is_recording, take_turns
-from mcae_jax.core.files.roles import has_fractions, is_label_column, is_label_name
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.denoiser.clips import find_clips
+from mcae_jax.denoiser.order import is_recording, take_turns
+from mcae_jax.display import markdown_table
+from mcae_jax.files.roles import is_label_column, is_label_name
+from mcae_jax.noise.columns import has_fractions
 
 FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS, GROUPS = 60, 2000, 40, 4
 

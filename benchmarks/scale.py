@@ -20,8 +20,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.large_graph import curved_rows
-from mcae_jax.core.files.arrays import save_blocks
-from mcae_jax.core.training.history import read_history
+from mcae_jax.files.arrays import save_blocks
+from mcae_jax.training.record import read_history
 
 BLOCK_ROWS = 20_000
 ROUNDS = 3

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mcae_jax.benchmark.timing import median_seconds
-from mcae_jax.core.files.document import ReadOptions
-from mcae_jax.core.files.formats.text import TextTable
+from mcae_jax.files.document import ReadOptions
+from mcae_jax.files.formats.text import TextTable
+from mcae_jax.training.benchmark import median_seconds
 
 ROWS, COLUMNS = 100_000, 100
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mcae_jax.core.report.tables import markdown_table
+from mcae_jax.display import markdown_table
 
 IMPORTS = "import jax, flax.linen, optax, orbax.checkpoint, pandas, sklearn, matplotlib.pyplot"
 

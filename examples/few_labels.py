@@ -66,7 +66,9 @@ def fit_network(x, labels, alpha, noise, seed):
         targets = FEATURES**0.5 * np.asarray(solved.value)  # Each feature has a size near 1.
         for _ in range(STEPS):
             shards = [shard(targets) for _ in jax.local_devices()]
-            state, _ = step(state, jax.tree.map(lambda *parts: np.stack(parts), *shards))
+            state, metrics = step(state, jax.tree.map(lambda *parts: np.stack(parts), *shards))
+            if not np.isfinite(metrics["grad_norm"]):
+                raise FloatingPointError(f"the gradient is not finite at step {state.step}")
     params = jax.device_get(state.params)
     return lambda rows: head.apply(params[1], encoder.apply(params[0], rows)).argmax(axis=1)
 

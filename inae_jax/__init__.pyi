@@ -1,10 +1,10 @@
 from .diffusion import diffuse as diffuse
-from .embedding import diffusion_embedding as diffusion_embedding
+from .diffusion import diffusion_embedding as diffusion_embedding
 from .estimator import InAE as InAE
 from .graph.build import adaptive_graph as adaptive_graph
 from .graph.build import knn_graph as knn_graph
 from .graph.graph import Graph as Graph
-from .interpolation import interpolate as interpolate
+from .graph.interpolation import interpolate as interpolate
 from .losses import diffusion_loss as diffusion_loss
 from .losses import penalty_form_loss as penalty_form_loss
 from .losses import sample_edges as sample_edges

@@ -1,3 +1,3 @@
-from inae_jax.cli import app
+from inae_jax.commands.cli import app
 
 app(prog_name="inae")

@@ -1,5 +1,6 @@
-"""One implicit-Euler step of diffusion on a graph."""
+"""Implicit-Euler steps of diffusion on a graph: one, or several with whitening between them."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -13,21 +14,53 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Inexact
 
-from inae_jax.columns import by_columns
-from inae_jax.conjugate_gradients import (
+from inae_jax.graph.graph import Graph, weights_without_loops
+from inae_jax.graph.neighbours import root
+from mcae_jax.arrays.devices import replicated, resharded, sharding_of, varying_with
+from mcae_jax.arrays.vectors import at_least_float32, from_real_parts, real_parts
+from mcae_jax.solvers.conjugate_gradients import (
     Operator,
     by_column_blocks,
     conjugate_gradients,
     solve_block,
 )
-from inae_jax.graph.graph import Graph, weights_without_loops
-from mcae_jax.core.maths.sharding import replicated, resharded, sharding_of
-from mcae_jax.core.maths.vectors import at_least_float32, from_real_parts, real_parts
 
 # Rounding alone leaves a residual of up to this many ε times the largest entry of I + τL. A
 # gradient's solve that ends there has not failed, unless that is far beyond the tolerance.
 ROUNDING_RESIDUAL = 2
 MOST_TOLERANCES = 100
+# Relative to the mean variance. It keeps the rounding in dependent columns from being whitened too.
+RIDGE = 1e-4
+UNWHITENED_STEPS = 2
+
+
+def by_columns(
+    function: Callable[..., Any], h: Float[Array, "nodes columns"], *shared: Any, mesh: Any = None
+) -> Any:
+    """`function(columns, *shared)` on each device of `mesh`, by default the one that `h` is on.
+
+    Its results are matrices, which are joined side by side. They include those of zero columns
+    that fill up the last devices' share.
+    """
+    mesh = mesh or sharding_of(h).mesh
+    axes = tuple(name for name in mesh.axis_names if name not in mesh.abstract_mesh.manual_axes)
+    devices = math.prod(mesh.shape[name] for name in axes)
+    if not axes:
+        # Inside shard_map, a linear solve needs all its inputs to vary over the same devices.
+        h = varying_with(h, shared)
+        return function(h, *jax.tree.map(lambda leaf: varying_with(leaf, h), shared))
+    whole, split = PartitionSpec(), PartitionSpec(None, axes)
+    typed = NamedSharding(mesh, PartitionSpec(None, mesh.explicit_axes or None))
+    padded = resharded(jnp.pad(replicated(h), [(0, 0), (0, -h.shape[1] % devices)]), typed)
+    results = jax.shard_map(
+        function,
+        mesh=mesh,
+        axis_names=set(axes),
+        in_specs=(split, *[whole] * len(shared)),
+        out_specs=split,
+        check_vma=False,
+    )(padded, *jax.tree.map(replicated, shared))
+    return jax.tree.map(replicated, results)
 
 
 class Solved(NamedTuple):
@@ -194,3 +227,74 @@ def _solve_for_tangents(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     _, change = jax.jvp(lambda h, w: h - _system(graph, w)[0](centred), primals[:2], tangents[:2])
     tangent = jax.lax.custom_linear_solve(system, change, solve, symmetric=True)
     return (value, residuals), (tangent, jnp.zeros_like(residuals))
+
+
+def diffusion_embedding(
+    graph: Graph,
+    h: ArrayLike,
+    tau: ArrayLike,
+    *,
+    steps: int = 4,
+    tolerance: float | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Solved:
+    """Features that are smooth on the graph and still tell its regions apart.
+
+    Repeated steps of `diffuse` would take every column towards the same vector. Here the columns
+    are whitened together before each step, which makes it a subspace iteration: they come to span
+    the Laplacian's smoothest eigenvectors. One more step without whitening weighs those by their
+    smoothness, and each row is then scaled to length 1. It works under `jit`, `vmap` and `pmap`,
+    and under `grad` in `h`, `tau` and the weights.
+
+    Args:
+        graph: the neighbour graph of the rows.
+        h: a matrix with a row for each node, such as principal components or a network's
+            features. Give it a few columns for each cluster that you expect.
+        tau: the length of each step. 30 / mean degree suits most graphs.
+        steps: the number of whitened steps.
+        tolerance: as in `diffuse`.
+        devices: as in `diffuse`.
+
+    Returns:
+        The `value`, of the shape of `h`, the largest `residual` of the solves, and whether all
+            `converged`.
+
+    Examples:
+        >>> pairs = Graph([[0, 1], [2, 3]], [1.0, 1.0])
+        >>> diffusion_embedding(pairs, [[1.0], [-0.5], [0.2], [-3.0]], 30.0).value.round().tolist()
+        [[1.0], [1.0], [-1.0], [-1.0]]
+    """
+    h = node_features(graph, h)
+    if h.ndim != 2 or jnp.iscomplexobj(h):
+        raise ValueError(f"h must be a real matrix, not {h.dtype} of shape {h.shape}")
+    if steps < 1:
+        raise ValueError(f"steps must be at least 1, not {steps}")
+    solves = []
+    for step in range(steps - 1 + UNWHITENED_STEPS):
+        start = _whitened(h) if step < steps else h
+        solves.append(diffuse(graph, start, tau, tolerance=tolerance, devices=devices))
+        h = solves[-1].value
+    return _finished(solves)
+
+
+@jax.jit
+def _whitened(h: Float[Array, "nodes columns"]) -> Float[Array, "nodes columns"]:
+    """By Cholesky's factor, whose gradient stays finite where two variances are equal."""
+    h = h - h.mean(axis=0, keepdims=True)
+    size = jax.lax.stop_gradient(jnp.abs(h).max())
+    h /= jnp.where(size > 0, size, 1)
+    scatter = jnp.matmul(h.T, h, precision="highest")
+    ridge = jnp.where(size > 0, RIDGE * jnp.trace(scatter) / len(scatter), 1)
+    factor = jnp.linalg.cholesky(scatter + ridge * jnp.eye(len(scatter), dtype=h.dtype))
+    return jax.scipy.linalg.solve_triangular(factor, h.T, lower=True).T
+
+
+@jax.jit
+def _finished(solves: list[Solved]) -> Solved:
+    values, residuals, converged = zip(*solves, strict=True)
+    lengths = root(jnp.sum(values[-1] ** 2, axis=1, keepdims=True))
+    return Solved(
+        values[-1] / jnp.where(lengths > 0, lengths, 1),
+        jnp.max(jnp.stack(residuals)),
+        jnp.all(jnp.stack(converged)),
+    )

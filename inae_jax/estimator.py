@@ -11,8 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from inae_jax.graph.weights import Sigma, Weights
-from inae_jax.saving import KIND, load_stack, save_stack
+from inae_jax.graph.neighbours import Sigma, Weights
 from inae_jax.settings import (
     Corruption,
     Form,
@@ -22,14 +21,15 @@ from inae_jax.settings import (
     Schedule,
     StackSettings,
 )
-from inae_jax.stack import Stack, fit_stack
-from mcae_jax.core.arrays.rows import dense_table, float_type
-from mcae_jax.core.config.schema import validated
-from mcae_jax.core.maths.precision import Dtype
-from mcae_jax.core.storage.checkpoints import Folder
-from mcae_jax.core.storage.fingerprint import fingerprint
-from mcae_jax.core.storage.older import column_names
-from mcae_jax.core.storage.run_folder import claim_folder, describing
+from inae_jax.stack import KIND, Stack, fit_stack, load_stack, save_stack
+from mcae_jax.arrays.devices import Dtype
+from mcae_jax.arrays.rows import float_type
+from mcae_jax.arrays.tables import dense_table
+from mcae_jax.settings import validated
+from mcae_jax.storage.checkpoints import Folder
+from mcae_jax.storage.formats import column_names
+from mcae_jax.storage.leaves import fingerprint
+from mcae_jax.storage.run_folder import claim_folder, describing
 
 _DEFAULT = StackSettings()
 _SETTINGS = set(StackSettings.model_fields) - {"method", "contraction"}  # Those choose baselines.

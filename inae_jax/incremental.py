@@ -10,19 +10,16 @@ from jax import Array
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from inae_jax.corruption import draw_copies, fixed_copies
-from inae_jax.diffusion import Solved, diffuse
-from inae_jax.embedding import diffusion_embedding
+from inae_jax.diffusion import Solved, diffuse, diffusion_embedding
 from inae_jax.graph.build import adaptive_graph, knn_graph
 from inae_jax.graph.graph import Graph
-from inae_jax.layer import Params, decoding_error, encode, features
+from inae_jax.layer import Params, decoding_error, draw_copies, encode, features, fixed_copies
 from inae_jax.losses import penalty_form_loss, sample_edges, solve_form_loss
 from inae_jax.settings import StackSettings
-from mcae_jax.core.arrays.blocks import in_blocks
-from mcae_jax.core.maths.objective import Loss
-from mcae_jax.core.parallel.workers import own_devices
-from mcae_jax.core.training.batches import rows_of
-from mcae_jax.core.training.rounds import Gather
+from mcae_jax.arrays.rows import in_blocks
+from mcae_jax.losses.terms import Loss
+from mcae_jax.parallel import own_devices
+from mcae_jax.training.feeds import Gather, rows_of
 
 # Targets are learnt to a few per cent at best, and float32 cannot reach 1e-5 for a long step.
 SOLVE_TOLERANCE = 1e-3

@@ -8,12 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from inae_jax.columns import by_columns
-from inae_jax.diffusion import node_features
+from inae_jax.diffusion import by_columns, node_features
 from inae_jax.graph.graph import Graph, weights_without_loops
-from mcae_jax.core.maths.objective import reconstruction_loss
-from mcae_jax.core.maths.sharding import replicated
-from mcae_jax.core.maths.vectors import real_parts
+from mcae_jax.arrays.devices import replicated
+from mcae_jax.arrays.vectors import real_parts
+from mcae_jax.losses.terms import reconstruction_loss
 
 
 class Edges(NamedTuple):

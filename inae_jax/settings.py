@@ -1,6 +1,6 @@
 """The settings of a stack of layers: the `model` section of a config, and `InAE`'s arguments."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -11,10 +11,10 @@ from pydantic import (
     model_validator,
 )
 
-from inae_jax.graph.weights import Weights
-from mcae_jax.core.config.schema import Section, Seed, Units
-from mcae_jax.core.limits import MOST_COPIES, MOST_LAYERS
-from mcae_jax.core.maths.precision import Dtype
+from inae_jax.graph.neighbours import Weights
+from mcae_jax.arrays.devices import Dtype
+from mcae_jax.errors import MOST_COPIES, MOST_LAYERS
+from mcae_jax.settings import Section, Seed, Units, validated
 
 Method = Literal["inae", "ae", "dae", "cae", "rbm"]
 Form = Literal["solve", "penalty"]
@@ -28,6 +28,7 @@ WHITENED_ALPHA = 4.0
 DEFAULT_K = {"principal": 5, "knn": 5, "adaptive": 30}
 MIN_STEPS_PER_ROUND, MIN_WHITENED_STEPS = 700, 400
 EPOCHS_PER_ROUND = 10
+TUNED = {"ae": "rounds", "rbm": "rounds", "dae": "noise", "cae": "contraction", "inae": "alpha"}
 
 
 class StackSettings(Section):
@@ -98,3 +99,10 @@ class ModelConfig(Section):
 
     model: StackSettings = StackSettings()
     seed: Seed = 0
+
+
+def settings_of(
+    method: str, model: StackSettings, coefficient: float | None, options: dict[str, Any]
+) -> StackSettings:
+    changes = options | {"method": method, TUNED[method]: coefficient}
+    return validated(StackSettings, model.model_dump() | changes)

@@ -9,33 +9,31 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from inae_jax.baselines import BASELINES
-from inae_jax.corruption import training_data
 from inae_jax.incremental import Increments, incremental_loss
-from inae_jax.layer import Params, encode, init_layer
+from inae_jax.layer import BASELINES, Params, encode, init_layer, training_data
 from inae_jax.settings import StackSettings
-from mcae_jax.core.arrays.blocks import in_blocks
-from mcae_jax.core.arrays.rows import float_type
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import (
+from mcae_jax.arrays.devices import cast
+from mcae_jax.arrays.rows import float_type, in_blocks
+from mcae_jax.errors import (
     MOST_PARAMETERS,
     MOST_STEPS,
     MOST_VALUES_IN_MEMORY,
+    InputError,
     check_limit,
     check_row_size,
 )
-from mcae_jax.core.maths.objective import Loss
-from mcae_jax.core.maths.precision import cast
-from mcae_jax.core.storage.fingerprint import fingerprint
-from mcae_jax.core.training.batches import rows_of
-from mcae_jax.core.training.recipe import Recipe
-from mcae_jax.core.training.rounds import Gather, Rounds
-from mcae_jax.core.training.state import TrainState, init_state
-from mcae_jax.core.training.train import train
-from mcae_jax.core.training.train_settings import adam
+from mcae_jax.losses.terms import Loss
+from mcae_jax.storage import checkpoints
+from mcae_jax.storage.leaves import fingerprint
+from mcae_jax.training.devices import ReusableLoss
+from mcae_jax.training.feeds import Gather, Rounds, rows_of
+from mcae_jax.training.settings import adam
+from mcae_jax.training.state import TrainState, init_state
+from mcae_jax.training.train import train
 
 # Far beyond any ordinary value, yet near enough that an outlier cannot take over the loss.
 INPUT_LIMIT = 30
+KIND = "InAE model"
 
 
 class Stack(NamedTuple):
@@ -172,10 +170,26 @@ def _fit_layer(
     optimizer = adam(settings.learning_rate, None, steps if settings.schedule == "cosine" else None)
     params = init_layer(init_key, rows.shape[1], width, settings.inner_width())
     return trainer(
-        Recipe(layer_loss, settings.structure()),
+        ReusableLoss(layer_loss, settings.structure()),
         init_state(params, optimizer, train_key),
         optimizer,
         Rounds(rows, round_steps, start_round, origin),
         steps=steps,
         batch_size=settings.batch_size,
     ).params
+
+
+def save_stack(folder: Path, stack: Stack) -> None:
+    # As JSON the shift keeps its float64 digits.
+    notes = {"shift": stack.shift.tolist(), "scale": stack.scale, "means": stack.means.tolist()}
+    checkpoints.write_model(folder, {"layers": stack.layers}, notes)
+
+
+def load_stack(folder: Path, settings: StackSettings) -> Stack:
+    saved = checkpoints.read_checkpoint(folder)
+    notes, hidden = saved.notes, settings.hidden
+    shapes = zip((len(notes["shift"]), *hidden), hidden, strict=False)
+    layer = partial(init_layer, jax.random.key(0), inner=settings.inner_width())
+    like = jax.eval_shape(lambda: [layer(*shape) for shape in shapes])
+    layers = jax.device_get(saved.item("layers", like))
+    return Stack(np.array(notes["shift"]), notes["scale"], layers, np.array(notes["means"]))

@@ -1,3 +1,3 @@
-from mcae_jax.cli import app
+from mcae_jax.commands.cli import app
 
 app(prog_name="mcae")

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 if sys.version_info < (3, 15):  # There, jaxtyping 0.3.11's import hook raises a TypeError.
     enforce_shapes()
 else:  # These write their files with h5py, PyTables or ezc3d, which setup.cfg leaves out there.
-    collect_ignore = [f"cleaning/test_{x}.py" for x in ("array_files", "formats", "round_trip")]
+    collect_ignore = [f"files/test_{x}.py" for x in ("array_files", "formats", "round_trip")]
 
 # The tests run side by side, and idle BLAS threads would spin against each other.
 threadpool_limits(1)
@@ -21,7 +21,9 @@ QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codege
 OTHER_PATH = jax.make_user_context(False)
 SLOW_FILES = (
     "test_scikit_learn.py",
-    "test_commands.py",
+    "test_denoise.py",
+    "test_experiment.py",
+    "test_train.py",
     "test_estimator.py",
     "test_hosts.py",
     "test_documentation.py",
@@ -35,9 +37,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("accelerator"):
-        # The tests' own decoders and reference formulas must not be rounded.
-        jax.config.update("jax_default_matmul_precision", "highest")
+    if config.getoption("accelerator"):  # With the precision that users get.
         return
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
@@ -63,7 +63,7 @@ def little_compiling(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # Or a command in a process of its own would keep its cache in the home folder.
         patch.setenv("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
-        for module in "denoiser.fit", "core.experiments.runner":
+        for module in "denoiser.fit", "commands.experiments.runner":
             patch.setattr(f"mcae_jax.{module}.usual_workers", lambda: 1)
         yield
 

@@ -194,18 +194,13 @@ def make_parquet(path, seed, **options):
 def read_parquet(path):
     data = path.read_bytes()
     file = pq.ParquetFile(io.BytesIO(data), coerce_int96_timestamp_unit="us")
-    table, facts, chunks = file.read(), file.metadata, []
-    for group in map(facts.row_group, range(facts.num_row_groups)):
-        chunks.append((group.num_rows, group.sorting_columns))
-        for chunk in map(group.column, range(group.num_columns)):
-            chunks.append((chunk.compression, chunk.has_offset_index, chunk.has_column_index))
-            if chunk.path_in_schema not in NAMES:
-                start = chunk.dictionary_page_offset or chunk.data_page_offset
-                chunks.append(data[start : start + chunk.total_compressed_size])
+    table, facts = file.read(), file.metadata
+    groups = [facts.row_group(number).num_rows for number in range(facts.num_row_groups)]
+    stamps = pq.read_table(path, columns=["stamp"])["stamp"].cast(pa.int64()).to_pylist()
     values = np.array([table[name].to_pylist() for name in NAMES], float).T
     schema = str(file.schema).partition("\n")[2]
     others = table.drop_columns(NAMES).to_pylist()
-    return values, (schema, facts.metadata, facts.created_by, chunks, others)
+    return values, (schema, file.schema_arrow, file.schema_arrow.metadata, groups, stamps, others)
 
 
 def text(**dialect):

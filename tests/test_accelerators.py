@@ -12,15 +12,14 @@ import pytest
 import inae_jax
 import mcae_jax
 from decoders import mlp, random_layers
-from inae_jax.corruption import training_data
 from inae_jax.graph import neighbours
 from inae_jax.incremental import Increments
-from inae_jax.layer import init_layer
+from inae_jax.layer import init_layer, training_data
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack, layer_loss
-from mcae_jax.core.training.devices import mapped_steps
-from mcae_jax.runs.fit import mcae_loss, objective_for
-from mcae_jax.runs.run_settings import CurvatureSettings, ModelSettings
+from mcae_jax.commands.train import mcae_loss, objective_for
+from mcae_jax.runs import CurvatureSettings, ModelSettings
+from mcae_jax.training.devices import mapped_steps
 
 KEY, ADAM = jax.random.key(0), optax.adam(1e-3)
 ROWS = np.random.default_rng(0).uniform(size=(20, 6)).astype(np.float32)

@@ -11,11 +11,11 @@ import pytest
 
 import inae_jax
 import mcae_jax
-from mcae_jax.denoiser.models.linear import Linear
+from mcae_jax.denoiser.models.stage import Linear
 
 ROOT = Path(__file__).parents[1]
 MODULES = sorted({getattr(p, name).__module__ for p in (inae_jax, mcae_jax) for name in p.__all__})
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def code_in(page):
@@ -119,7 +119,7 @@ def test_links_lead_somewhere(page):
 
 def test_importing_is_light_and_starts_no_backend():
     script = """
-import sys, inae_jax.cli, mcae_jax.cli
+import sys, inae_jax.commands.cli, mcae_jax.commands.cli
 assert "jax" not in sys.modules
 import jax
 settings = dict(jax.config.values)

@@ -12,13 +12,13 @@ import chex
 import filelock
 import numpy as np
 import pytest
+from command_line import assert_refused, inae, mcae
 
-from commands import assert_refused, inae, mcae
 from inae_jax import InAE
-from mcae_jax.core.commands.app import one_line_errors
-from mcae_jax.core.commands.cluster import joined
-from mcae_jax.core.storage.checkpoints import read_checkpoint, saved_steps
-from mcae_jax.core.training.history import read_history
+from mcae_jax.commands.app import one_line_errors
+from mcae_jax.commands.cluster import joined
+from mcae_jax.storage.checkpoints import read_checkpoint, saved_steps
+from mcae_jax.training.record import read_history
 
 PATIENCE = 180  # Only against a hang.
 
@@ -101,7 +101,7 @@ def test_processes_with_different_settings_are_refused(tmp_path, capfd):
 
 
 def test_a_second_launch_is_refused_before_it_joins_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr("mcae_jax.core.storage.lock.CHECK_SECONDS", 0)
+    monkeypatch.setattr("mcae_jax.storage.atomic.CHECK_SECONDS", 0)
     monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("it joined"))
     flags = "--coordinator=127.0.0.1:1", "--processes=2", "--process-id=1"
     with filelock.FileLock(tmp_path / ".lock"):

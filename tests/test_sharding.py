@@ -16,8 +16,8 @@ from jax.sharding import PartitionSpec as P
 import inae_jax as i
 import mcae_jax as m
 from decoders import mlp, random_layers
-from mcae_jax.core.maths.sharding import share_out
-from mcae_jax.runs.run_settings import ModelSettings
+from mcae_jax.arrays.devices import share_out
+from mcae_jax.runs import ModelSettings
 
 pytestmark = pytest.mark.usefixtures("four_devices")
 

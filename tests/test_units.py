@@ -9,7 +9,7 @@ import pytest
 import inae_jax as i
 import mcae_jax as m
 from decoders import mlp, random_layers, sphere
-from mcae_jax.geometry.offsets import without_offset
+from mcae_jax.geometry.tracing import without_offset
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 A, B, ZS = jnp.array([0.3, -0.2]), jnp.array([-0.4, 0.5]), np.float32(RANDOM.normal(size=(16, 2)))

@@ -1,1 +1,1 @@
-"""Neighbour graphs: exact search, sparse selection, weights and the Laplacian."""
+"""Neighbour graphs."""

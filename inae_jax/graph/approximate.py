@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from inae_jax.graph.neighbours import nearest_neighbours
-from mcae_jax.core.arrays.rows import sample_ids
+from mcae_jax.arrays.rows import sample_ids
 
 WANTED_RECALL = 0.97
 ROWS_CHECKED = 2000

@@ -1,11 +1,13 @@
-"""From rows of data to a weighted graph (the InAE paper's Eq. 9)."""
+"""From rows to a weighted graph (the InAE paper's Eq. 9), also under a JAX transformation."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.core import Tracer
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -13,17 +15,49 @@ from scipy import sparse
 from inae_jax.graph.approximate import approximate_neighbours
 from inae_jax.graph.graph import Graph
 from inae_jax.graph.lasso import neighbour_coefficients
-from inae_jax.graph.neighbours import centred, nearest_neighbours
-from inae_jax.graph.traced import traced_knn_graph
-from inae_jax.graph.weights import Sigma, Weights, cosine_weights, gaussian_weights
-from mcae_jax.core.arrays.rows import check_layout, check_rows
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import MOST_EDGES, check_limit
-from mcae_jax.core.maths.sharding import replicated
-from mcae_jax.core.maths.vectors import at_least_float32
+from inae_jax.graph.neighbours import (
+    SHRINK,
+    Sigma,
+    Weights,
+    centred,
+    cosine_weights,
+    gaussian_weights,
+    nearest_neighbours,
+    neighbour_distances,
+    traced_centred,
+)
+from mcae_jax.arrays.devices import replicated
+from mcae_jax.arrays.rows import check_layout, check_rows
+from mcae_jax.arrays.vectors import at_least_float32
+from mcae_jax.errors import MOST_EDGES, InputError, check_limit
 
 SPARSITY = 0.1
 MOST_EXACT_ROWS = 100_000
+
+
+@partial(jax.jit, static_argnames=("k", "weights", "rule"))
+def traced_knn_graph(
+    rows: Array, k: int, weights: Weights, rule: str | None, sigma: Array | None
+) -> Graph:
+    """It has rows x k edges. The width is `sigma`, or else as `gaussian_weights` reads `rule`."""
+    points, exponent, sound = traced_centred(rows)
+    neighbours, distances = neighbour_distances(points, k)
+    if weights == "cosine":
+        similarity = cosine_weights(rows, neighbours)
+    else:
+        if sigma is not None:
+            sound &= sigma > 0
+            sigma = SHRINK * jnp.ldexp(sigma, -exponent)
+        chosen = jnp.ones(neighbours.shape, bool)
+        similarity = gaussian_weights(distances, neighbours, chosen, rule or sigma)
+
+    # Where two rows choose each other, the second edge becomes a loop, which L ignores.
+    own = jnp.arange(len(rows), dtype=neighbours.dtype)[:, None]
+    repeated = (neighbours < own) & (neighbours[neighbours] == own[:, :, None]).any(axis=-1)
+    other = jnp.where(repeated, own, neighbours)
+    pairs = jnp.stack([jnp.minimum(own, other), jnp.maximum(own, other)], axis=-1)
+    similarity = jnp.where(repeated, 0, similarity) * jnp.where(sound, 1, jnp.nan)
+    return Graph(pairs.reshape(-1, 2), similarity.ravel(), len(rows))
 
 
 def knn_graph(

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from inae_jax.graph.layout import EdgeList, Layout, build_layout
-from mcae_jax.core.maths.vectors import at_least_float32
+from mcae_jax.arrays.vectors import at_least_float32
 
 
 @dataclass(frozen=True, eq=False, init=False)

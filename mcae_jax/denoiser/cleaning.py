@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcae_jax.core.arrays.blocks import BLOCK_ROWS
-from mcae_jax.core.arrays.clips import Clip
-from mcae_jax.core.arrays.rows import float_type, sample_ids
-from mcae_jax.core.files.numbers import FINEST_PLACE, last_place
-from mcae_jax.core.parallel.workers import in_threads
+from mcae_jax.arrays.rows import BLOCK_ROWS, float_type, sample_ids
+from mcae_jax.denoiser.clips import Clip
 from mcae_jax.denoiser.fitted import Fitted, View
-from mcae_jax.denoiser.inference.correction import Correction, correct
-from mcae_jax.denoiser.inference.standard_errors import error_variances
-from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.models.temporal.frames import long_enough, stretches
-from mcae_jax.denoiser.prepare.units import error_scales
-from mcae_jax.noise.samples import SAMPLE
+from mcae_jax.denoiser.inference.verdict import Correction, correct, error_variances
+from mcae_jax.denoiser.models.stage import Linear
+from mcae_jax.denoiser.prepare import error_scales
+from mcae_jax.denoiser.temporal.smoother import long_enough, stretches
+from mcae_jax.files.numbers import FINEST_PLACE, last_place
+from mcae_jax.noise.axes import SAMPLE
+from mcae_jax.parallel import in_threads
 
 # Standard errors hold a version of the cells for each probe, and so take an eighth of this.
 CELLS_AT_ONCE = 2**19
@@ -26,6 +24,23 @@ ROUNDING_NOISE = 0.35
 
 # The numbers of some rows, their clip if they have one, and those of them that are no mere context.
 Part = tuple[np.ndarray, Clip | None, slice]
+
+
+class Changes(NamedTuple):
+    """Of a file, as it is written.
+
+    Attributes:
+        columns, untouched: how many there are, and how many keep every measured value.
+        gaps, jumps: how many cells are missing, and how many are flagged.
+        filled, replaced: how many of each get an estimate.
+    """
+
+    columns: int
+    untouched: int
+    gaps: int
+    jumps: int
+    filled: int
+    replaced: int
 
 
 class Cleaned(NamedTuple):
@@ -90,7 +105,7 @@ def with_counts(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip] = ()) ->
     measured = (fitted.columns.centred(np.where(jumps | gaps, np.nan, x)) for x in (rows, values))
     noise = fitted.noise._replace(kind=fitted.noise.kind.keeping_totals(*measured))
     replaced = jumps[:, _noisy_positions(fitted, rows)]
-    return replace(fitted, noise=noise).noting(
+    return replace(fitted, noise=noise).with_statistics(
         gaps=int(gaps.sum()), jumps=int(jumps.sum()), replaced=int(replaced.sum())
     )
 

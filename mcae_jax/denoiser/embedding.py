@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from mcae_jax.core.arrays.blocks import in_blocks, in_parts
-from mcae_jax.core.parallel.workers import in_threads
+from mcae_jax.arrays.rows import in_blocks, in_parts
 from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.models.manifold import autoencoder
-from mcae_jax.denoiser.models.manifold.groups import support_around
+from mcae_jax.denoiser.models import autoencoder
+from mcae_jax.denoiser.models.autoencoder import support_around
+from mcae_jax.noise.axes import SAMPLE, SMALL_SAMPLE
 from mcae_jax.noise.family import Family
-from mcae_jax.noise.samples import SAMPLE, SMALL_SAMPLE
+from mcae_jax.parallel import in_threads
 
 
 class Embedding:

@@ -19,18 +19,14 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mcae_jax.core.arrays.clips import Clip, long_gaps
-from mcae_jax.core.arrays.patches import Patches, are_pictures, has_picture_shape
-from mcae_jax.core.arrays.rows import by_name, dense_table, float_type, is_table
-from mcae_jax.core.config.schema import validated
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.report.changes import Changes
-from mcae_jax.denoiser.cleaning import Cleaned, clean, without_networks
+from mcae_jax.arrays.rows import float_type
+from mcae_jax.arrays.tables import by_name, dense_table, is_table
+from mcae_jax.denoiser.cleaning import Changes, Cleaned, clean, without_networks
+from mcae_jax.denoiser.clips import Clip, long_gaps
 from mcae_jax.denoiser.embedding import Embedding
-from mcae_jax.denoiser.fit_any import Samples, fit_patches, fit_samples
-from mcae_jax.denoiser.fit_pictures import for_whole_pictures
+from mcae_jax.denoiser.fit import for_whole_pictures
 from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.inference.folds import FOLDS
+from mcae_jax.denoiser.inference.risk import FOLDS
 from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.inputs import (
     as_floats,
@@ -44,7 +40,11 @@ from mcae_jax.denoiser.inputs import (
 )
 from mcae_jax.denoiser.new_data import assessed, at_noise
 from mcae_jax.denoiser.report import Report, report
+from mcae_jax.denoiser.selection import Samples, fit_patches, fit_samples
 from mcae_jax.denoiser.settings import Level, Settings, checked_noise
+from mcae_jax.errors import InputError
+from mcae_jax.files.patches import Patches, are_pictures, has_picture_shape
+from mcae_jax.settings import validated
 
 FLOATS = [np.float64, np.float32]
 NOT_SHOWN = (
@@ -355,7 +355,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             verdict = Verdict("helps", facts.share_left).after_rounding(fitted.noise.deviations**2)
             fitted = fitted.with_verdict(verdict)
             if verdict.share_left:
-                fitted = fitted.noting(gain=facts.gain, check=facts.check)
+                fitted = fitted.with_statistics(gain=facts.gain, check=facts.check)
         labels = [str(name) for name in (() if names is None else names)]
         if labels and len(labels) != self.n_features_in_ and not self.dilation_:
             raise InputError(f"names needs {self.n_features_in_} names, not {len(labels)}")
@@ -363,7 +363,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def save(self, folder: str | PathLike) -> None:
         """Writes the fitted model to a new or empty folder, without pickle."""
-        from mcae_jax.denoiser.saved.current import save_fitted  # Orbax is slow to import.
+        from mcae_jax.denoiser.saved import save_fitted  # Orbax is slow to import.
 
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
@@ -372,7 +372,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, folder: str | PathLike) -> Self:
         """The model that `save` left in `folder`."""
-        from mcae_jax.denoiser.saved.current import load_fitted
+        from mcae_jax.denoiser.saved import load_fitted
 
         fitted, names = load_fitted(Path(folder))
         model = cls(

@@ -4,34 +4,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mcae_jax.core.arrays.clips import FITTED_CELLS, Clip, interpolated, sampled
-from mcae_jax.core.arrays.rows import sample_ids
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.points import find_points
-from mcae_jax.core.files.positions import tracked_columns
-from mcae_jax.core.files.records import money_columns
-from mcae_jax.core.training.progress import progress_bar
-from mcae_jax.denoiser.angles import unwrapped
+from mcae_jax.arrays.rows import sample_ids
 from mcae_jax.denoiser.cleaning import with_counts
+from mcae_jax.denoiser.clips import FITTED_CELLS, Clip, interpolated, sampled, unwrapped
 from mcae_jax.denoiser.fit import fit_stages
-from mcae_jax.denoiser.fitted import Fitted
-from mcae_jax.denoiser.inference.folds import FOLDS
+from mcae_jax.denoiser.fitted import Fitted, Statistics
+from mcae_jax.denoiser.inference.risk import FOLDS
 from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.models.cross_validation import CrossValidation
-from mcae_jax.denoiser.models.temporal.frames import MARGIN, even_frames
-from mcae_jax.denoiser.models.temporal.learning import held_out_risk, learn
-from mcae_jax.denoiser.models.temporal.smoother import Motion
-from mcae_jax.denoiser.prepare.kind import prepare
-from mcae_jax.denoiser.prepare.rows import Prepared, check_rows
+from mcae_jax.denoiser.points import find_points, tracked_columns
+from mcae_jax.denoiser.prepare import Prepared, check_rows, prepare
+from mcae_jax.denoiser.records import money_columns
 from mcae_jax.denoiser.settings import Settings
-from mcae_jax.denoiser.statistics import Statistics
+from mcae_jax.denoiser.temporal.learning import held_out_risk, learn
+from mcae_jax.denoiser.temporal.smoother import MARGIN, Motion, even_frames
+from mcae_jax.display import progress_bar
+from mcae_jax.errors import InputError
+from mcae_jax.noise.axes import SAMPLE
 from mcae_jax.noise.columns import Columns
 from mcae_jax.noise.evidence import Evidence
 from mcae_jax.noise.families.gaussian import Gaussian
 from mcae_jax.noise.kinds import family
 from mcae_jax.noise.local import FEW_COLUMNS
 from mcae_jax.noise.model import NoiseModel
-from mcae_jax.noise.samples import SAMPLE
 
 
 def fit_in_time(
@@ -96,7 +91,7 @@ def fit_in_time(
         return with_counts(fitted.with_verdict(Verdict("left unchanged")), raw, pieces)
     view = fitted.view(raw[pieces[0].rows], pieces[0])
     records = money_columns(raw, names)[columns.varying] & ~columns.discrete
-    fitted = fitted.judged(risk, view).with_records(records & (not settings.is_told))
+    fitted = fitted.judged(risk, view).with_records(records & (not settings.has_given_noise))
     return with_counts(fitted, raw, pieces)
 
 

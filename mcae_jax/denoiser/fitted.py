@@ -1,27 +1,61 @@
-"""A fitted denoiser on flat rows in the data's own units."""
+"""A fitted denoiser on flat rows in the data's own units, with the statistics of its fit."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from mcae_jax.core.arrays.clips import Clip, interpolated
-from mcae_jax.denoiser.angles import Angles
+from mcae_jax.denoiser.clips import Angles, Clip, interpolated
 from mcae_jax.denoiser.inference.contract import Model
 from mcae_jax.denoiser.inference.risk import Risk
-from mcae_jax.denoiser.inference.verdict import Verdict, judge
+from mcae_jax.denoiser.inference.verdict import Outcome, Verdict, judge
 from mcae_jax.denoiser.marks import Marks
-from mcae_jax.denoiser.models.pipeline import Pipeline
-from mcae_jax.denoiser.models.rows import RowModel
-from mcae_jax.denoiser.models.temporal.frames import MARGIN, STRETCH, even_frames, padded
-from mcae_jax.denoiser.models.temporal.smoother import Motion, Smoother
-from mcae_jax.denoiser.prepare.units import range_factors, whitened_past_gaps
+from mcae_jax.denoiser.models.pipeline import Pipeline, RowModel
+from mcae_jax.denoiser.models.stage import Structure
+from mcae_jax.denoiser.prepare import range_factors, whitened_past_gaps
 from mcae_jax.denoiser.settings import Settings
-from mcae_jax.denoiser.statistics import Statistics
+from mcae_jax.denoiser.temporal.smoother import (
+    MARGIN,
+    STRETCH,
+    Motion,
+    Smoother,
+    even_frames,
+    padded,
+)
 from mcae_jax.noise.columns import Columns
 from mcae_jax.noise.evidence import Evidence
 from mcae_jax.noise.model import NoiseModel
+
+Check = Literal["repeat", "halves"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    """All is of the fitted rows, or after `MCAE.assess` of others.
+
+    Attributes:
+        outcome, share_left: the `Verdict`.
+        gain: over PCA of `pca_rank` on held-out rows, in dB, and its standard error.
+        check: the second measurement that the verdict was checked against, if any.
+        jumps, replaced: the cells that were found to be jumps, and those of them that are replaced.
+        records: the columns of exact numbers that are left alone.
+        fractional: those of them in which a gap is not filled with a whole number.
+        noise_ratios: those of `NoiseRatios`. Other rows have this noise if theirs are as large.
+    """
+
+    structure: Structure
+    pca_rank: int
+    outcome: Outcome = "cannot tell"
+    share_left: tuple[float, float] | None = None
+    gain: tuple[float, float] | None = None
+    check: Check | None = None
+    gaps: int = 0
+    jumps: int = 0
+    replaced: int = 0
+    records: tuple[int, ...] = ()
+    fractional: tuple[int, ...] = ()
+    noise_ratios: tuple[float, ...] = ()
 
 
 class View(NamedTuple):
@@ -136,16 +170,16 @@ class Fitted:
     def with_records(self, records: np.ndarray) -> Self:
         """With these of the varying columns left alone."""
         fitted = replace(self, noise=self.noise.only_in(~records))
-        fitted = fitted.noting(records=tuple(self.columns.varying[records].tolist()))
+        fitted = fitted.with_statistics(records=tuple(self.columns.varying[records].tolist()))
         if records.any() and (records | self.columns.discrete).all():
             return fitted.with_verdict(Verdict("left unchanged"))
         return fitted
 
-    def noting(self, **facts: object) -> Self:
+    def with_statistics(self, **facts: object) -> Self:
         return replace(self, statistics=replace(self.statistics, **facts))  # type: ignore[arg-type]
 
     def with_verdict(self, verdict: Verdict) -> Self:
-        return self.noting(**verdict._asdict(), gain=None, check=None)
+        return self.with_statistics(**verdict._asdict(), gain=None, check=None)
 
     def judged(self, risk: Risk, view: View) -> Self:
         """With the verdict from this risk of the view's model."""

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from mcae_jax.core.arrays.clips import Clip, find_clips
-from mcae_jax.core.arrays.rows import MOST_ROWS, is_table, sample_ids
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.limits import MOST_COLUMNS, check_limit
-from mcae_jax.core.report.tables import listed
+from mcae_jax.arrays.rows import MOST_ROWS, sample_ids
+from mcae_jax.arrays.tables import is_table
+from mcae_jax.denoiser.clips import Clip, find_clips
+from mcae_jax.display import listed
+from mcae_jax.errors import MOST_COLUMNS, InputError, check_limit
 
 
 def check_columns(rows: np.ndarray, names: Sequence[str] | None) -> None:

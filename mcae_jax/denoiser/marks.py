@@ -11,10 +11,10 @@ import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
 from scipy.stats import poisson
 
-from mcae_jax.core.arrays.rows import sample_ids
-from mcae_jax.core.files.measurements import SELDOM
-from mcae_jax.core.files.roles import MOST_CATEGORIES, has_fractions
-from mcae_jax.noise.samples import SAMPLE
+from mcae_jax.arrays.rows import sample_ids
+from mcae_jax.files.measurements import SELDOM
+from mcae_jax.noise.axes import SAMPLE
+from mcae_jax.noise.columns import MOST_CATEGORIES, has_fractions
 
 # A mark is this many times as frequent as any of the nearest `MOST_CATEGORIES` other values.
 LEAST_EXCESS = 5

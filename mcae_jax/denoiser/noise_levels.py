@@ -5,12 +5,12 @@ import warnings
 import numpy as np
 from jax.typing import ArrayLike
 
-from mcae_jax.core.arrays.rows import distinct_sample
+from mcae_jax.arrays.tables import distinct_sample
 from mcae_jax.denoiser.inputs import check_columns
-from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.prepare import prepare
 from mcae_jax.denoiser.settings import Settings
-from mcae_jax.noise.levels import measured_levels
-from mcae_jax.objective.rows import flat_rows
+from mcae_jax.noise.model import measured_levels
+from mcae_jax.objective.fit import flat_rows
 
 
 def estimate_noise(rows: ArrayLike) -> np.ndarray:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcae_jax.core.report.changes import Changes
-from mcae_jax.core.report.tables import listed
+from mcae_jax.denoiser.cleaning import Changes
 from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.verdict import Outcome
+from mcae_jax.display import listed
 
 STRUCTURES = {
     "noise": "The rows look like pure noise around their mean.",

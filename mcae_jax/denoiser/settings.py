@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
-from mcae_jax.core.config.schema import Section, Seed, validated
-from mcae_jax.core.errors import InputError
+from mcae_jax.errors import InputError
 from mcae_jax.noise.kinds import KINDS
+from mcae_jax.settings import Section, Seed, validated
 
 LARGEST_DIMENSION = 128
 
@@ -52,7 +52,7 @@ class Settings(Section):
         return wide
 
     @property
-    def is_told(self) -> bool:
+    def has_given_noise(self) -> bool:
         """Whether the user has said that there is noise."""
         return self.noise != "auto" or self.noise_kind != "auto"
 

@@ -1,1 +1,1 @@
-"""The maths of any callable decoder: derivatives, curvature and its estimators."""
+"""Curvature, frames, projection and paths, for any callable decoder."""

@@ -14,13 +14,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from mcae_jax.core.maths.sharding import typed_like
-from mcae_jax.core.maths.vectors import as_vector
-from mcae_jax.geometry.dense import MOST_DENSE_DIMENSIONS
+from mcae_jax.arrays.devices import typed_like
+from mcae_jax.arrays.vectors import as_vector
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.offsets import without_offset
-from mcae_jax.geometry.smoothness import Dependence, traits_of
-from mcae_jax.geometry.springs import below
+from mcae_jax.geometry.stiffness import below
+from mcae_jax.geometry.tangents import MOST_DENSE_DIMENSIONS
+from mcae_jax.geometry.tracing import Dependence, traits_of, without_offset
 
 # Scaling leaves the output alone if it moves it under this share as far as the other moves do.
 UNMOVED = 1 / 300

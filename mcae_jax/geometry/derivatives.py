@@ -1,16 +1,17 @@
-"""Directional derivatives of a decoder, which maps one latent point to an array or a pytree."""
+"""A decoder of any shapes as a map between real vectors, and its directional derivatives."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from mcae_jax.core.maths.sharding import replicated, typed_like
-from mcae_jax.core.maths.vectors import as_vector
+from mcae_jax.arrays.devices import on_mesh_of, replicated, rows_like, typed_like
+from mcae_jax.arrays.vectors import as_vector, restorer
 
 Decoder = Callable[..., Any]
 
@@ -118,3 +119,114 @@ def pulled_back(
     axes = jnp.eye(z.size, dtype=z.dtype)
     (point, gradient), (frame, hessian) = jax.vmap(along, out_axes=(None, 0))(axes)
     return point, frame, gradient, hessian
+
+
+class Chart(NamedTuple):
+    """The user's decoder and latents in the form that the maths takes.
+
+    Attributes:
+        decode: maps a vector of m real numbers, and any context, to one of D.
+        z: one such vector, or a batch of them as rows.
+        restore: gives one vector the shape and structure of the user's latent point.
+    """
+
+    decode: Decoder
+    z: Array
+    restore: Callable[[Array], Any]
+
+
+def chart_at(decode: Decoder, z: Any) -> Chart:
+    """For one latent point."""
+    z = _as_arrays(z, batch_axes=0)
+    if not sum(leaf.size for leaf in jax.tree.leaves(z)):
+        raise ValueError("z must be one latent point, an array or a pytree of them, but is empty")
+    return _chart(decode, as_vector(z), z, "use jax.vmap for a batch")
+
+
+def chart_of_pair(
+    decode: Decoder, first: Any, second: Any, names: str
+) -> tuple[Decoder, Array, Array, Callable[[Array], Any]]:
+    """As `chart_at`, with two vectors and a decoder of one type.
+
+    `names` are those of the user's arguments.
+    """
+    (flat, x, restore), (_, y, restore_y) = chart_at(decode, first), chart_at(decode, second)
+    forms = [jax.tree.map(_form, each) for each in (restore(x), restore_y(y))]
+    if forms[0] != forms[1]:
+        raise ValueError(f"{names} must have one shape, not {forms[0]} and {forms[1]}")
+    dtype = jnp.result_type(x, y, jax.eval_shape(flat, x))
+    return lambda z: flat(z).astype(dtype), x.astype(dtype), y.astype(dtype), restore
+
+
+def chart_over(decode: Decoder, zs: Any) -> Chart:
+    """For a batch of latent points, which every leaf holds along its first axis."""
+    zs = _as_arrays(zs, batch_axes=1)
+    leaves = jax.tree.leaves(zs)
+    lengths = {leaf.shape[:1] for leaf in leaves}
+    if len(lengths) != 1 or () in lengths or not sum(leaf.size for leaf in leaves):
+        raise ValueError(
+            "zs must hold latent points as rows: an array of shape (batch, ...), or a pytree of "
+            f"such arrays, not {jax.tree.map(jnp.shape, zs)}"
+        )
+    first = leaves[0]
+    with on_mesh_of(first):
+        rows = jax.vmap(as_vector)(jax.tree.map(lambda leaf: rows_like(leaf, first), zs))
+    point = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), zs)
+    return _chart(decode, rows, point, "zs must hold latent points as rows, such as (batch, m)")
+
+
+def flat_encoder(encode: Decoder, decode: Decoder, chart: Chart, context: Any) -> Decoder:
+    """The way back for `chart_over(decode, ...)`. It passes a context on, if `encode` needs one."""
+    row = () if context is None else (jax.tree.map(lambda leaf: leaf[0], context),)
+    z = jax.ShapeDtypeStruct(chart.z.shape[1:], chart.z.dtype)
+    sample = jax.eval_shape(lambda z, *row: decode(chart.restore(z), *row), z, *row)
+    restore = restorer(sample)
+
+    def of_vector(vector: Array, *row: Any) -> Array:
+        point = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), restore(vector), sample)
+        try:
+            code = of_one(encode, "encode")(point)
+        except TypeError:
+            if not row:
+                raise
+            code = of_one(encode, "encode")(point, *row)
+        if (flat := as_vector(code)).shape != z.shape:
+            raise ValueError(
+                f"encode must give one latent point of {z.size} numbers, such as a posterior's "
+                f"mean, not {jax.tree.map(jnp.shape, code)}"
+            )
+        return flat.astype(z.dtype)
+
+    return of_vector
+
+
+def _chart(decode: Decoder, z: Array, point: Any, advice: str) -> Chart:
+    restore = restorer(point)
+
+    def of_vector(vector: Array, *context: Any) -> Any:
+        try:
+            return of_one(decode, "decode")(restore(vector), *context)
+        except (IndexError, TypeError, ValueError) as error:
+            shapes = jax.tree.map(jnp.shape, point)
+            error.add_note(f"decode was given one latent point of shape {shapes}; {advice}")
+            raise
+
+    return Chart(flattened(of_vector), z, restore)
+
+
+def _form(leaf: Array) -> str:
+    return f"complex {leaf.shape}" if jnp.iscomplexobj(leaf) else str(leaf.shape)
+
+
+def _as_arrays(latents: Any, batch_axes: int) -> Any:
+    """Sequences of plain numbers are arrays, and so is a list of coordinates or of plain rows."""
+
+    def is_one_array(node: Any) -> bool:
+        if type(node) not in (list, tuple) or any(isinstance(item, dict) for item in node):
+            return False
+        leaves = jax.tree.leaves(node)
+        if all(np.isscalar(leaf) for leaf in leaves):
+            return True
+        return isinstance(node, list) and all(np.ndim(leaf) <= batch_axes for leaf in leaves)
+
+    return jax.tree.map(jnp.asarray, latents, is_leaf=is_one_array)

@@ -16,10 +16,10 @@ from jax import Array
 from jaxtyping import Float, Int
 from scipy.interpolate import CubicSpline
 
-from mcae_jax.core.limits import check_limit
-from mcae_jax.core.maths.sharding import on_mesh_of, replicated
+from mcae_jax.arrays.devices import on_mesh_of, replicated
+from mcae_jax.errors import check_limit
 from mcae_jax.geometry.closed import Space, periods_of, space_of, wrapped
-from mcae_jax.geometry.derivatives import Decoder
+from mcae_jax.geometry.derivatives import Decoder, chart_over
 from mcae_jax.geometry.exponential import MOST_TURN
 from mcae_jax.geometry.geodesics import (
     checked_steps,
@@ -29,10 +29,9 @@ from mcae_jax.geometry.geodesics import (
     path_length,
     relaxed,
 )
-from mcae_jax.geometry.latents import chart_over
 from mcae_jax.geometry.reuse import reused
-from mcae_jax.geometry.solution import Failure, Solution, replaced
 from mcae_jax.geometry.support import squared_distances
+from mcae_jax.solvers.solution import Failure, Solution, replaced
 
 MOST_CODES, PARTNERS, PAIRS_AT_ONCE, CHECKED_CODES = 5000, 16, 64, 32
 # The rounds end when at most this share of the new paths is shorter by more than this share.
@@ -98,7 +97,7 @@ def _distances(
         is_found = is_finite[:, None] & is_finite[None] & jnp.isfinite(known)
         found = Solution(replaced(direct, jnp.where(is_found, known, jnp.nan), jnp.array(True)))
         repeats = jax.vmap(space.repeats)(usable[:: len(codes) // CHECKED_CODES + 1])
-        found = found.require(repeats.all(), Failure.NOT_PERIODIC).or_nan()
+        found = found.require(jnp.all(repeats), Failure.NOT_PERIODIC).or_nan()
         return found.require(is_finite.all(), Failure.NOT_FINITE).require(
             is_found.all(), Failure.COARSE
         )

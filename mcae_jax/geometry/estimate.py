@@ -1,4 +1,4 @@
-"""The choice between curvature estimators."""
+"""The choice between curvature estimators, and the MCAE paper's own, Eq. 7."""
 
 import math
 from collections.abc import Callable
@@ -14,18 +14,26 @@ from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.maths.precision import full_precision_by_default
-from mcae_jax.core.maths.sharding import on_mesh_of, typed_like, varying_with
-from mcae_jax.geometry.dense import MOST_DENSE_DIMENSIONS, dense_space
-from mcae_jax.geometry.derivatives import Decoder, check_room, given
-from mcae_jax.geometry.differences import Steps, central_difference, choose_steps
-from mcae_jax.geometry.encoder_frame import encoder_space
-from mcae_jax.geometry.fast import TangentSpace, by_derivatives, by_differences, by_encoder
-from mcae_jax.geometry.latents import chart_at
-from mcae_jax.geometry.matrix_free import MatrixFreeSpace, Product
-from mcae_jax.geometry.offsets import without_offset
-from mcae_jax.geometry.paper import paper_estimate
-from mcae_jax.geometry.smoothness import Dependence, Traits, traits_of
+from mcae_jax.arrays.devices import full_precision_by_default, on_mesh_of, typed_like, varying_with
+from mcae_jax.geometry.derivatives import Decoder, chart_at, check_room, given, tangents
+from mcae_jax.geometry.surrogates import (
+    Steps,
+    TangentSpace,
+    by_derivatives,
+    by_differences,
+    by_encoder,
+    central_difference,
+    choose_steps,
+)
+from mcae_jax.geometry.tangents import (
+    MOST_DENSE_DIMENSIONS,
+    MatrixFreeSpace,
+    Product,
+    dense_space,
+    encoder_space,
+)
+from mcae_jax.geometry.tracing import Dependence, Traits, traits_of, without_offset
+from mcae_jax.solvers.metric import RIDGE_FLOOR, invert, matmul, ridged_metric
 
 Method = Literal["fast", "dense", "matrix_free", "paper"]
 Inverse = Literal["direct", "newton_schulz"]
@@ -38,6 +46,29 @@ WEAK_DIRECTION = 1 / 200
 MOST_TANGENT_VALUES = 2**24
 # They give the data's spread to about an eighth.
 SPREAD_PAIRS = 8
+
+
+def paper_estimate(
+    decode: Decoder, z: Float[Array, " m"], key: Array, iterations: int | None
+) -> Float[Array, ""]:
+    """∂(P w)[v] · ∂(P w)[G⁻¹ v] for Gaussian v and w, where P = J G⁻¹ Jᵀ."""
+    frame = tangents(decode, z)
+    z = varying_with(z, frame, key)
+    v_key, w_key = jax.random.split(key)
+    v = jax.random.normal(v_key, z.shape, frame.dtype)
+    w = jax.random.normal(w_key, frame.shape[1:], frame.dtype)
+    # P does not depend on the size of J, and at unit size its derivatives cannot overflow.
+    size = jax.lax.stop_gradient(jnp.sqrt(jnp.sum(frame**2) / z.size + RIDGE_FLOOR))
+
+    def project(z: Array) -> tuple[Array, Array]:
+        at_z = tangents(decode, z)
+        unit, inverse = at_z / size, invert(ridged_metric(at_z) / size**2, iterations)
+        return matmul(matmul(inverse, matmul(unit, w)), unit), inverse
+
+    # Linearising once shares the Jacobian at z among its three uses, forward and backward.
+    _, slope, inverse = jax.linearize(project, z, has_aux=True)
+    raised = matmul(inverse, v) / size**2
+    return jnp.sum(slope(typed_like(v, z)) * slope(typed_like(raised, z)))
 
 
 def estimate_curvature(

@@ -11,17 +11,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from mcae_jax.core.maths.sharding import on_mesh_of, typed_like
+from mcae_jax.arrays.devices import on_mesh_of, typed_like
 from mcae_jax.geometry.closed import Space, periods_of, space_of, whole_periods
-from mcae_jax.geometry.derivatives import Decoder, pulled_back
-from mcae_jax.geometry.latents import chart_of_pair
-from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
-from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.geometry.derivatives import Decoder, chart_of_pair, pulled_back
 from mcae_jax.geometry.reuse import reused
-from mcae_jax.geometry.routes import evenly, route
-from mcae_jax.geometry.solution import Failure, Solution, from_finite
-from mcae_jax.geometry.springs import Springs, metric_blocks, springs_for
-from mcae_jax.geometry.support import Support, codes_of, support_of
+from mcae_jax.geometry.stiffness import Stiffness, metric_blocks, stiffness_for
+from mcae_jax.geometry.support import Support, codes_of, evenly, route, support_of
+from mcae_jax.solvers.lbfgs import KINKED_TOLERANCE, descend
+from mcae_jax.solvers.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.solvers.solution import Failure, Solution, from_finite
 
 MOST_NEWTON_DIMENSIONS = 8
 # The points of the first guess at which the metric is taken.
@@ -146,7 +144,7 @@ def relaxed(
     decode, a, b, steps = space.decode, line[0], line[-1], len(line)
     sampled = np.linspace(0, steps - 1, min(METRIC_POINTS, steps)).astype(int)
     metrics = jax.vmap(partial(metric_blocks, decode))(start[sampled])
-    springs = springs_for(metrics, None if data is None else data.spread, b - a)
+    stiffness = stiffness_for(metrics, None if data is None else data.spread, b - a)
     level = None if data is None else jnp.quantile(data.levels, COVERED)
 
     def squared_steps(zs: Array) -> Array:
@@ -158,15 +156,15 @@ def relaxed(
 
     def energy(inner: Array) -> Array:
         zs = jnp.vstack([a, inner, b])
-        return squared_steps(zs).sum() / 2 + springs.energy(jnp.diff(zs - line, axis=0))
+        return squared_steps(zs).sum() / 2 + stiffness.energy(jnp.diff(zs - line, axis=0))
 
     if space.is_smooth and data is None and a.size <= MOST_NEWTON_DIMENSIONS:
-        expand = partial(_expansion, decode, springs, line)
+        expand = partial(_expansion, decode, stiffness, line)
         found = minimise(energy, expand, start[1:-1], max_iterations)
     else:
         eps = float(jnp.finfo(a.dtype).eps)
         tolerance = eps ** (2 / 3) if space.is_smooth else KINKED_TOLERANCE
-        guess, rounding = _preconditioner(springs), ROUNDINGS * eps * jnp.linalg.norm(decode(a))
+        guess, rounding = _preconditioner(stiffness), ROUNDINGS * eps * jnp.linalg.norm(decode(a))
         found = descend(energy, guess, start[1:-1], tolerance, rounding, max_iterations)
     zs = jnp.vstack([a, found.value, b])
     squares = squared_steps(jax.lax.stop_gradient(zs))
@@ -193,7 +191,7 @@ def checked_steps(steps: int) -> int:
     return operator.index(steps)
 
 
-def _expansion(decode: Decoder, springs: Springs, line: Array, inner: Array) -> Expansion:
+def _expansion(decode: Decoder, stiffness: Stiffness, line: Array, inner: Array) -> Expansion:
     def expand_one(z: Array, neighbours: Array) -> tuple[Array, ...]:
         return pulled_back(decode, lambda point: jnp.sum(point[None] - neighbours, axis=0), z)
 
@@ -202,18 +200,17 @@ def _expansion(decode: Decoder, springs: Springs, line: Array, inner: Array) -> 
     neighbours = jnp.stack([path[:-2], path[2:]], axis=1)
     _, frames, gradient, hessians = jax.vmap(expand_one)(inner, neighbours)
     before = jnp.concatenate([jnp.zeros_like(frames[:1]), frames[:-1]])
-    value = jnp.sum(jnp.diff(path, axis=0) ** 2) / 2 + springs.energy(stretches)
+    value = jnp.sum(jnp.diff(path, axis=0) ** 2) / 2 + stiffness.energy(stretches)
     size = jnp.linalg.norm(path * frames.any(axis=(0, 1))[None])
-    stiffness = springs.stiffness
-    gradient -= jnp.diff(stretches, axis=0) @ stiffness[0]
-    couplings = (-frames @ before.mT - stiffness).at[0].set(0)
-    metrics = 2 * (frames @ frames.mT + stiffness)
-    return Expansion(value, size, gradient, metrics, couplings, hessians + 2 * stiffness)
+    gradient -= jnp.diff(stretches, axis=0) @ stiffness.matrix[0]
+    couplings = (-frames @ before.mT - stiffness.matrix).at[0].set(0)
+    metrics = 2 * (frames @ frames.mT + stiffness.matrix)
+    return Expansion(value, size, gradient, metrics, couplings, hessians + 2 * stiffness.matrix)
 
 
-def _preconditioner(springs: Springs) -> Callable[[Array], Array]:
+def _preconditioner(stiffness: Stiffness) -> Callable[[Array], Array]:
     """The inverse Hessian for a constant metric. Two sums undo the second difference."""
-    across = springs.preconditioner()
+    across = stiffness.preconditioner()
 
     def precondition(forces: Array) -> Array:
         slopes = jnp.cumsum(jnp.pad(across(forces), [(1, 0), (0, 0)]), axis=0)

@@ -9,18 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
-from mcae_jax.core.maths.sharding import varying_with
-from mcae_jax.core.maths.vectors import as_vector, for_each_part
+from mcae_jax.arrays.devices import varying_with
+from mcae_jax.arrays.vectors import as_vector, for_each_part
 from mcae_jax.geometry.closed import space_of
-from mcae_jax.geometry.derivatives import Decoder, pulled_back
-from mcae_jax.geometry.latents import chart_at
-from mcae_jax.geometry.lbfgs import KINKED_TOLERANCE, descend
-from mcae_jax.geometry.matrix_free import anywhere
-from mcae_jax.geometry.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.geometry.derivatives import Decoder, chart_at, pulled_back
 from mcae_jax.geometry.reuse import reused
-from mcae_jax.geometry.solution import Failure, Solution, from_finite
-from mcae_jax.geometry.springs import IN_USE, Springs, metric_blocks, springs_for, times
+from mcae_jax.geometry.stiffness import IN_USE, Stiffness, metric_blocks, stiffness_for, times
 from mcae_jax.geometry.support import Support, codes_of, support_of
+from mcae_jax.geometry.tangents import anywhere
+from mcae_jax.solvers.lbfgs import KINKED_TOLERANCE, descend
+from mcae_jax.solvers.newton import ROUNDINGS, Expansion, minimise
+from mcae_jax.solvers.solution import Failure, Solution, from_finite
 
 MOST_NEWTON_DIMENSIONS = 32
 # The share of the codes that lie where a projection is free to go.
@@ -123,26 +122,26 @@ def _nearest(
         if data is not None:
             z0, barrier = _kept_to(data, seen, weights, z0)
             posed = posed.require(data.is_sound, Failure.NO_SUPPORT)
-        springs = _springs(seen, target, weights, z0, data)
+        stiffness = _stiffness(seen, target, weights, z0, data)
 
-        def search(springs: Springs, start: Array) -> Solution:
+        def search(stiffness: Stiffness, start: Array) -> Solution:
             if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
-                return by_newton(seen, target, weights, start, max_iterations, springs.stiffness[0])
+                return by_newton(seen, target, weights, start, max_iterations, stiffness.matrix[0])
 
             def cost(z: Array) -> Array:
-                held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + springs.energy(z - start)
+                held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + stiffness.energy(z - start)
                 return held if data is None else held + barrier(z)
 
             eps = float(jnp.finfo(z0.dtype).eps)
             rounding = ROUNDINGS * eps * jnp.sqrt(jnp.sum(weights * target**2))
             tolerance = ROUNDINGS * eps if is_smooth else KINKED_TOLERANCE
-            guess = springs.preconditioner()
+            guess = stiffness.preconditioner()
             found = descend(cost, guess, start, tolerance, rounding, max_iterations)
-            return found.require(springs.metric.any(), Failure.CONSTANT)
+            return found.require(stiffness.metric.any(), Failure.CONSTANT)
 
-        z0 = varying_with(z0, springs.metric)
+        z0 = varying_with(z0, stiffness.metric)
         is_held_back = partial(_is_held_back, seen, target, weights)
-        return posed.then(_held_then_free(search, is_held_back, springs, z0))
+        return posed.then(_held_then_free(search, is_held_back, stiffness, z0))
 
 
 def by_newton(
@@ -176,19 +175,19 @@ def by_newton(
     return Solution(zs[0], status)
 
 
-def _springs(
+def _stiffness(
     decode: Decoder, target: Array, weights: Array, z0: Array, support: Support | None
-) -> Springs:
+) -> Stiffness:
     """From the start and one step downhill, since a chart may be degenerate at the start alone.
 
-    Unequal weights make no direction idle, so they only scale the springs.
+    Unequal weights make no direction idle, so they only scale the stiffness.
     """
     metric = metric_blocks(decode, z0)
     slope = jax.grad(lambda z: jnp.sum((decode(z) - target) ** 2) / 2)(z0)
     bend = slope @ times(metric, slope)
     ahead = z0 - slope * (slope @ slope) / jnp.where(bend > 0, bend, jnp.inf)
     metrics = jnp.stack([metric, metric_blocks(decode, ahead)])
-    return springs_for(_typical(weights) * metrics, None if support is None else support.spread)
+    return stiffness_for(_typical(weights) * metrics, None if support is None else support.spread)
 
 
 def _typical(weights: Array) -> Array:
@@ -196,10 +195,10 @@ def _typical(weights: Array) -> Array:
 
 
 def _held_then_free(
-    search: Callable, is_held_back: Callable[[Array], Array], springs: Springs, z0: Array
+    search: Callable, is_held_back: Callable[[Array], Array], stiffness: Stiffness, z0: Array
 ) -> Solution:
-    """Searches again without the springs if they cost too much. The loop compiles `search` once."""
-    is_held = jnp.abs(springs.stiffness).max() > jnp.finfo(z0.dtype).eps * springs.metric.max()
+    """Searches again without K if that costs too much. The loop compiles `search` once."""
+    is_held = jnp.abs(stiffness.matrix).max() > jnp.finfo(z0.dtype).eps * stiffness.metric.max()
 
     def attempt(last: Solution, is_first: Array) -> tuple[Solution, None]:
         def is_costly() -> Array:
@@ -208,8 +207,8 @@ def _held_then_free(
         due = is_first | jax.lax.cond(is_first | ~anywhere(is_held), lambda: is_held, is_costly)
 
         def again() -> Solution:
-            stiffness = jnp.where(is_first | ~due, springs.stiffness, 0)
-            found = search(springs._replace(stiffness=stiffness), last.value)
+            matrix = jnp.where(is_first | ~due, stiffness.matrix, 0)
+            found = search(stiffness._replace(matrix=matrix), last.value)
             return jax.tree.map(partial(jnp.where, due), found, last)
 
         return jax.lax.cond(anywhere(due), again, lambda: last), None
@@ -229,7 +228,7 @@ def _is_held_back(decode: Decoder, target: Array, weights: Array, z: Array) -> A
         return jnp.sqrt(weights) * (decode(z) - target)
 
     (left, pull), metric = jax.vjp(residual, z), metric_blocks(residual, z)
-    move = Springs(0 * metric, metric).preconditioner()(pull(left)[0])
+    move = Stiffness(0 * metric, metric).preconditioner()(pull(left)[0])
     chord = jax.jvp(residual, (z,), (move,))[1]
     share = chord @ left / (chord @ chord)
     removed = share * (chord @ left)

@@ -15,13 +15,13 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, find_top_trace
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 from jax.extend.linear_util import wrap_init
 
-from mcae_jax.core.maths.platforms import QUICK_COMPILING
-from mcae_jax.core.maths.sharding import on_mesh_of
+from mcae_jax.arrays.devices import QUICK_COMPILING, on_mesh_of
 from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.smoothness import inner_programs, traits_of
+from mcae_jax.geometry.tracing import inner_programs, traits_of
+from mcae_jax.solvers.solution import runs_at_once
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -64,14 +64,6 @@ def reused(function: Function) -> Function:
         return _compiled(function, program, **options)(weights, z, *arrays)
 
     return cast(Function, call)
-
-
-def runs_at_once() -> bool:
-    """Under `vmap` alone a call still does. A derivative of it would run rules beyond the key."""
-    trace: Any = find_top_trace(())
-    while type(trace).__name__ == "BatchTrace":
-        trace = trace.parent_trace
-    return type(trace).__name__ == "EvalTrace"
 
 
 @lru_cache(MOST_PROGRAMS)

@@ -1,5 +1,6 @@
-"""Where in the latent space there is data, from the codes of the training rows."""
+"""Where the training rows' codes lie, and the shortest path on their neighbour graph."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,13 +9,14 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from mcae_jax.geometry.closed import rolled_up
-from mcae_jax.geometry.derivatives import Decoder
-from mcae_jax.geometry.latents import chart_over
+from mcae_jax.geometry.closed import rolled_up, wrapped
+from mcae_jax.geometry.derivatives import Decoder, chart_over
 
 MOST_CODES, NEIGHBOURS = 1024, 8
 # An outlier's kernel would cover everything, so none is wider than this many of its neighbours'.
 WIDEST = 3
+# A link of the spanning tree counts as this much longer, so it serves only between clusters.
+BRIDGE = 100
 
 
 class Support(NamedTuple):
@@ -100,3 +102,65 @@ def squared_distances(zs: Array, codes: Array) -> Array:
 
 def _remoteness(squares: Array, squared_radii: Array) -> Array:
     return -jax.nn.logsumexp(squares * (-2 / squared_radii)[None], axis=1)
+
+
+def route(
+    decode: Decoder, support: Support, line: Float[Array, "steps m"]
+) -> Float[Array, "steps m"]:
+    """Between the ends of `line`, by Bellman and Ford's method, with links as long as their chords.
+
+    Angles do not jump, so it may end whole periods from where `line` does.
+    """
+    ends, steps = jnp.stack([line[0], line[-1]]), len(line)
+    count, width = support.links.shape
+    points, links = support.decoded(decode), support.links
+    lengths = jax.lax.map(lambda other: jnp.linalg.norm(points - points[other], axis=1), links.T).T
+    # Links of no length could lead the way back in a circle.
+    lengths = (lengths + 1e-3 * lengths.mean()).at[:, -1].multiply(BRIDGE)
+    squares = support.squared_distances(ends)
+    near = jax.lax.top_k(-squares, width - 1)[1]
+    ramps = jnp.linalg.norm(points[near] - jax.vmap(decode)(ends)[:, None], axis=2)
+    from_a, to_b = jax.vmap(lambda i, ramp: jnp.full(count, jnp.inf, ramp.dtype).at[i].set(ramp))(
+        near, ramps
+    )
+
+    def relax(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left = jnp.minimum(state[0], jnp.min(state[0][links] + lengths, axis=1))
+        left = left.at[links].min(left[:, None] + lengths)
+        return left, jnp.any(left < state[0])
+
+    left, _ = jax.lax.while_loop(lambda state: state[1], relax, (to_b, jnp.array(True)))
+
+    def hop(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        visited, hops, here = state
+        through = jnp.where(links == here, lengths, jnp.inf).min(axis=1)
+        there = jnp.argmin(through.at[links[here]].min(lengths[here]) + left)
+        return visited.at[hops].set(there), hops + 1, there
+
+    def goes_on(state: tuple[Array, Array, Array]) -> Array:
+        return (left[state[2]] < to_b[state[2]]) & (state[1] < count)
+
+    first = jnp.argmin(from_a + left)
+    start = jnp.full(count, first), jnp.array(1), first
+    visited, hops, _ = jax.lax.while_loop(goes_on, hop, start)
+    # The codes are followed by both ends, and the places after the last hop repeat the second.
+    order = jnp.concatenate([jnp.array([count]), visited, jnp.array([count + 1])])
+    order = jnp.where(jnp.arange(count + 2) > hops, count + 1, order)
+    corners = jnp.vstack([support.codes + support.centre[None], ends])[order]
+    sides = wrapped(jnp.diff(corners, axis=0), support.period)
+    if support.period is not None:
+        corners = jnp.cumsum(jnp.vstack([corners[0], sides]), axis=0)
+    path = evenly(corners, jnp.linalg.norm(sides, axis=1), steps)
+    are_neighbours = jnp.sum((ends[0] - ends[1]) ** 2) <= squares[0, near[0, -1]]
+    return jnp.where(are_neighbours, line, path)
+
+
+@partial(jax.jit, static_argnames="steps")
+def evenly(corners: Float[Array, "n m"], sides: Array, steps: int) -> Float[Array, "steps m"]:
+    """Points at equal distances along a polygon whose sides have the given lengths."""
+    passed = jnp.append(0, jnp.cumsum(sides))
+    wanted = passed[-1] * jnp.linspace(0, 1, steps, dtype=sides.dtype)[1:-1]
+    side = jnp.sum(passed[None, 1:-1] < wanted[:, None], axis=1)
+    share = (wanted - passed[side]) / jnp.where(sides[side] > 0, sides[side], 1)
+    inner = corners[side] + share[:, None] * (corners[side + 1] - corners[side])
+    return jnp.vstack([corners[0], inner, corners[-1]])

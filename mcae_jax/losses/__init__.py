@@ -1,1 +1,1 @@
-"""Pure loss terms: functions of callables, arrays and a key."""
+"""Pure loss terms."""

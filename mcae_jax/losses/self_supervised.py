@@ -8,11 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from mcae_jax.core.maths.objective import reconstruction_loss
-from mcae_jax.core.maths.sharding import normal_like, signs_like, varying_with
-from mcae_jax.core.maths.vectors import drawn_by_parts
+from mcae_jax.arrays.devices import normal_like, signs_like, varying_with
+from mcae_jax.arrays.vectors import drawn_by_parts
 from mcae_jax.geometry.derivatives import Decoder, of_one
-from mcae_jax.losses.denoising import Encoder, checked_pair, real_noise, sample_batch
+from mcae_jax.losses.baselines import Encoder, checked_pair, real_noise, sample_batch
+from mcae_jax.losses.terms import reconstruction_loss
 
 
 def recorruption_loss(

@@ -14,8 +14,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float
 
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.maths.platforms import by_platform
+from mcae_jax.arrays.devices import by_platform
+from mcae_jax.errors import InputError
 from mcae_jax.networks.dense import OUTPUTS, Activation, Output, fan_in_uniform, narrowed
 
 SIDE = 32

@@ -1,1 +1,1 @@
-"""The noise model, and the ways to measure it."""
+"""Principal axes, and the level and the family of noise in rows."""

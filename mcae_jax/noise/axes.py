@@ -8,6 +8,8 @@ import numpy as np
 CLEAN_RIDGE = 1e-5
 # An outlying row's squared distance from the others is over this many times the median one.
 OUTLYING = 3
+# They fix a column's variance to 9%, 4% and 2%.
+SMALL_SAMPLE, SAMPLE, LARGE_SAMPLE = 256, 1000, 4000
 
 
 class Axes(NamedTuple):

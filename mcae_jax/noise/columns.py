@@ -1,13 +1,35 @@
-"""Between the data's own columns and the model's."""
+"""Which columns are discrete, and the map between the data's own columns and a model's."""
 
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.stats import nbinom
 
-from mcae_jax.core.files.roles import MOST_CATEGORIES, are_categories, has_fractions
-
+MOST_CATEGORIES = 12
+# Fewer values are as likely to be codes as counts, whatever their shares.
+FEWEST_COUNTS = 5
 # Noise that is clipped puts at most about half of a column on one value.
 MOSTLY = 0.65
+
+
+def are_categories(values: np.ndarray) -> bool:
+    """Few values, unless a law of counts explains their shares best, by BIC."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) > min(MOST_CATEGORIES, len(values) / 4):
+        return False
+    mean, price = values.mean(), np.log(len(values)) / 2
+    # Codes are often numbered from the most common.
+    if len(levels) < FEWEST_COUNTS or levels[0] < 0 or counts[0] > 0.7 * counts.max():
+        return True
+    success = mean / max(values.var(), 1.001 * mean)  # Near 1 it is Poisson's law.
+    as_counts = counts @ nbinom.logpmf(levels, mean * success / (1 - success), success) - 2 * price
+    as_codes = counts @ np.log(counts / len(values)) - (len(levels) - 1) * price
+    as_even_codes = -len(values) * np.log(len(levels))
+    return bool(as_counts < max(as_codes, as_even_codes))
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    return bool((np.floor(values) < values).any())
 
 
 class Columns(NamedTuple):

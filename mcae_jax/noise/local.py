@@ -1,4 +1,4 @@
-"""The noise level of a few columns, whose spectrum may have no floor.
+"""Evidence of noise where the spectrum has no floor: in a few columns, or in a few spectra.
 
 A curve in the plane fills both axes, but each short piece of it is flat. So the rows are cut
 into pieces by a Gaussian mixture, and the noise is their thickness. An information criterion
@@ -12,17 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import entr
+from scipy.stats import chi2
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
+from mcae_jax.noise.axes import bulk_edge, spectrum
 from mcae_jax.noise.evidence import (
     MODEL_ERROR,
     OVER_LOW,
+    SMALLEST_SHARE,
     STANDARD_ERRORS,
     Evidence,
     uncontradicted,
 )
-from mcae_jax.noise.spectral import SMALLEST_SHARE
 
 # Up to this width, a mixture can be fitted and the spectrum may be too short to show a floor.
 FEW_COLUMNS = 16
@@ -37,6 +39,8 @@ FEW_POINTS = 100
 # These two tell a noisy sheet from the real tables of benchmarks/noise_levels.py, and still pass 50
 # points of a noisy sine. The second is the variance along a piece over the noise's.
 FEWEST_PIECES, LEAST_SIGNAL_TO_NOISE = 3, 3.5
+# More rows show a floor in their spectrum, if they have one, and can tell the families apart.
+FEW_ROWS = 40
 
 
 class Pieces(NamedTuple):
@@ -143,3 +147,22 @@ def _thickness(pieces: Pieces, dimension: int, proportions: np.ndarray | None) -
     # BIC would miss the bends of a small sample, where AIC's lower price is safe enough.
     price = np.log(sizes.sum()) if sizes.sum() > FEW_POINTS else 2
     return Sheet(misfit + assignment_cost + price * parameters, noise, dimension, pieces)
+
+
+def background_evidence(rows: np.ndarray, means: np.ndarray) -> Evidence:
+    """Most columns must be unrelated and alike in mean and scatter, beside some peaks."""
+    variances, freedom = rows.var(axis=0, ddof=1), len(rows) - 1
+    rough = np.quantile(variances, 0.3) / chi2.ppf(0.45, freedom) * freedom
+    quiet = variances < rough * chi2.ppf(0.995, freedom) / freedom
+    nothing = Evidence.exactly(np.zeros_like(variances))
+    if len(rows) > FEW_ROWS or quiet.sum() < max(FEW_COLUMNS, len(quiet) / 2):
+        return nothing
+    level, background = variances[quiet].mean(), rows[:, quiet] - rows[:, quiet].mean(axis=0)
+    shown = (
+        np.sum(variances > STANDARD_ERRORS**2 * level) >= 2
+        and variances[quiet].var() < OVER_LOW * level**2 * 2 / freedom
+        and spectrum(background)[0][0] < level * bulk_edge(quiet.sum() / freedom)
+        and np.median(np.diff(means[quiet]) ** 2) < 2 * level / len(rows)
+    )
+    error = MODEL_ERROR + 2 * np.sqrt(2 / freedom / quiet.sum())
+    return Evidence.around(np.full(len(quiet), level), error, error) if shown else nothing

@@ -1,20 +1,25 @@
 """What the noise is, and the units in which it has size 1."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mcae_jax.core.arrays.rows import sample_ids
-from mcae_jax.noise.background import background_evidence
+from mcae_jax.arrays.rows import sample_ids
+from mcae_jax.errors import MOST_COLUMNS
+from mcae_jax.noise.axes import LARGE_SAMPLE
 from mcae_jax.noise.columns import Columns
-from mcae_jax.noise.evidence import Evidence
+from mcae_jax.noise.evidence import (
+    SAME_LEVEL,
+    SMALLEST_SHARE,
+    Evidence,
+    is_random_walk,
+    spectral_noise,
+)
 from mcae_jax.noise.families.gaussian import Gaussian
-from mcae_jax.noise.family import Family
+from mcae_jax.noise.family import EXAMINED_COLUMNS, Family
 from mcae_jax.noise.floor import FEWEST_DIRECTIONS, floor_evidence
-from mcae_jax.noise.local import FEW_COLUMNS, local_noise
-from mcae_jax.noise.sample import EXAMINED_COLUMNS
-from mcae_jax.noise.samples import LARGE_SAMPLE
-from mcae_jax.noise.spectral import SAME_LEVEL, SMALLEST_SHARE, is_random_walk, spectral_noise
+from mcae_jax.noise.local import FEW_COLUMNS, background_evidence, local_noise
 
 # Stands in for the noise of clean rows, as a share of their radius, so that α keeps its meaning.
 CLEAN_UNIT = 0.01
@@ -133,3 +138,29 @@ def _thinned(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """A sample of the wanted rows, unless a column would be constant in it."""
     thinned = rows[wanted][sample_ids(int(wanted.sum()), LARGE_SAMPLE)]
     return thinned if np.ptp(thinned, axis=0).all() else rows
+
+
+def measured_levels(
+    rows: np.ndarray, measure: Callable[[np.ndarray], tuple[Columns, NoiseModel]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The standard deviations, and whether each is shown or only an upper bound."""
+    levels, is_shown = np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
+    for ids in np.array_split(np.arange(rows.shape[1]), -(-rows.shape[1] // MOST_COLUMNS)):
+        columns, noise = measure(rows[:, ids])
+        levels[ids[columns.varying]] = noise.unit * ~columns.discrete
+        is_shown[ids[columns.varying]] = noise.smoothed
+    return levels, is_shown
+
+
+def complete_levels(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for rows without gaps, whose outliers count as noise."""
+
+    def measure(rows: np.ndarray) -> tuple[Columns, NoiseModel]:
+        centred = (columns := Columns.of(rows, True)).centred(rows)
+        rough = NoiseModel.rough(centred, None, columns)
+        return columns, rough.measured(centred, np.ones(len(rows), bool), 0, columns)
+
+    levels, is_shown = np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
+    if (varies := np.ptp(rows, axis=0) > 0).sum() > 1:
+        levels[varies], is_shown[varies] = measured_levels(rows[:, varies], measure)
+    return levels, is_shown

@@ -1,1 +1,1 @@
-"""`mcae_objective`: the whole loss of an autoencoder, fitted to the rows."""
+"""`mcae_objective`: what it measures, its charts and its loss."""

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from mcae_jax.core.maths.vectors import at_least_float32
-from mcae_jax.geometry.metric import matmul
+from mcae_jax.arrays.vectors import at_least_float32
 from mcae_jax.objective.topology import normalised
+from mcae_jax.solvers.metric import matmul
 
 # It shows in the trace of an adapted encoder, however that has been wrapped since.
 MARK = "adapted_by_mcae_objective"

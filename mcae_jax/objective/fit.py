@@ -1,34 +1,37 @@
-"""Fits the parts of an `Objective` to the rows."""
+"""Fits the parts of an `Objective` to the rows, or only a first chart."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from sklearn.utils import check_array
 
-from mcae_jax.core.arrays.rows import by_name, distinct_sample
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.training.progress import progress_bar
+from mcae_jax.arrays.rows import FEWEST_ROWS, MOST_ROWS, check_layout, float_type, sample_ids
+from mcae_jax.arrays.tables import by_name, dense_table, distinct_sample, is_table
+from mcae_jax.display import progress_bar
+from mcae_jax.errors import MOST_COLUMNS, InputError, check_limit
 from mcae_jax.losses.alpha import auto_alpha
-from mcae_jax.noise.axes import spectrum
-from mcae_jax.noise.levels import complete_levels
+from mcae_jax.noise.axes import bulk_edge, fit_axes, spectrum
+from mcae_jax.noise.evidence import SMALLEST_SHARE
+from mcae_jax.noise.model import complete_levels
 from mcae_jax.objective.adapter import Adapter
-from mcae_jax.objective.charts import LOW_DIMENSION, standardised
+from mcae_jax.objective.charts import LOW_DIMENSION, standardised, unroll
 from mcae_jax.objective.loss import CODE_SPREAD, CORRUPTION, Objective
 from mcae_jax.objective.manifold import FEW_ROWS, chosen_manifold, outlying
-from mcae_jax.objective.parts import Chart
-from mcae_jax.objective.rows import (
-    check_dimension,
-    flat_rows,
-    given_chart,
-    given_levels,
-    sampled_rows,
-)
-from mcae_jax.objective.signal import noise_left, signal_subspace
-from mcae_jax.objective.start import linearly_denoised
-from mcae_jax.objective.topology import code_size
+from mcae_jax.objective.parts import Chart, Subspace
+from mcae_jax.objective.topology import code_size, normalised
 
+CHARTS, CLOSED_CHARTS = ("auto", "flat", "pca", "isomap", None), ("auto", "pca", "isomap")
+# Larger data is sampled down to this many rows and values.
+SAMPLED_ROWS, SAMPLED_VALUES = 5000, 16_000_000
+# This power of a Wiener filter's gains. The whole filter would flatten the manifold's weaker bends.
+SHRINKAGE = 1 / 3
 # More curvature points gain little. Up to this dimension their Jacobians are little of a step.
 POINTS, MOST_JACOBIAN_COLUMNS = 8, 32
 # Of a level of noise. Weak signal makes a measured one up to this much too high.
@@ -51,6 +54,92 @@ LEAST_GAIN = 0.01
 # Of the first principal variance. Below it lies float32's rounding.
 NEGLIGIBLE = 1e-12
 SECONDS_WITHOUT_PROGRESS = 3
+# The weakest axis of signal must stand this far above the noise's, or weaker ones may hide there.
+CLIFF = 2
+
+
+def flat_rows(rows: Any, finite: bool | str) -> tuple[np.ndarray, tuple[int, ...]]:
+    array = check_array(
+        dense_table(rows),
+        dtype=float,
+        allow_nd=True,
+        copy=True,
+        ensure_all_finite=finite,
+        ensure_min_samples=FEWEST_ROWS,
+    )
+    return array.reshape(len(array), -1), array.shape[1:]
+
+
+def sampled_rows(rows: Any) -> tuple[int, np.ndarray, Any]:
+    """The count of rows, and as many as are needed with their numbers. Others may stay on disk."""
+    if isinstance(rows, Mapping):
+        raise InputError("rows must be one array; concatenate the leaves, and split them in encode")
+    rows = rows if hasattr(rows, "shape") and not is_table(rows) else np.asarray(rows)
+    rows = np.asarray(rows, np.float32) if rows.dtype == jnp.bfloat16 else rows
+    check_layout(rows, "rows")
+    most = min(SAMPLED_ROWS, max(SAMPLED_VALUES // math.prod(rows.shape[1:]), 256))
+    return rows.shape[0], (ids := sample_ids(rows.shape[0], most)), rows[ids]
+
+
+def check_dimension(latent_dim: int, flat: np.ndarray) -> None:
+    most = min(np.count_nonzero(np.ptp(flat, axis=0)), len(flat) - 1)
+    if most == 0:
+        raise InputError("all the rows are the same, so they show no manifold")
+    if not isinstance(latent_dim, Integral) or not 1 <= latent_dim <= most:
+        raise InputError(
+            f"latent_dim must be a whole number from 1 to {most}, which is what these rows span, "
+            f"not {latent_dim!r}"
+        )
+
+
+def given_levels(name: str, levels: Any, flat: np.ndarray) -> np.ndarray:
+    array = np.ravel(levels)
+    if array.dtype.kind not in "iuf" or not (np.isfinite(array) & (array >= 0)).all():
+        raise InputError(f"{name} must be numbers, 0 or more, such as estimate_noise gives")
+    if np.ndim(levels) and len(array) != flat.shape[1]:
+        raise InputError(f"{name} has {len(array)} levels for {flat.shape[1]} columns")
+    return np.zeros(flat.shape[1]) + array
+
+
+def given_chart(
+    chart: Any, count: int, ids: np.ndarray, dimension: int, topology: str | None
+) -> Any:
+    """A name, None, or the codes of the rows `ids` among `count`."""
+    names, size = CLOSED_CHARTS if topology else CHARTS, code_size(topology, dimension)
+    if chart is None or isinstance(chart, str):
+        if chart in names:
+            return chart
+    elif topology in ("circle", "torus") and np.size(chart) == count * dimension:
+        if np.ptp(chart) > 4 * np.pi:
+            raise InputError("chart must hold angles in radians, not degrees, and modulo 2π")
+        chart = np.stack([np.cos(chart), np.sin(chart)], axis=-1)
+    if np.ndim(chart) == 0 or np.size(chart) != count * size or len(chart) != count:
+        raise InputError(f"chart must be one of {names}, or an array of shape {(count, size)}")
+    codes = np.asarray(chart, float).reshape(count, size)[ids]
+    if not np.isfinite(codes).all() or not np.ptp(codes, axis=0).all():
+        raise InputError("each coordinate of chart must be finite, and vary among the rows")
+    return normalised(codes, topology) if topology else (codes - codes.mean(0)) / codes.std(0)
+
+
+def signal_subspace(rows: np.ndarray, levels: np.ndarray, latent_dim: int) -> Subspace | None:
+    noisy = (levels > 0) & (np.ptp(rows, axis=0) > 0)
+    if noisy.sum() <= latent_dim:
+        return None
+    unit = np.where(noisy, np.maximum(levels, SMALLEST_SHARE * rows.std(axis=0)), 1)
+    axes = fit_axes((rows / unit)[:, noisy])
+    rank = min(max(axes.rank, latent_dim + 1), axes.vectors.shape[1])
+    # Zeros up to a multiple of 32 let similar rows share compiled code.
+    gains, vectors = np.zeros(width := rank + -rank % 32), np.zeros((len(noisy), width))
+    gains[:rank] = np.where(axes.gains > 0, axes.gains**SHRINKAGE, 1)[:rank]
+    vectors[noisy, :rank] = axes.vectors[:, :rank]
+    return Subspace(unit, vectors, gains, noisy)
+
+
+def noise_left(subspace: Subspace | None, levels: np.ndarray) -> float:
+    """The summed variance of the targets' noise."""
+    if subspace is None:
+        return np.sum(levels**2)
+    return subspace.unit**2 @ subspace.axes**2 @ subspace.gains**2
 
 
 def mcae_objective(
@@ -208,3 +297,62 @@ def _linear_paths(points: np.ndarray, codes: np.ndarray, axes: np.ndarray) -> Ad
 
 def _is_a_number(value: Any) -> bool:
     return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
+
+
+class Start(NamedTuple):
+    """The result of `warm_start`.
+
+    Attributes:
+        rows: the rows to train on. Where the signal clearly lies in a subspace, they lack the noise
+            outside it. Otherwise they are the given ones.
+        codes: each row's latent point, with mean 0 and a mean variance of 1.
+    """
+
+    rows: np.ndarray
+    codes: np.ndarray
+
+
+def warm_start(rows: ArrayLike, latent_dim: int, noise: ArrayLike) -> Start:
+    """Initial codes that do not fold the manifold, and rows to train on. Call it outside `jit`.
+
+    No penalty repairs an encoder that has put the rows in the wrong order, so pull it towards the
+    result's `codes` for the first steps. They are the Isomap embedding of the linearly denoised
+    rows, which suits up to about four dimensions. The codes of a closed manifold go round it once,
+    as an angle does.
+
+    Args:
+        rows: all the training rows, without gaps.
+        latent_dim: the manifold's dimension.
+        noise: the standard deviation of their noise, as one number or one per value of a sample.
+
+    Examples:
+        >>> t = np.linspace(0, 5, 50)
+        >>> codes = warm_start(np.stack([np.cos(t), np.sin(t)], axis=1), 1, noise=0).codes[:, 0]
+        >>> round(abs(float(np.corrcoef(codes, t)[0, 1])), 2)
+        1.0
+    """
+    flat, shape = flat_rows(rows, True)
+    check_limit("there are {} rows", len(flat), MOST_ROWS)
+    check_limit("a row has {} values", flat.shape[1], MOST_COLUMNS)
+    check_dimension(latent_dim, flat)
+    levels = given_levels("noise", by_name(noise, rows), flat)
+    charted, flat = linearly_denoised(flat, levels, latent_dim)
+    codes = standardised(unroll(charted / (charted.std() or 1), latent_dim))
+    dtype = float_type(np.asarray(rows))
+    return Start(flat.astype(dtype).reshape(-1, *shape), codes.astype(dtype))
+
+
+def linearly_denoised(
+    flat: np.ndarray, levels: np.ndarray, latent_dim: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to chart, and `Start`'s rows."""
+    noisy, charted, flat = (levels > 0) & (np.ptp(flat, axis=0) > 0), flat.copy(), flat.copy()
+    if noisy.any():
+        unit = np.maximum(levels, SMALLEST_SHARE * flat.std(axis=0))[noisy]
+        whitened, ids = flat[:, noisy] / unit, distinct_sample(flat)
+        axes, edge = fit_axes(whitened[ids]), bulk_edge(noisy.sum() / (len(ids) - 1))
+        if axes.rank >= latent_dim:
+            charted[:, noisy] = unit * axes.shrink(whitened)
+            if axes.variances[axes.rank - 1] > CLIFF * edge:
+                flat[:, noisy] = unit * axes._replace(gains=axes.gains > 0).shrink(whitened)
+    return charted, flat

@@ -12,15 +12,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcae_jax.core.maths.objective import reconstruction_loss
-from mcae_jax.core.maths.sharding import normal_like
+from mcae_jax.arrays.devices import normal_like
 from mcae_jax.geometry.derivatives import Decoder
+from mcae_jax.losses.baselines import Encoder, checked_pair, sample_batch
 from mcae_jax.losses.curvature import curvature_loss
-from mcae_jax.losses.denoising import Encoder, checked_pair, sample_batch
-from mcae_jax.losses.lazy import when
+from mcae_jax.losses.terms import reconstruction_loss, when
 from mcae_jax.objective.adapter import Adapted, Adapter, in_type, is_adapted
-from mcae_jax.objective.parts import Chart, Subspace
-from mcae_jax.objective.saved import read_fields, write_fields
+from mcae_jax.objective.parts import Chart, Subspace, read_fields, write_fields
 from mcae_jax.objective.topology import in_even_charts
 
 # The penalty is most of a step's cost, and steers as well at every fourth step.

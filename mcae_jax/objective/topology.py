@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcae_jax.core.errors import InputError
+from mcae_jax.errors import InputError
 from mcae_jax.geometry.derivatives import Decoder
 
 # The numbers in each unit vector.

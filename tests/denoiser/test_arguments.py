@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE
-from mcae_jax.denoiser.models.order import STAGES
+from mcae_jax.denoiser.models.pipeline import STAGES
 
 NAMES = [*"abcdefg", "flag"]
 

@@ -9,12 +9,11 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE, extrinsic_curvature
-from mcae_jax.denoiser.models.order import STAGES
+from mcae_jax.commands.measures import fit_pca, mse
+from mcae_jax.denoiser.models.pipeline import STAGES
 from mcae_jax.denoiser.models.stage import Stage, StageFit
 from mcae_jax.denoiser.models.training import Trainer
 from mcae_jax.noise.axes import fit_axes
-from mcae_jax.runs.measures import mse
-from mcae_jax.runs.pca import fit_pca
 
 pytestmark = pytest.mark.usefixtures("long_training")
 

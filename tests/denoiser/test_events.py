@@ -3,19 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import mcae
 from round_trip_tables import write_sheet
 from scipy import sparse
 
-from commands import mcae
 from inae_jax import InAE, knn_graph
 from mcae_jax import MCAE
-from mcae_jax.core.files.positions import tracked_columns
-from mcae_jax.core.files.records import record_columns
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.models.temporal.steps import lasting_steps
-from mcae_jax.denoiser.saved.older import upgraded
+from mcae_jax.denoiser.models.stage import Linear
+from mcae_jax.denoiser.points import tracked_columns
+from mcae_jax.denoiser.records import record_columns
 from mcae_jax.denoiser.settings import Settings
+from mcae_jax.denoiser.temporal.jumps import lasting_steps
+from mcae_jax.denoiser.upgrades import upgraded
 
 QUICK = {"random_state": 0, "verbose": False}
 SUBJECTS = [f"subject_{letter}" for letter in "abcdefghijkl"]

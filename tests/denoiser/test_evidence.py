@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import mcae
 from scipy.signal import lfilter
 
-from commands import mcae
 from mcae_jax import MCAE
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.models.temporal.frames import padded
-from mcae_jax.denoiser.models.temporal.jumps import lost_sightings
-from mcae_jax.denoiser.models.temporal.learning import learn
+from mcae_jax.denoiser.models.stage import Linear
+from mcae_jax.denoiser.temporal.jumps import lost_sightings
+from mcae_jax.denoiser.temporal.learning import learn
+from mcae_jax.denoiser.temporal.smoother import padded
 
 QUICK = {"latent_dim": None, "random_state": 0, "verbose": False}
 

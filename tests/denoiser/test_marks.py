@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE
-from mcae_jax.core.arrays.clips import find_clips
-from mcae_jax.core.files.records import money_columns, whole_columns
-from mcae_jax.denoiser.angles import unwrapped
+from mcae_jax.denoiser.clips import find_clips, unwrapped
 from mcae_jax.denoiser.marks import Marks
+from mcae_jax.denoiser.records import money_columns, whole_columns
 
 FILL = 9.969209968386869e36
 

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from command_line import assert_refused, mcae
 from PIL import Image
 from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.signal import lfilter
 from sklearn.datasets import load_sample_image
 
-from commands import assert_refused, mcae
 from mcae_jax import MCAE
-from mcae_jax.core.arrays.patches import Patches
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.repeats import measured_verdict
+from mcae_jax.denoiser.models.stage import Linear
+from mcae_jax.denoiser.selection import measured_verdict
+from mcae_jax.files.patches import Patches
 
 QUICK = {"latent_dim": None, "random_state": 0, "verbose": False}
 
@@ -39,7 +39,7 @@ def left(result, true, given):
 
 @pytest.mark.parametrize(("shape", "dilation"), [((1, 33, 40), 1), ((2, 32, 37, 3), 3)])
 def test_patches_cover_a_picture_and_give_it_back_exactly(shape, dilation, monkeypatch):
-    monkeypatch.setattr("mcae_jax.core.arrays.patches.MOST_VALUES", 5000)
+    monkeypatch.setattr("mcae_jax.files.patches.MOST_VALUES", 5000)
     pictures, patches = np.random.default_rng(0).random(shape), Patches(shape, dilation)
     np.testing.assert_array_equal(patches.merged(rows := patches.of(pictures)), pictures)
     np.testing.assert_array_equal(rows[0], pictures[0, ::dilation, ::dilation][:6, :6].ravel())

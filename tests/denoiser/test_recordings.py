@@ -4,21 +4,20 @@ from copy import copy
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import assert_refused, mcae
 
-from commands import assert_refused, mcae
 from mcae_jax import MCAE
-from mcae_jax.core.arrays.clips import find_clips
-from mcae_jax.core.errors import InputError
-from mcae_jax.core.files.order import is_recording
-from mcae_jax.core.files.points import find_points
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.inference.gaps import conditional_mean
-from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.models.temporal.bands import fit_bands
-from mcae_jax.denoiser.models.temporal.frames import padded
-from mcae_jax.denoiser.models.temporal.learning import learn
-from mcae_jax.denoiser.models.temporal.precision import BandPrecision
-from mcae_jax.denoiser.models.temporal.steps import lasting_steps
+from mcae_jax.denoiser.clips import find_clips
+from mcae_jax.denoiser.inference.contract import conditional_mean
+from mcae_jax.denoiser.models.stage import Linear
+from mcae_jax.denoiser.order import is_recording
+from mcae_jax.denoiser.points import find_points
+from mcae_jax.denoiser.temporal.bands import BandPrecision, fit_bands
+from mcae_jax.denoiser.temporal.jumps import lasting_steps
+from mcae_jax.denoiser.temporal.learning import learn
+from mcae_jax.denoiser.temporal.smoother import padded
+from mcae_jax.errors import InputError
 
 QUICK = {"random_state": 0, "verbose": False}
 NAMES = [f"{joint}_{axis}" for joint in "abcd" for axis in "xyz"]
@@ -126,7 +125,7 @@ def test_with_no_noise_only_gaps_change(case):
 def test_a_long_clip_has_no_seams(case, monkeypatch):
     given = jittered(moving(np.arange(900)))
     whole = case[0].denoise(given)
-    monkeypatch.setattr("mcae_jax.denoiser.models.temporal.frames.STRETCH", 200)
+    monkeypatch.setattr("mcae_jax.denoiser.temporal.smoother.STRETCH", 200)
     assert np.abs(np.diff(case[0].denoise(given) - whole, axis=0))[199::200].max() < 1
 
 

@@ -9,11 +9,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from mcae_jax import MCAE, geodesic
-from mcae_jax.core.storage.checkpoints import read_checkpoint
 from mcae_jax.denoiser import fit
-from mcae_jax.denoiser.models.linear import Linear
-from mcae_jax.denoiser.models.manifold.groups import FEWEST_ROWS, group_means, support_around
+from mcae_jax.denoiser.models.autoencoder import FEWEST_ROWS, group_means, support_around
+from mcae_jax.denoiser.models.stage import Linear
 from mcae_jax.noise.axes import lone_rows
+from mcae_jax.storage.checkpoints import read_checkpoint
 
 
 def cloud(count, dimension=2):

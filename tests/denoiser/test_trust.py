@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 from mcae_jax import MCAE
-from mcae_jax.denoiser.inference.correction import LARGEST_MOVE, limited
 from mcae_jax.denoiser.inference.outliers import find_jumps
-from mcae_jax.denoiser.inference.verdict import Verdict
+from mcae_jax.denoiser.inference.verdict import LARGEST_MOVE, Verdict, limited
 from mcae_jax.noise.axes import fit_axes
 
 NOISE, MEASURED = 0.3, 24

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from mcae_jax.denoiser.inference.folds import make_folds
-from mcae_jax.denoiser.inference.risk import best_blend
+from mcae_jax.denoiser.inference.risk import best_blend, make_folds
 from mcae_jax.denoiser.models.cross_validation import CrossValidation
-from mcae_jax.denoiser.prepare.kind import prepare
+from mcae_jax.denoiser.prepare import prepare
 from mcae_jax.denoiser.settings import Settings
 from mcae_jax.objective.charts import peel
 

@@ -65,7 +65,7 @@ def test_networks_beat_the_linear_model_on_counts(monkeypatch):
     true = 1 + 40 * np.exp(-(((np.linspace(0, 1, 20) - RANDOM.random((450, 1))) / 0.1) ** 2))
     counts = np.random.default_rng(0).poisson(true)
     model = MCAE(None, max_steps=400, **QUICK)
-    monkeypatch.setattr("mcae_jax.denoiser.models.manifold.stage.OnManifold.fit", lambda *_: None)
+    monkeypatch.setattr("mcae_jax.denoiser.models.manifold.OnManifold.fit", lambda *_: None)
     result = model.fit(counts).denoise(counts)
     assert model.noise_kind_ == "counts"
     np.testing.assert_allclose(result.sum(axis=0), counts.sum(axis=0), rtol=0.01)

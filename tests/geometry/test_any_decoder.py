@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from decoders import assert_unbiased, mlp, random_layers, rotation, sphere
 from mcae_jax import curvature_loss, estimate_curvature, extrinsic_curvature
 from mcae_jax.geometry import estimate
-from mcae_jax.geometry.smoothness import Dependence, traits_of
+from mcae_jax.geometry.tracing import Dependence, traits_of
 
 KEY = jax.random.key(0)
 ANGLES = np.linspace(-np.pi, np.pi, 64)[:, None]

@@ -9,7 +9,7 @@ import pytest
 
 from decoders import mlp, random_layers, rotation, sphere
 from mcae_jax import check_decoder, curvature_loss, dae_loss, geodesic, project
-from mcae_jax.geometry.training_mode import layer_in_training_mode
+from mcae_jax.geometry.tracing import layer_in_training_mode
 
 ZS = np.random.default_rng(0).normal(size=(40, 3))
 LAYERS = random_layers(3, 32, 32, 10)
@@ -97,7 +97,7 @@ def test_an_idle_direction_need_not_be_an_axis_and_follows_the_context():
 
 
 def test_idle_units_of_a_large_latent_are_found_without_its_jacobian(monkeypatch):
-    monkeypatch.setattr("mcae_jax.geometry.idle.tangents", None)
+    monkeypatch.setattr("mcae_jax.geometry.diagnosis.tangents", None)
     radii = np.where(np.arange(300) % 3, 1, 0.03)
     problem, penalty, curvature = report_on(
         lambda z: jnp.append(radii * jnp.cos(z), radii * jnp.sin(z)), codes(300, rows=4)

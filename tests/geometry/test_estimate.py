@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from decoders import assert_unbiased, equation_5, mlp, random_layers, rotation, sphere
 from mcae_jax import estimate_curvature, extrinsic_curvature
-from mcae_jax.geometry.metric import ridged_metric, whitener
+from mcae_jax.solvers.metric import ridged_metric, whitener
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 

@@ -9,7 +9,7 @@ import pytest
 
 from decoders import equation_5, mlp, random_layers, rotation, sphere
 from mcae_jax import extrinsic_curvature, intrinsic_curvature
-from mcae_jax.geometry.metric import whitener
+from mcae_jax.solvers.metric import whitener
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 

@@ -11,7 +11,7 @@ import pytest
 from decoders import sphere
 from mcae_jax import exp_map, log_map
 from mcae_jax.geometry import exponential
-from mcae_jax.geometry.solution import Solution
+from mcae_jax.solvers.solution import Solution
 
 pytestmark = pytest.mark.usefixtures("no_rank_promotion")
 

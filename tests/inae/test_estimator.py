@@ -12,13 +12,13 @@ from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 from inae_jax import InAE
-from inae_jax.cli import app
-from inae_jax.run import RunSettings
+from inae_jax.commands.cli import app
+from inae_jax.commands.train import RunSettings
 from inae_jax.settings import StackSettings
-from mcae_jax.core.config.loading import load_shipped, shipped_names
-from mcae_jax.core.data.data_settings import DataSettings
-from mcae_jax.core.data.splits import load_splits
-from mcae_jax.core.training.history import read_history
+from mcae_jax.commands.configs import load_shipped, shipped_names
+from mcae_jax.commands.data.splits import load_splits
+from mcae_jax.settings import DataSettings
+from mcae_jax.training.record import read_history
 
 X, Y = (part[:200] for part in load_digits(return_X_y=True))
 

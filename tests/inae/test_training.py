@@ -9,16 +9,16 @@ import pytest
 from sklearn.datasets import load_digits
 
 from decoders import assert_unbiased
-from inae_jax import baselines, diffusion_loss, knn_graph
-from inae_jax.corruption import draw_copies, training_data
+from inae_jax import diffusion_loss, knn_graph
+from inae_jax import layer as baselines
 from inae_jax.incremental import Increments, incremental_loss
-from inae_jax.layer import encode, init_layer
+from inae_jax.layer import draw_copies, encode, init_layer, training_data
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
 from mcae_jax import train
-from mcae_jax.core.storage import checkpoints
-from mcae_jax.core.training import driver
-from mcae_jax.core.training.history import read_history
+from mcae_jax.storage import checkpoints
+from mcae_jax.training import train as driver
+from mcae_jax.training.record import read_history
 
 ROWS = np.float32(load_digits().data[:120] / 16)
 KEY = jax.random.key(0)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mcae_jax import lazy_penalty
-from mcae_jax.runs.fit import mcae_loss, objective_for
-from mcae_jax.runs.run_settings import CurvatureSettings, ModelSettings
+from mcae_jax.commands.train import mcae_loss, objective_for
+from mcae_jax.runs import CurvatureSettings, ModelSettings
 
 
 def test_every_kth_step_is_k_times_as_heavy_and_the_others_do_no_work():

@@ -16,9 +16,9 @@ from sklearn.decomposition import PCA
 
 import mcae_jax as m
 from decoders import mlp, random_layers
-from mcae_jax.core.training.progress import progress_bar
+from mcae_jax.display import progress_bar
 from mcae_jax.objective.loss import PULL_STEPS, Objective
-from mcae_jax.objective.process import Process
+from mcae_jax.objective.manifold import Process
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 PLACES = RANDOM.uniform(-0.6, 0.6, 130)

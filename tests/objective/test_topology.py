@@ -12,7 +12,7 @@ from scipy.optimize import check_grad
 
 import mcae_jax as m
 from decoders import mlp, random_layers
-from mcae_jax.objective.process import Process
+from mcae_jax.objective.manifold import Process
 from mcae_jax.objective.topology import in_even_charts, normalised
 
 KEY = jax.random.key(0)

@@ -12,11 +12,11 @@ import numpy as np
 import optax
 import pandas as pd
 
-import inae_jax.cli
-import mcae_jax.cli
-from mcae_jax.core.storage.version import FORMAT
-from mcae_jax.denoiser.models.order import STAGES
+import inae_jax.commands.cli
+import mcae_jax.commands.cli
+from mcae_jax.denoiser.models.pipeline import STAGES
 from mcae_jax.noise.kinds import KINDS
+from mcae_jax.storage.formats import FORMAT
 
 COMMANDS = {
     "mcae-run": "train sine model.hidden=[4] compare=false train.epochs=20 train.report_every=5 "
@@ -31,7 +31,7 @@ AS_FITTED = {"noise": "fitted", "keep_jumps": False}
 
 
 def run_command(name):
-    app = inae_jax.cli.app if name.startswith("inae") else mcae_jax.cli.app
+    app = inae_jax.commands.cli.app if name.startswith("inae") else mcae_jax.commands.cli.app
     assert not app([*COMMANDS[name].split(), "--out", name], standalone_mode=False)
 
 

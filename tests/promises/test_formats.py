@@ -6,12 +6,12 @@ import chex
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import assert_refused, contents, inae, mcae
 
-from commands import assert_refused, contents, inae, mcae
 from inae_jax import InAE
 from mcae_jax import MCAE, load_run
-from mcae_jax.core.storage.version import FORMAT
-from mcae_jax.core.training.history import read_history
+from mcae_jax.storage.formats import FORMAT
+from mcae_jax.training.record import read_history
 from promises.saved_work import COMMANDS, results, run_command
 
 
@@ -63,7 +63,7 @@ def test_a_stopped_run_goes_on():
 
 
 def test_finished_work_is_not_done_again(monkeypatch):
-    monkeypatch.setattr("mcae_jax.core.experiments.runner.source_checksum", lambda *_: "later")
+    monkeypatch.setattr("mcae_jax.commands.experiments.runner.source_checksum", lambda *_: "later")
     earlier = contents(cells := Path("mcae-experiment/cells"))
     run_command("mcae-experiment")  # The cells of another release are run again, and stay.
     assert earlier.items() < contents(cells).items()
@@ -71,8 +71,8 @@ def test_finished_work_is_not_done_again(monkeypatch):
     def refuse(*arguments):
         pytest.fail("finished work was done again")
 
-    monkeypatch.setattr("mcae_jax.core.training.driver.Driver.advanced", refuse)
-    monkeypatch.setattr("mcae_jax.experiments.experiment.score_cells", refuse)
+    monkeypatch.setattr("mcae_jax.training.train.Driver.advanced", refuse)
+    monkeypatch.setattr("mcae_jax.commands.experiments.experiment.score_cells", refuse)
     for name in COMMANDS:
         run_command(name)
 

@@ -7,17 +7,17 @@ from typing import get_args
 
 import typer.main
 
-import inae_jax.cli
-import mcae_jax.cli
-from inae_jax.experiments import methods as inae_methods
-from inae_jax.experiments.experiment import InaeSetup
-from inae_jax.run import RunSettings as InaeRun
-from mcae_jax.core.config.loading import shipped_names
-from mcae_jax.core.config.schema import Section
-from mcae_jax.core.experiments.plan import Plan
-from mcae_jax.experiments import methods as mcae_methods
-from mcae_jax.experiments.experiment_settings import McaePlan, McaeSetup
-from mcae_jax.runs.run_settings import RunSettings as McaeRun
+import inae_jax.commands.cli
+import mcae_jax.commands.cli
+from inae_jax.commands import methods as inae_methods
+from inae_jax.commands.experiment import InaeSetup
+from inae_jax.commands.train import RunSettings as InaeRun
+from mcae_jax.commands.configs import shipped_names
+from mcae_jax.commands.experiments import methods as mcae_methods
+from mcae_jax.commands.experiments.plan import Plan
+from mcae_jax.commands.experiments.scoring import McaePlan, McaeSetup
+from mcae_jax.runs import RunSettings as McaeRun
+from mcae_jax.settings import Section
 
 
 def arguments(name, function):

@@ -1,1 +1,1 @@
-"""Gaps, outliers, risk, standard errors and the verdict, each written once against `Model`."""
+"""Gaps, outliers, risk and the verdict, for any model that keeps the contract."""

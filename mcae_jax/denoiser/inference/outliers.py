@@ -1,4 +1,4 @@
-"""Cells that the others contradict, found by one greedy χ² scan under any precision P.
+"""Cells that were cut off at a bound, and cells that a greedy χ² scan finds contradicted.
 
 With the scores r = P x, an offset on a set of cells u has the statistic (uᵀr)² / Var(uᵀr). The sets
 are a point's cells over a run of rows; for independent rows, they are single cells. A rare event is
@@ -8,12 +8,10 @@ as unlikely as an outlier, so each model then says which suspects are events.
 import numpy as np
 from scipy.linalg import toeplitz
 from scipy.ndimage import maximum_filter1d
-from scipy.stats import chi2
+from scipy.stats import chi2, norm, truncnorm
 
-from mcae_jax.core.files.points import pooled
-from mcae_jax.denoiser.inference.contract import Precision
-from mcae_jax.denoiser.inference.gaps import conditional_mean
-from mcae_jax.denoiser.inference.row_precision import RowPrecision
+from mcae_jax.denoiser.inference.contract import Precision, RowPrecision, conditional_mean
+from mcae_jax.denoiser.points import pooled
 from mcae_jax.noise.axes import Axes
 
 # Gaussian noise passes this once in 1.7 million cells.
@@ -30,6 +28,29 @@ EXPLAINED_SHARE, NEGLIGIBLE_SHARE = 0.4, 1 / 16
 TAIL_DEVIATIONS = 2.5
 # Leverage is 1 on average. Beyond this, the thresholds grow with it.
 USUAL_LEVERAGE = 2
+
+
+def clipped_sides(rows: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """−1 for a cell on the lower limit, 1 on the upper one and 0 elsewhere."""
+    return (rows == limits[1]).astype(np.int8) - (rows == limits[0])
+
+
+def unclip(
+    rows: np.ndarray,
+    sides: np.ndarray,
+    clean: np.ndarray,
+    random: np.random.Generator | None = None,
+) -> np.ndarray:
+    """What clipped cells held before, given an estimate of `clean`: a draw, or else the mean."""
+    cells = sides != 0
+    beyond = (sides[cells] * (rows[cells] - clean[cells])).clip(0, 30)
+    if random is None:
+        noise = np.exp(norm.logpdf(beyond) - norm.logsf(beyond))
+    else:
+        noise = truncnorm.rvs(beyond, np.inf, random_state=random)
+    restored = rows.copy()
+    restored[cells] += sides[cells] * (noise - beyond)
+    return restored
 
 
 def scan(

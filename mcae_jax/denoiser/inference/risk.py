@@ -1,4 +1,4 @@
-"""Stein's unbiased estimate of the error against clean values, from noisy ones (SURE)."""
+"""Stein's unbiased estimate of the error against clean values (SURE), and the folds for it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,15 +6,45 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
+from sklearn.model_selection import GroupKFold
 
 from mcae_jax.denoiser.inference.contract import Model, Operator
+from mcae_jax.errors import InputError
 
+FOLDS = 4
+# Several blocks per fold, so that rows sorted by class still leave each class in every fold.
+BLOCKS = 20
 # In units of the noise: short against a denoiser's bends, long against float32's rounding.
 PROBE_LENGTH = 0.1
 # Few cells are probed several times, so that the probes add little to the rows' own scatter.
 PROBED_CELLS, MOST_PROBES = 200_000, 16
 # A lighter weight is not worth running its model for.
 LEAST_WEIGHT = 0.01
+
+
+class Folds(NamedTuple):
+    """For each row, its block and the fold that holds it out."""
+
+    block: np.ndarray
+    fold: np.ndarray
+
+    def held_out(self) -> list[np.ndarray]:
+        return [self.fold == number for number in np.unique(self.fold)]
+
+
+def make_folds(count: int, groups: np.ndarray | None) -> Folds:
+    if groups is None:
+        block = np.arange(count) * min(BLOCKS, count) // count
+        return Folds(block, block % FOLDS)
+    names, block = np.unique(groups, return_inverse=True)
+    if count - np.bincount(block).max() < 2:
+        raise InputError("groups must leave at least two rows outside the largest group")
+    fold = np.zeros(count, int)
+    for number, (_, held) in enumerate(
+        GroupKFold(min(FOLDS, len(names))).split(fold, groups=block)
+    ):
+        fold[held] = number
+    return Folds(block, fold)
 
 
 def jacobian_products(

@@ -1,1 +1,1 @@
-"""The denoisers that are blended. None imports another."""
+"""The model of independent rows, stage by stage."""

@@ -12,13 +12,12 @@ import numpy as np
 import optax
 from jax import Array
 
-from mcae_jax.core.parallel.workers import Pool
-from mcae_jax.core.training.state import init_state
-from mcae_jax.core.training.stopping import EarlyStopping
-from mcae_jax.core.training.sweep import Member, Sweep
 from mcae_jax.losses.self_supervised import stein_risk
-from mcae_jax.noise.axes import Axes
-from mcae_jax.noise.samples import SAMPLE
+from mcae_jax.noise.axes import SAMPLE, Axes
+from mcae_jax.parallel import Pool
+from mcae_jax.training.loop import EarlyStopping
+from mcae_jax.training.state import init_state
+from mcae_jax.training.sweep import Member, Sweep
 
 # The scores of averaged weights are smooth, so few reports tell that they have stopped falling.
 PATIENCE = 3

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcae_jax.core.arrays.blocks import in_blocks
+from mcae_jax.arrays.rows import in_blocks
 from mcae_jax.denoiser.models.cross_validation import CrossValidation
-from mcae_jax.denoiser.models.layers import correction, init_correction
 from mcae_jax.denoiser.models.stage import Fits, Stage, StageFit
 from mcae_jax.denoiser.models.training import (
     RECORRUPTION,
@@ -22,8 +21,8 @@ from mcae_jax.denoiser.models.training import (
     held_out_error,
 )
 from mcae_jax.losses.self_supervised import recorruption_loss
-from mcae_jax.noise.axes import Axes
-from mcae_jax.noise.samples import LARGE_SAMPLE
+from mcae_jax.networks.dense import correction, init_correction
+from mcae_jax.noise.axes import LARGE_SAMPLE, Axes
 
 STEPS = 2400
 # As a share of the linear model's error. It comes to about 0.01 dB.

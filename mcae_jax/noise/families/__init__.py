@@ -1,1 +1,1 @@
-"""One file for each family of noise. `noise/kinds.py` lists them."""
+"""One family of noise in each module. `kinds.py` lists them."""

@@ -9,13 +9,17 @@ from scipy.stats import poisson
 
 from mcae_jax.noise.axes import bulk_edge, fit_axes, spectrum
 from mcae_jax.noise.columns import Columns
-from mcae_jax.noise.evidence import MODEL_ERROR, OVER_LOW, Evidence
-from mcae_jax.noise.family import array_module
+from mcae_jax.noise.evidence import (
+    MODEL_ERROR,
+    OVER_LOW,
+    SAME_LEVEL,
+    Evidence,
+    floor_level,
+    most_noise,
+)
+from mcae_jax.noise.family import Growing, Sample, array_module, likeliest
 from mcae_jax.noise.floor import flat_floor
-from mcae_jax.noise.growing import Growing, likeliest
 from mcae_jax.noise.local import FEW_COLUMNS
-from mcae_jax.noise.sample import Sample
-from mcae_jax.noise.spectral import SAME_LEVEL, floor_level, most_noise
 
 ANSCOMBE = 3 / 8
 # A code often has its largest value. A count has it in less than this share of the rows.

@@ -8,8 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import norm, t
 
 from mcae_jax.noise.axes import Axes
-from mcae_jax.noise.family import ITERATIONS, Family
-from mcae_jax.noise.sample import Sample
+from mcae_jax.noise.family import ITERATIONS, Family, Sample
 
 # Huber's limit, in deviations. Gaussian noise keeps 99% of its efficiency under it.
 HUBER = 2.0

@@ -6,9 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from mcae_jax.noise.family import array_module
-from mcae_jax.noise.growing import Growing, likeliest
-from mcae_jax.noise.sample import Sample
+from mcae_jax.noise.family import Growing, Sample, array_module, likeliest
 
 
 @jax.tree_util.register_dataclass

@@ -7,9 +7,8 @@ import jax
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from mcae_jax.noise.family import Family, array_module
-from mcae_jax.noise.sample import Sample
-from mcae_jax.noise.spectral import TAIL_SHARES, tilt
+from mcae_jax.noise.evidence import TAIL_SHARES, tilt
+from mcae_jax.noise.family import Family, Sample, array_module
 
 # Whitening must leave less than these shares of the rows' own tilt, and of their differences'.
 TILT_LEFT, TILT_OVER_WALK = 0.4, 0.6

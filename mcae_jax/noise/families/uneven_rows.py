@@ -7,13 +7,11 @@ import jax
 import numpy as np
 from scipy.stats import spearmanr
 
-from mcae_jax.core.errors import InputError
+from mcae_jax.errors import InputError
 from mcae_jax.noise.axes import Axes, fit_axes
-from mcae_jax.noise.evidence import OVER_LOW
-from mcae_jax.noise.family import ITERATIONS, Family, at_levels
+from mcae_jax.noise.evidence import OVER_LOW, most_noise
+from mcae_jax.noise.family import ITERATIONS, Family, Sample, at_levels
 from mcae_jax.noise.local import FEW_COLUMNS
-from mcae_jax.noise.sample import Sample
-from mcae_jax.noise.spectral import most_noise
 
 # The least log of the median row's deviation over the first decile's, times its reliability.
 LEAST_LOG_RATIO = 0.24

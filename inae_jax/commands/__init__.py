@@ -1,0 +1,1 @@
+"""The `inae` command line."""

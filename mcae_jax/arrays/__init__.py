@@ -1,0 +1,1 @@
+"""Rows, vectors and their place on the devices."""

@@ -1,1 +1,0 @@
-"""What curvature costs on this machine: `mcae benchmark` and `benchmark_curvature`."""

@@ -1,0 +1,1 @@
+"""The `mcae` command line, and what it shares with `inae`."""

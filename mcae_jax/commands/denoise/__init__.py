@@ -1,0 +1,1 @@
+"""`mcae denoise` and `mcae embed`."""

@@ -1,1 +1,0 @@
-"""What every method stands on. It imports nothing else of ours."""

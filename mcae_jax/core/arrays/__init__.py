@@ -1,1 +1,0 @@
-"""Samples as rows, in memory or on disk."""

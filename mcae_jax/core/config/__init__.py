@@ -1,1 +1,0 @@
-"""Settings: their schema, and how they are read."""

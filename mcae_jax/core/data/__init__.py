@@ -1,1 +1,0 @@
-"""Files, data sets, synthetic manifolds and noise."""

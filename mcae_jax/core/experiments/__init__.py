@@ -1,1 +1,0 @@
-"""Methods x conditions x coefficients x seeds. Each package hands the runner its methods."""

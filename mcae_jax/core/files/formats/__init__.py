@@ -1,1 +1,0 @@
-"""One module for each format. `registry.py` lists them."""

@@ -1,1 +1,0 @@
-"""What pure terms stand on. It takes callables and arrays."""

@@ -1,1 +1,0 @@
-"""The processes and threads that share a piece of work."""

@@ -1,1 +1,0 @@
-"""The trainer, which knows only `loss(params, batch, key) -> (scalar, metrics)`."""

@@ -1,1 +1,0 @@
-"""The manifold stage, which also embeds the rows."""

@@ -1,1 +1,0 @@
-"""Recordings: rows that follow one another in time. docs/recordings.md has the method."""

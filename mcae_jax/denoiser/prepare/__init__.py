@@ -1,1 +1,0 @@
-"""Units, gaps, jumps and clipping."""

@@ -1,1 +1,0 @@
-"""`mcae experiment`: the MCAE paper's methods, measures and figures, for the shared runner."""

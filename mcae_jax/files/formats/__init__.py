@@ -1,0 +1,1 @@
+"""One format in each module. `registry.py` lists them."""

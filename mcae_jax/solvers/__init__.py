@@ -1,0 +1,1 @@
+"""Newton's method, L-BFGS, Broyden's method and conjugate gradients."""

@@ -1,0 +1,1 @@
+"""The trainer: state, step, feeds, loop and checkpoints."""
