@@ -14,33 +14,34 @@ theme:
 nav:
   - Home: README.md
   - Your own networks:
-      - Tutorial: docs/tutorial.md
-      - docs/objective.md
-      - docs/curvature.md
-      - docs/geometry.md
+      - A first model: docs/tutorial.md
+      - Few or noisy samples: docs/objective.md
+      - Curvature in your own loss: docs/curvature.md
+      - Geometry: docs/geometry.md
       - docs/rings.md
-      - docs/training.md
       - docs/inae.md
-  - Your own data:
+  - Training:
+      - docs/training.md
+      - docs/scale.md
+      - docs/commands.md
+      - docs/experiments.md
+  - Denoising files:
       - docs/files.md
       - docs/denoising.md
       - docs/recordings.md
-      - docs/real-noise.md
       - docs/noise.md
       - docs/trust.md
-  - Larger runs:
-      - docs/commands.md
-      - docs/accelerators.md
-      - docs/scale.md
-      - docs/experiments.md
+  - Measurements:
+      - docs/measurements/speed.md
+      - docs/measurements/quality.md
+      - docs/measurements/geometry.md
+      - docs/measurements/inae.md
+      - docs/measurements/denoiser.md
+      - docs/claims.md
   - Reference:
       - docs/api.md
       - docs/glossary.md
       - CHANGELOG.md
-  - The project:
-      - docs/benchmarks.md
-      - docs/claims.md
-      - docs/results.md
       - docs/developing.md
 
 validation:

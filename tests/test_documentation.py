@@ -117,6 +117,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
+def test_the_library_loads_no_part_of_the_application():
+    script = """
+import sys
+from inae_jax import InAE, knn_graph
+from mcae_jax import geodesic, load_run, mcae_objective, train
+layers = {name.split(".")[1] for name in sys.modules if "ae_jax." in name}
+assert "objective" in layers and not layers & {"denoiser", "files", "commands"}, layers
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_importing_is_light_and_starts_no_backend():
     script = """
 import sys, inae_jax.commands.cli, mcae_jax.commands.cli

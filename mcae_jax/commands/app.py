@@ -1,6 +1,7 @@
 """What both command lines share: arguments, one-line errors, the cache and signals."""
 
 import io
+import logging
 import os
 import signal
 import socket
@@ -112,6 +113,7 @@ def one_line_errors() -> Iterator[None]:
     """Also shortens warnings, keeps compiled code, and lets SIGTERM unwind to remove drafts."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may not fit the console.
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
     usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():

@@ -12,9 +12,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it sets XDG_CAC
 
 COMPILES = """
 import jax
-from mcae_jax.core.commands import app, cache
+from mcae_jax.commands import app
 
-cache.LEAST_COMPILE_SECONDS = 0
+app.LEAST_COMPILE_SECONDS = 0
 with app.one_line_errors():
     print(jax.jit(abs)(-7))
 """
@@ -22,8 +22,7 @@ with app.one_line_errors():
 STUCK = """
 import hashlib, pathlib, sys, types
 from mcae_jax.commands.cli import app
-from mcae_jax.storage.atomic import replacing
-from mcae_jax.storage.atomic import locked
+from mcae_jax.storage.atomic import locked, replacing
 
 def run(job, *_):
     with locked(job.out, replaced=True), replacing(job.out) as draft:

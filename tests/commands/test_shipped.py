@@ -18,8 +18,11 @@ SHAPES["tfds:svhn_cropped"] = SHAPES["tfds:cifar10"]
 
 
 def stand_in(data, count):
-    rows = np.random.default_rng(0).random((count, *SHAPES.get(data.source, (28, 28))), np.float32)
-    return Splits(*[Rows(rows, rows, np.arange(count) % 2, 1.0)] * 3)
+    """Two classes, one darker than the other, with other rows in each split."""
+    labels, shape = np.arange(count) % 2, SHAPES.get(data.source, (28, 28))
+    draws = np.random.default_rng(0).random((3, count, *shape), np.float32)
+    draws[:, labels == 1] /= 2
+    return Splits(*(Rows(rows, rows, labels, 1.0) for rows in draws))
 
 
 def load_mcae(name):
@@ -71,5 +74,5 @@ def test_inae_at_full_scale(name):
     plan = load_shipped(Plan, "inae-experiments", name, overrides)
     setup = expand(plan, inae.InaeSetup)[0].setups[0]
     cell = Cell(setup, resolved(plan, inae.methods)["inae"], 2.0, 0)
-    (outcome,) = inae.score_cells([cell], [stand_in(setup.data, 8)])
-    assert outcome[f"test_error_{len(setup.model.hidden)}"] < 0.5
+    (outcome,) = inae.score_cells([cell], [stand_in(setup.data, 20)])
+    assert outcome[f"test_error_{len(setup.model.hidden)}"] <= 0.1

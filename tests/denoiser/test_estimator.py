@@ -13,6 +13,7 @@ from mcae_jax.commands.measures import fit_pca, mse
 from mcae_jax.denoiser.models.pipeline import STAGES
 from mcae_jax.denoiser.models.stage import Stage, StageFit
 from mcae_jax.denoiser.models.training import Trainer
+from mcae_jax.denoiser.saved import SCHEMA
 from mcae_jax.noise.axes import fit_axes
 
 pytestmark = pytest.mark.usefixtures("long_training")
@@ -279,7 +280,8 @@ class Rounding(Stage):
         return rows - self.spacing * np.sin(2 * np.pi * rows / self.spacing) / (2 * np.pi)
 
 
-def test_a_new_stage_needs_only_its_class_and_the_list(tmp_path):
+def test_a_new_stage_needs_only_its_class_the_list_and_the_schema(tmp_path, monkeypatch):
+    monkeypatch.setitem(SCHEMA, "rounding", "spacing")
     random = np.random.default_rng(0)
     clean = random.integers(-3, 4, (1000, 12))
     noisy = clean + random.normal(0, 0.1, clean.shape)

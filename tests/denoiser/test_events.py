@@ -196,6 +196,8 @@ def test_tallies_stay_beside_measurements_and_the_headline_counts_them():
 def test_an_earlier_model_of_marks_leaves_them_alone():
     tree = {
         "account": {"verdict": "linear"},
+        "shape": (3,),
+        "dilation": 0,
         "pipeline": {"unlearnt": 0, "stages": {"manifold": {"projector": {"iterations": 0}}}},
         "columns": {
             "centre": [61, 59.5, 1],
@@ -254,3 +256,28 @@ def test_sparse_input_works_or_gets_advice_that_does():
     np.testing.assert_array_equal(InAE()._rows(table), rows)
     with pytest.raises(ValueError, match=r"pass x\.toarray\(\)"):
         knn_graph(sparse.csr_matrix(rows))
+
+
+@pytest.mark.parametrize(
+    ("names", "tracked"),
+    [
+        ("hip_x hip_y knee_x knee_y", [0, 1, 2, 3]),
+        ("pos_x pos_y pos_z time", [0, 1, 2]),
+        ("acc_x acc_y acc_z time", []),
+        ("x y z time", []),
+    ],
+)
+def test_an_earlier_model_tracks_the_columns_that_its_release_did(names, tracked):
+    """Formats 1 to 3 did not save them. If a rule for names changes, keep the old one for these."""
+    points = [[0, 1], [2, 3]] if "hip" in names else [[0, 1, 2]]
+    tree = {
+        "account": {},
+        "shape": (4,),
+        "dilation": 0,
+        "pipeline": {"stages": {"manifold": {"codes": []}}},
+        "columns": {"varying": range(4)},
+        "motion": {"columns": range(4), "points": points},
+    }
+    assert (
+        np.flatnonzero(upgraded(tree, 3, Settings(), names.split())["tracked"]).tolist() == tracked
+    )

@@ -174,7 +174,7 @@ def test_other_noise_is_measured(case):
     for count in 1, 5, 8, 12, 20:
         given = jittered(true, 0.03)[:count]
         with warnings.catch_warnings(action="ignore"):
-            assert rms(case[0].denoise(given) - true[:count]) <= 1.05 * rms(given - true[:count])
+            assert rms(case[0].denoise(given) - true[:count]) <= rms(given - true[:count])
     assert rms(case[0].denoise(jittered(true, 0.3), noise="auto") - true) < 0.25
     assert rms(case[0].denoise(jittered(true, 20), noise="auto") - true) < 8
 

@@ -90,7 +90,7 @@ def test_rows_of_another_kind_keep_their_signal(model):
     unfamiliar = np.random.default_rng(2).normal(size=(300, MEASURED))
     true[:, :MEASURED] += unfamiliar
     given[:, :MEASURED] += unfamiliar
-    assert error_left(model.denoise(given), true, given) < 1.05
+    assert error_left(model.denoise(given), true, given) <= 1
 
 
 def test_jumps_are_kept_unless_they_are_to_be_replaced(model):

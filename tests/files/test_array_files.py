@@ -22,7 +22,7 @@ from round_trip_arrays import (
 )
 
 from mcae_jax.errors import InputError
-from mcae_jax.files import arrays as large_array
+from mcae_jax.files import arrays
 from mcae_jax.files.document import ReadOptions
 from mcae_jax.files.formats import numpy_files, text
 from mcae_jax.files.registry import export
@@ -103,7 +103,7 @@ def test_hdf5_that_cannot_keep_its_cells_is_refused(tmp_path):
 
 def test_a_large_array_keeps_its_stamps_and_gaps(tmp_path, monkeypatch):
     monkeypatch.setattr(numpy_files, "MOST_DOCUMENT_VALUES", 10)
-    monkeypatch.setattr(large_array, "BLOCK_VALUES", 20)
+    monkeypatch.setattr(arrays, "BLOCK_VALUES", 20)
     (array := numbers(0, (9, 5), "i8"))[6, 2] = -999
     np.save(path := tmp_path / "in.npy", array)
     steps = np.array([0, 1, 1, 1, 1])

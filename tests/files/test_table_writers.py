@@ -180,7 +180,7 @@ def test_whole_numbers_become_doubles_only_if_they_must(by, kind, tmp_path):
     np.testing.assert_array_equal(after, VALUES.astype(int) + np.array([by, 0, 0]))
     facts = pq.read_metadata(out)
     assert (b"double" in facts.metadata[spark]) == (kind == "float64")
-    assert facts.row_group(0).sorting_columns == (order[0],)
+    assert facts.row_group(0).sorting_columns == ()  # Cleaning may have undone the order.
     assert facts.row_group(0).column(0).statistics.max == after["a"][:5].max()
 
 

@@ -48,7 +48,7 @@ def test_a_failed_solve_is_reported():
 
 
 def whole_step(x):
-    smooth = diffusion_embedding(knn_graph(x, 5), H, 3.0, steps=2).value
+    smooth = diffusion_embedding(knn_graph(x, 5), H.astype(x.dtype), 3.0, steps=2).value
     return jnp.sum(interpolate(x, smooth, NEW, 4) * OWN)
 
 

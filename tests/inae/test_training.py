@@ -9,8 +9,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from decoders import assert_unbiased
-from inae_jax import diffusion_loss, knn_graph
-from inae_jax import layer as baselines
+from inae_jax import diffusion_loss, knn_graph, layer
 from inae_jax.incremental import Increments, incremental_loss
 from inae_jax.layer import draw_copies, encode, init_layer, training_data
 from inae_jax.settings import StackSettings
@@ -57,10 +56,12 @@ def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monk
 @pytest.mark.parametrize(
     "changes",
     [
-        {"copies": 2, "average_copies": False, "graph": "adaptive", "rebuild_graph": True},
+        {},
+        {"components": None, "copies": 2, "average_copies": False}
+        | {"graph": "adaptive", "rebuild_graph": True},
         {"form": "penalty", "corruption": "gaussian", "reconstruction": "squared"},
     ],
-    ids=["solve", "penalty"],
+    ids=["whitened", "solve", "penalty"],
 )
 def test_diffusion_makes_features_smoother_on_the_graph(changes):
     def roughness(tau):
@@ -75,7 +76,7 @@ def test_diffusion_makes_features_smoother_on_the_graph(changes):
 @pytest.mark.parametrize("form", ["solve", "penalty"])
 def test_a_rounds_diffusion_term_is_the_papers(form):
     chosen = settings(
-        form=form, noise=0, tau=2, k=10, keep_variance=False, reconstruction="squared"
+        form=form, noise=0, tau=2, graph="knn", k=10, keep_variance=False, reconstruction="squared"
     )
     gather = Increments(chosen, DATA, KEY).start_round(1, PARAMS)
     batches = gather(np.tile(np.arange(120), (200, 1)), np.arange(200))
@@ -89,8 +90,8 @@ def test_a_rounds_diffusion_term_is_the_papers(form):
         np.testing.assert_allclose(values["diffusion"], expected, rtol=0.02)
 
 
-def test_by_default_the_targets_keep_the_features_variance():
-    gather = Increments(settings(noise=0), DATA, KEY).start_round(1, PARAMS)
+def test_without_whitening_the_targets_keep_the_features_variance():
+    gather = Increments(settings(noise=0, components=None), DATA, KEY).start_round(1, PARAMS)
     targets = gather(np.arange(120)[None], np.zeros(1, int))["anchors"][0, :, 0]
     h = np.asarray(encode(PARAMS, ROWS))
     np.testing.assert_allclose(targets.std(axis=0), h.std(axis=0), rtol=1e-3)
@@ -98,7 +99,7 @@ def test_by_default_the_targets_keep_the_features_variance():
 
 
 def test_a_failed_solve_stops_training():
-    with pytest.raises(FloatingPointError, match="round 1 did not converge"):
+    with pytest.raises(FloatingPointError, match="did not converge"):
         fit_stack(settings(tau=1e12), ROWS, 0)
 
 
@@ -116,7 +117,7 @@ def test_fixed_copies_are_few_and_fresh_ones_are_not():
 def test_contraction_is_the_jacobians_squared_norm():
     jacobians = jax.vmap(jax.jacrev(lambda row: encode(PARAMS, row[None])))(ROWS)
     expected = float(jnp.sum(jacobians**2)) / len(ROWS)
-    assert baselines.contraction(PARAMS, {"rows": ROWS}, KEY) == pytest.approx(expected, rel=1e-4)
+    assert layer.contraction(PARAMS, {"rows": ROWS}, KEY) == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_rbm_raises_the_exact_likelihood():

@@ -47,7 +47,7 @@ def test_saved_models_do_far_cleaner_rows_no_harm(count):
         np.linalg.norm(rows - true)
         for rows in (given, model.denoise(given, noise="fitted"), model.denoise(given))
     )
-    assert safe <= 1.02 * before < trusting / 2
+    assert safe <= before < trusting / 2
 
 
 def test_a_stopped_run_goes_on():

@@ -60,7 +60,7 @@ def offered():
     ]:
         for name in package.__all__:
             yield from names(f"{package.__name__}.{name}", getattr(package, name))
-        for name, command in typer.main.get_command(package.cli.app).commands.items():
+        for name, command in typer.main.get_command(package.commands.cli.app).commands.items():
             for each in command.params:
                 spellings = *each.opts, *each.secondary_opts, each.envvar
                 yield from (f"{word} {name} {x}" for x in spellings if x)

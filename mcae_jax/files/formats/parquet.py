@@ -62,7 +62,8 @@ class Parquet(Table):
             store_decimal_as_integer=bool({("INT32", "DECIMAL"), ("INT64", "DECIMAL")} & stored),
             use_compliant_nested_type=not any(".list.item" in c.path for c in self._facts.schema),
         ) as writer:
-            writer.add_key_value_metadata(metadata)
+            if metadata:
+                writer.add_key_value_metadata(metadata)
             for group in map(self._facts.row_group, range(self._facts.num_row_groups)):
                 writer.write_table(table.slice(start, group.num_rows), max(group.num_rows, 1))
                 start += group.num_rows
