@@ -42,12 +42,12 @@ PAPER_SIZES, WIDE_SIZES, WIDE_FROM = (784, 512, 512), (2048, 1024, 1024), 128
 
 
 def cost_table(results: pd.DataFrame) -> str:
-    shown = {name: column for name, column in COLUMNS.items() if name in results}
+    kept = {name: column for name, column in COLUMNS.items() if name in results}
     rows = [
-        ["" if pd.isna(row[name]) else format(row[name], spec) for name, (_, spec) in shown.items()]
+        ["" if pd.isna(row[name]) else format(row[name], spec) for name, (_, spec) in kept.items()]
         for row in results.to_dict("records")
     ]
-    return markdown_table([heading for heading, _ in shown.values()], rows)
+    return markdown_table([heading for heading, _ in kept.values()], rows)
 
 
 def cost_figure(results: pd.DataFrame) -> Figure:

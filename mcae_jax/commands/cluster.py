@@ -12,6 +12,7 @@ import typer
 
 from mcae_jax.commands.app import keep_no_compilations
 from mcae_jax.errors import InputError
+from mcae_jax.storage.atomic import check_unlocked
 
 HEARTBEAT_SECONDS = 30
 
@@ -53,7 +54,6 @@ def joined(
     import jax
 
     from mcae_jax.parallel import all_hosts
-    from mcae_jax.storage.atomic import check_unlocked
 
     check_unlocked(folder)  # Joining the coordinator of a live run would abort that run.
     keep_no_compilations()

@@ -1,6 +1,7 @@
 """The options of the commands that read a user's own file."""
 
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,8 +11,8 @@ if TYPE_CHECKING:
     from mcae_jax.files.job import Job
 
 
-def _reading(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel="Reading the file")
+def _reading(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Reading the file")
 
 
 def fitting(help: str) -> Any:
@@ -44,25 +45,17 @@ ArrayName = Annotated[str | None, _reading("The array or variable to model, in a
 TableName = Annotated[
     str | None, _reading("The sheet or section to model, or its number in the file.")
 ]
-KeepZeros = Annotated[
-    bool,
-    typer.Option(
-        "--keep-zeros", help="A point at 0 or -1 is no gap.", rich_help_panel="Reading the file"
-    ),
-]
+KeepZeros = Annotated[bool, _reading("A point at 0 or -1 is no gap.", "--keep-zeros")]
 Seed = Annotated[int | None, fitting("0 unless given.")]
 
 
 def make_job(given: dict[str, Any]) -> "Job":
     """From a command's arguments, by name."""
-    from dataclasses import fields
-
     from mcae_jax.files.document import ReadOptions
     from mcae_jax.files.job import Job
 
-    read = {field.name: given.get(field.name) for field in fields(ReadOptions)}
+    read = {f.name: given[f.name] for f in fields(ReadOptions) if given.get(f.name) is not None}
     options: dict = {name: tuple(v) if isinstance(v, list) else v for name, v in read.items()}
-    options = {name: value for name, value in options.items() if value is not None}
     job = {name: given[name] for name in ("force", "model", "save_model")}
     sources, out = given["source"], given["out"]
     several = len(sources) > 1 or (out.endswith(("/", os.sep)) and sources[0].is_file())

@@ -44,7 +44,12 @@ def draw_reconstructions(
     if not np.array_equal(clean, noisy):
         rows["with noise"] = noisy
     rows |= {name: model(noisy) for name, model in models.items()}
-    (draw_images if is_image(clean.shape[1:]) else draw_traces)(figure, rows)
+    draw_samples(figure, rows)
+
+
+def draw_samples(figure: FigureBase, rows: Mapping[str, np.ndarray]) -> None:
+    first = next(iter(rows.values()))
+    (draw_images if is_image(first.shape[1:]) else draw_traces)(figure, rows)
 
 
 def draw_points(

@@ -9,7 +9,7 @@ import numpy as np
 from mcae_jax.arrays.rows import BLOCK_ROWS, float_type, sample_ids
 from mcae_jax.denoiser.clips import Clip
 from mcae_jax.denoiser.fitted import Fitted, View
-from mcae_jax.denoiser.inference.verdict import Correction, correct, error_variances
+from mcae_jax.denoiser.inference.verdict import correct, error_variances
 from mcae_jax.denoiser.models.stage import Linear
 from mcae_jax.denoiser.prepare import error_scales
 from mcae_jax.denoiser.temporal.smoother import long_enough, stretches
@@ -149,7 +149,10 @@ def _clean(
     if not with_errors:
         return Cleaned(values, jumps)
 
-    variances, guesses = _variances(fitted, view, correction), np.zeros(view.known.shape, bool)
+    variances = error_variances(view.model, correction, view.evidence.level)
+    if not noise.noisy:
+        variances = np.where(correction.completed.seen, correction.whole**2, variances)
+    guesses = np.zeros(view.known.shape, bool)
     if in_time:
         guesses = fitted.in_time[0].guesses(variances, correction.completed.seen)
     as_measured = np.where(noise.smoothed, noise.whitened.level, 1) * (
@@ -168,10 +171,3 @@ def _within_seen(values: np.ndarray, known: np.ndarray, tracked: np.ndarray) -> 
     seen = np.ma.masked_invalid(known)
     bounded = values.clip(seen.min(axis=0).filled(-np.inf), seen.max(axis=0).filled(np.inf))
     return np.where(np.isnan(known) & tracked, bounded, values)
-
-
-def _variances(fitted: Fitted, view: View, correction: Correction) -> np.ndarray:
-    variances = error_variances(view.model, correction, view.evidence.level)
-    if fitted.noise.noisy:
-        return variances
-    return np.where(correction.completed.seen, correction.whole**2, variances)

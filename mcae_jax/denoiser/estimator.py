@@ -29,6 +29,7 @@ from mcae_jax.denoiser.fitted import Fitted
 from mcae_jax.denoiser.inference.risk import FOLDS
 from mcae_jax.denoiser.inference.verdict import Verdict
 from mcae_jax.denoiser.inputs import (
+    FLOATS,
     as_floats,
     as_likelihoods,
     as_repeat,
@@ -46,7 +47,6 @@ from mcae_jax.errors import InputError
 from mcae_jax.files.patches import Patches, are_pictures, has_picture_shape
 from mcae_jax.settings import validated
 
-FLOATS = [np.float64, np.float32]
 NOT_SHOWN = (
     "these rows are too few, too clean or too unfamiliar to show the noise that the model corrects "
     'for, so only their gaps are filled; if they do have it, pass noise="fitted"'
@@ -149,7 +149,7 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         check_columns(rows, names)
         checked_noise(settings.noise, rows.shape[1])
-        clips = _given_clips(settings.temporal, len(rows), groups, times)
+        clips = clips_of(len(rows), groups, times, settings.temporal)
         samples = Samples(rows, shape, names, numbered_groups(groups, len(rows)), clips)
         second = None if repeat is None else as_repeat(repeat, X)
         return self._adopt(fit_samples(samples, second, settings, self.verbose))
@@ -217,10 +217,10 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         weights = None if likelihoods is None else as_likelihoods(likelihoods, X, self.temporal)
         fitted = self._at_noise(noise, X, rows, clips)
         parts = clean(fitted, rows, clips, keep_jumps, errors, weights)
-        unshown = fitted.by_column(self._fitted.noise.smoothed & ~fitted.noise.smoothed)
-        if noise is None and unshown.any() and not clips:
+        quiet = fitted.by_column(self._fitted.noise.smoothed & ~fitted.noise.smoothed)
+        if noise is None and quiet.any() and not clips:
             # Rows that do not show the noise keep their values, but their jumps are still marked.
-            parts.jumps[:, unshown] = clean(without_networks(self._fitted), rows).jumps[:, unshown]
+            parts.jumps[:, quiet] = clean(without_networks(self._fitted), rows).jumps[:, quiet]
         cleaned = Cleaned(*(restore(part) for part in parts if part is not None))
         if self.dilation_ and keep_jumps is not False:  # Some of its patches may have smoothed one.
             np.copyto(cleaned.values, X, "unsafe", cleaned.jumps)
@@ -282,11 +282,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Each row's coordinates on the manifold, shape (rows, `latent_dim_`)."""
         rows, _ = self._rows(X)
-        return like(
-            X,
-            Embedding(self._fitted).encode(rows).astype(float_type(rows)),
-            self.get_feature_names_out(),
-        )
+        codes = Embedding(self._fitted).encode(rows)
+        return like(X, codes.astype(float_type(rows)), self.get_feature_names_out())
 
     def inverse_transform(self, X: Any) -> Any:
         """The points of the manifold at these coordinates."""
@@ -375,9 +372,8 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         from mcae_jax.denoiser.saved import load_fitted
 
         fitted, names = load_fitted(Path(folder))
-        model = cls(
-            **fitted.settings.model_dump(exclude={"seed"}), random_state=fitted.settings.seed
-        )
+        settings = fitted.settings
+        model = cls(**settings.model_dump(exclude={"seed"}), random_state=settings.seed)
         model.n_features_in_ = math.prod(fitted.shape)
         if names:
             model.feature_names_in_ = np.array(names, object)
@@ -396,12 +392,11 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _clips(self, rows: np.ndarray, groups: Any, times: Any) -> list[Clip]:
         """Those that are cleaned in time."""
-        clips = _given_clips(self.temporal, len(rows), groups, times)
+        clips = clips_of(len(rows), groups, times, self.temporal)
         if not self._fitted.motion:
             return []
-        if len(ordered := [clip for clip in clips if self._fitted.follows(rows, clip)]) < len(
-            clips
-        ):
+        ordered = [clip for clip in clips if self._fitted.follows(rows, clip)]
+        if len(ordered) < len(clips):
             warnings.warn(SHUFFLED, stacklevel=3)
         return ordered
 
@@ -466,9 +461,3 @@ class MCAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _given_clips(temporal: bool, count: int, groups: Any, times: Any) -> list[Clip]:
-    if times is not None and not temporal:
-        raise InputError("times is for recordings; fit with temporal=True")
-    return clips_of(count, groups, times) if temporal else []

@@ -205,6 +205,5 @@ def _block_variances(pictures: np.ndarray, lag: int) -> list[float]:
     cut = squares[:, : high * BLOCK_SIDE, : wide * BLOCK_SIDE]
     blocks = cut.reshape(len(cut), high, BLOCK_SIDE, wide, BLOCK_SIDE, -1).mean(axis=(2, 4, 5))
     variances = blocks.compressed()
-    return variances[variances > np.finfo(np.float32).eps * variances.max(initial=0)].tolist() or [
-        1
-    ]
+    least = np.finfo(np.float32).eps * variances.max(initial=0)
+    return variances[variances > least].tolist() or [1]

@@ -60,22 +60,22 @@ def fit_in_time(
     points = find_points(raw[:, places], places, shape, names)
     tracked = tracked_columns(shape, names, places[points])
 
-    shown = by_rows.noise.evidence if by_rows and by_rows.noise.smoothed.any() else None
+    prior = by_rows.noise.evidence if by_rows and by_rows.noise.smoothed.any() else None
     if settings.noise != "auto":
         given = np.broadcast_to(settings.noise, raw.shape[1])[columns.varying]
-        shown = Evidence.exactly((given / kind.deviations) ** 2.0)
+        prior = Evidence.exactly((given / kind.deviations) ** 2.0)
     with progress_bar(0, 1, progress) as show:
         show(0, "following the movement")
         stable = kind.stabilise(columns.centred(raw))
         laid_out = [even_frames(p, stable[p.rows][:, moving], tracked[places]) for p in pieces]
         known, asides = zip(*laid_out, strict=True)
-        deviations = shown.level[moving] ** 0.5 if shown else None
+        deviations = prior.level[moving] ** 0.5 if prior else None
         learnt = learn(known, points, deviations, settings.seed, tracked[places])
         risk = held_out_risk(learnt, points)
         show(1, "followed the movement")
     unit = np.nanstd(stable, axis=0)
     unit[moving] = learnt.unit
-    evidence = (shown or learnt.evidence.spread_over(moving, len(unit))).times(~columns.discrete)
+    evidence = (prior or learnt.evidence.spread_over(moving, len(unit))).times(~columns.discrete)
     noise = NoiseModel(unit, True, evidence, kind)
 
     complete, random = interpolated(stable / unit), np.random.default_rng(settings.seed)

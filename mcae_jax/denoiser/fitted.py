@@ -113,7 +113,7 @@ class Fitted:
         """The model at the present noise, that noise, the model's columns and their scale."""
         assert self.motion
         evidence = Evidence(*np.array(self.noise.whitened)[:, self.motion.columns])
-        usual = float(np.median(shown)) if len(shown := evidence.level[evidence.level > 0]) else 1
+        usual = float(np.median(noisy)) if len(noisy := evidence.level[evidence.level > 0]) else 1
         motion = self.motion._replace(bands=self.motion.bands.times(1 / usual))
         evidence = evidence.times(1 / usual)
         return Smoother(motion, evidence.level), evidence, motion.columns, usual**0.5

@@ -13,6 +13,8 @@ from mcae_jax.denoiser.clips import Clip, find_clips
 from mcae_jax.display import listed
 from mcae_jax.errors import MOST_COLUMNS, InputError, check_limit
 
+FLOATS = [np.float64, np.float32]
+
 
 def check_columns(rows: np.ndarray, names: Sequence[str] | None) -> None:
     check_limit("a row has {} values", rows.shape[1], MOST_COLUMNS)
@@ -35,7 +37,11 @@ def numbered_groups(groups: Any, count: int) -> np.ndarray | None:
     return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
 
 
-def clips_of(count: int, groups: Any, times: Any) -> list[Clip]:
+def clips_of(count: int, groups: Any, times: Any, temporal: bool = True) -> list[Clip]:
+    if not temporal:
+        if times is not None:
+            raise InputError("times is for recordings; fit with temporal=True")
+        return []
     if times is not None:
         if np.shape(times) != (count,):
             raise InputError(f"times needs one time for each of the {count} rows")
@@ -55,8 +61,7 @@ def like(X: Any, values: np.ndarray, columns: Any = None) -> Any:
 
 
 def as_floats(X: Any) -> np.ndarray:
-    floats = [np.float64, np.float32]
-    return check_array(X, dtype=floats, allow_nd=True, ensure_all_finite="allow-nan")
+    return check_array(X, dtype=FLOATS, allow_nd=True, ensure_all_finite="allow-nan")
 
 
 def as_repeat(repeat: Any, X: Any) -> np.ndarray:

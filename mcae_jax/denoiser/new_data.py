@@ -1,6 +1,6 @@
 """A fitted model on other rows or recordings: their noise, and whether it helps them.
 
-Unfamiliar signal adds to both ratios here, so neither shows noise alone: a clean row of another
+Unfamiliar signal adds to both `NoiseRatios`, so neither shows noise alone: a clean row of another
 kind moves as far as a noisy one of the fitted kind.
 """
 
@@ -86,11 +86,9 @@ class NoiseRatios(NamedTuple):
     def are_fitted(self, fitted: Fitted, count: int) -> bool:
         """For `count` rows."""
         # The fitted rows can be far from 1, if their level was the user's word or they are few.
-        reach, shown = (
-            np.log(SAME_NOISE) if count >= FEW_ROWS else 1e-3,
-            fitted.statistics.noise_ratios,
-        )
-        if shown and (np.abs(np.log(self.saved) - np.log(shown)) < reach).all():
+        reach = np.log(SAME_NOISE) if count >= FEW_ROWS else 1e-3
+        at_fit = fitted.statistics.noise_ratios
+        if at_fit and (np.abs(np.log(self.saved) - np.log(at_fit)) < reach).all():
             return True
         if not fitted.noise.evidence.low.any():  # The fit itself never showed its level.
             return False
@@ -154,7 +152,7 @@ def at_noise(
     if is_given:
         evidence = fitted.noise.exactly(np.resize(np.array(noise), rows.shape[1])[columns.varying])
     else:
-        evidence = _shown(fitted, rows, clips)
+        evidence = _evidence(fitted, rows, clips)
         evidence = evidence.at_most(fitted.noise.evidence.level) if noise is None else evidence
     deviations = np.sqrt(evidence.level) / fitted.noise.unit
     thresholds = raised_thresholds(fitted.pipeline.jump_deviations, deviations)
@@ -214,7 +212,7 @@ def _contradicted(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
     return fitted.row_model.outliers(known).sum(axis=0) > most
 
 
-def _shown(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Evidence:
+def _evidence(fitted: Fitted, rows: np.ndarray, clips: Sequence[Clip]) -> Evidence:
     """Rows that behave like the fitted ones share their evidence. Others need their own."""
     low, level, high = fitted.noise.evidence
     if level.any():
@@ -236,9 +234,8 @@ def _by_rows(fitted: Fitted, rows: np.ndarray) -> Evidence:
     present = np.flatnonzero(~np.isnan(rows).all(axis=0))
     if len(rows) >= FEWEST_ROWS:
         with suppress(InputError):  # Too little varies, or the rows lie beyond the bounds.
-            own = prepare(
-                rows[:, present], Settings.model_validate(assumed), np.random.default_rng(0)
-            )
+            settings = Settings.model_validate(assumed)
+            own = prepare(rows[:, present], settings, np.random.default_rng(0))
             return own.noise.evidence.spread_over(present[own.columns.varying], len(varying))
     return Evidence.exactly(np.zeros(len(varying)))
 

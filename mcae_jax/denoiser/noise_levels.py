@@ -29,12 +29,12 @@ def estimate_noise(rows: ArrayLike) -> np.ndarray:
     flat, shape = flat_rows(rows, "allow-nan")
     check_columns(flat, None)
     settings, random = Settings(noise_kind="gaussian"), np.random.default_rng(0)
-    levels, is_shown = measured_levels(
+    levels, is_measured = measured_levels(
         flat[distinct_sample(flat)], lambda block: prepare(block, settings, random)[:2]
     )
-    if unshown := np.sum((levels > 0) & ~is_shown):
+    if bounded := np.sum((levels > 0) & ~is_measured):
         warnings.warn(
-            f"noise could not be shown in {unshown} column(s), so their level is an upper bound",
+            f"noise could not be shown in {bounded} column(s), so their level is an upper bound",
             stacklevel=2,
         )
     if np.sum(levels > 0) < np.sum(np.nanmax(flat, axis=0) > np.nanmin(flat, axis=0)) / 2:

@@ -92,12 +92,12 @@ def tracked_columns(
         spelt = {tuple(words(name)) for name in names}
         points = [point for point in points if _is_a_place([names[c] for c in point], spelt)]
     if len({point[0] for point in points}) == 1:
-        said = names is not None and _says_so([names[column] for column in points[0]])
-        points = points if said and points_in_time is not None else []
+        is_named = names is not None and _names_a_position([names[column] for column in points[0]])
+        points = points if is_named and points_in_time is not None else []
     return np.isin(columns, np.concatenate(points) if points else [])
 
 
-def _says_so(names: list[str]) -> bool:
+def _names_a_position(names: list[str]) -> bool:
     """A lone x, y and z are an accelerometer's as often as a tracker's, even on a wrist."""
     parts = words(names[0])
     is_named = not all(map(UNTELLING.fullmatch, parts))

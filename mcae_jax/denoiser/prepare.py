@@ -120,8 +120,25 @@ def prepare_for(
 
 
 def check_rows(raw: np.ndarray, columns: Columns, settings: Settings) -> None:
-    _check_varying(len(columns.varying), settings)
-    _check_bounds(raw[:, columns.varying], settings.bounds)
+    count, raw, bounds = len(columns.varying), raw[:, columns.varying], settings.bounds
+    if count == 0:
+        raise InputError("every column is constant, so there is nothing to learn")
+    if count == 1 and settings.noise == "auto":
+        raise InputError(
+            "noise cannot be told from signal in one column (1 feature(s) that vary); "
+            "add columns, or give the noise level"
+        )
+    if isinstance(settings.latent_dim, int) and settings.latent_dim > count:
+        raise InputError(
+            f"latent_dim is {settings.latent_dim}, but only {count} feature(s) vary; lower it"
+        )
+    means = np.nanmean(raw, axis=0)
+    beyond = np.abs(means - means.clip(*bounds)) if bounds else np.zeros_like(means)
+    if (beyond > np.nanstd(raw, axis=0) * (0.25 + 6 / np.sqrt(len(raw)))).mean() > 0.1:
+        raise InputError(
+            f"bounds is {bounds}, but columns have means from {means.min():.3g} to "
+            f"{means.max():.3g}; give the bounds in the data's own units"
+        )
 
 
 def informative_rows(measured: np.ndarray) -> np.ndarray:
@@ -137,30 +154,6 @@ def _first_guess(centred: np.ndarray, judged: np.ndarray) -> np.ndarray:
     width = np.ptp(np.nanquantile(centred, [0.02, 0.98], axis=0), axis=0)
     wild = (np.abs(centred) > 3 * width) & (width > 0) & judged
     return np.where(wild, 0, np.nan_to_num(centred))
-
-
-def _check_varying(count: int, settings: Settings) -> None:
-    if count == 0:
-        raise InputError("every column is constant, so there is nothing to learn")
-    if count == 1 and settings.noise == "auto":
-        raise InputError(
-            "noise cannot be told from signal in one column (1 feature(s) that vary); "
-            "add columns, or give the noise level"
-        )
-    if isinstance(settings.latent_dim, int) and settings.latent_dim > count:
-        raise InputError(
-            f"latent_dim is {settings.latent_dim}, but only {count} feature(s) vary; lower it"
-        )
-
-
-def _check_bounds(raw: np.ndarray, bounds: tuple[float, float] | None) -> None:
-    means = np.nanmean(raw, axis=0)
-    beyond = np.abs(means - means.clip(*bounds)) if bounds else np.zeros_like(means)
-    if (beyond > np.nanstd(raw, axis=0) * (0.25 + 6 / np.sqrt(len(raw)))).mean() > 0.1:
-        raise InputError(
-            f"bounds is {bounds}, but columns have means from {means.min():.3g} to "
-            f"{means.max():.3g}; give the bounds in the data's own units"
-        )
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:

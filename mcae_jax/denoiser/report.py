@@ -124,11 +124,8 @@ def _reasons(fitted: Fitted, names: Sequence[str] | None, changes: Changes) -> I
         return listed([str(c) if names is None else names[c] for c in columns.varying[chosen]])
 
     undecided = ~fitted.noise.smoothed & ~columns.discrete & ~records
-    if (
-        undecided.any()
-        and not fitted.statistics.check
-        and fitted.statistics.outcome != "left unchanged"
-    ):
+    is_settled = fitted.statistics.check or fitted.statistics.outcome == "left unchanged"
+    if undecided.any() and not is_settled:
         yield (
             f"Noise could not be shown in {named(undecided)}, so nothing is smoothed there. If you "
             "know its level, `noise` or --noise settles it."

@@ -90,25 +90,18 @@ def load_fitted(folder: Path) -> tuple[Fitted, Names]:
     (arrays,) = saved.items.values()
     notes = {path: np.array(v) if isinstance(v, list) else v for path, v in saved.notes.items()}
     tree = unflatten_dict(arrays | notes, sep=".")
-    tree = upgraded(
-        tree | {"account": facts, "shape": shape, "dilation": dilation},
-        saved.format,
-        settings,
-        names,
-    )
+    tree |= {"account": facts, "shape": shape, "dilation": dilation}
+    tree = upgraded(tree, saved.format, settings, names)
     facts = {name: tuple(v) if isinstance(v, list) else v for name, v in tree["account"].items()}
     columns, noise = _decoded(Columns, tree["columns"]), _decoded(NoiseModel, tree["noise"])
     pipeline = _decoded(Pipeline, tree["pipeline"])
     motion = _decoded(Motion, tree["motion"]) if "motion" in tree else None
     marks = _decoded(Marks, tree["marks"]) if "marks" in tree else Marks()
     tracked = np.asarray(tree["tracked"], bool)
-    statistics = Statistics(
-        **{own: facts[name] for name, own in _fields(Statistics) if name in facts}
-    )
-    fitted = Fitted(
-        settings, shape, columns, noise, pipeline, statistics, tracked, motion, dilation
-    )
-    fitted = dataclasses.replace(fitted, marks=marks, saved_marks=marks)
+    present = {own: facts[name] for name, own in _fields(Statistics) if name in facts}
+    statistics = Statistics(**present)
+    parts = columns, noise, pipeline, statistics, tracked, motion
+    fitted = Fitted(settings, shape, *parts, dilation, marks=marks, saved_marks=marks)
     return fitted.with_records(fitted.records), column_names(saved.format, names)
 
 

@@ -110,41 +110,15 @@ class Samples(NamedTuple):
 def fit_samples(
     samples: Samples, repeat: np.ndarray | None, settings: Settings, progress: bool
 ) -> Fitted:
-    given, clips = samples.rows, samples.clips
+    given, shape, names, groups, clips = samples
     marks = Marks.of(given, settings.bounds, int(bool(clips))) if settings.noisy else Marks()
-    samples = samples._replace(rows=marks.as_gaps(given))
-    repeat = None if repeat is None else marks.as_gaps(repeat)
-    fitted = _with_marks(_fit_samples(samples, repeat, settings, progress), marks, given)
-    return replace(fitted, saved_marks=marks.of_no_single_row(given))
-
-
-def fit_patches(
-    pictures: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
-) -> Fitted:
-    pixels = pictures.reshape(*pictures.shape[:3], -1)
-    marks = Marks.of(pixels, settings.bounds, ordered=2) if settings.noisy else Marks()
-    measured = marks.as_gaps(pixels).reshape(pictures.shape)
-    repeat = None if repeat is None else marks.as_gaps(repeat.reshape(pixels.shape))
-    fitted = _fit_patches(measured, repeat, settings, progress)
-    return _with_marks(fitted, marks.tiled(pixels.shape[-1], PATCH_SIDE**2), pictures)
-
-
-def _with_marks(fitted: Fitted, marks: Marks, given: np.ndarray) -> Fitted:
-    """The fit has counted the hidden ones among its gaps."""
-    gaps = min(fitted.statistics.gaps, int(np.isnan(given).sum()))
-    return replace(fitted, marks=marks, saved_marks=marks).with_statistics(gaps=gaps)
-
-
-def _fit_samples(
-    samples: Samples, repeat: np.ndarray | None, settings: Settings, progress: bool
-) -> Fitted:
-    rows, shape, names, groups, clips = samples
-    repeat = None if repeat is None else without_outliers(rows, repeat)
+    rows = marks.as_gaps(given)
+    repeat = None if repeat is None else without_outliers(rows, marks.as_gaps(repeat))
     assumed, fitted = _with_noise_from(rows, repeat, settings), None
     if clips and not in_order(rows, clips):
-        warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=4)
+        warnings.warn(f"{UNORDERED}, so each is taken on its own", stacklevel=3)
     elif clips and not (fitted := fit_in_time(rows, shape, names, clips, assumed, progress)):
-        warnings.warn(BY_ROWS, stacklevel=4)
+        warnings.warn(BY_ROWS, stacklevel=3)
     if not fitted:
         ids, clips = distinct_sample(rows), []
         sample, groups = settings.widened(rows[ids]), groups if groups is None else groups[ids]
@@ -152,21 +126,24 @@ def _fit_samples(
     finer = [c for c in fitted.statistics.records if has_fractions(4 * rows[:, c])]
     fitted = fitted.with_statistics(fractional=tuple(finer))
     if repeat is not None:
-        verdict = measured_verdict(
-            (rows, repeat), [clean(fitted, x, clips).values for x in (rows, repeat)]
-        )
+        denoised = [clean(fitted, x, clips).values for x in (rows, repeat)]
+        verdict = measured_verdict((rows, repeat), denoised)
         fitted = _checked(replace(fitted, settings=settings), verdict, "repeat")
     elif not clips:
         fitted = _checked_on_halves(fitted, rows)
-    return with_ratios(fitted, rows, clips)
+    fitted = _with_marks(with_ratios(fitted, rows, clips), marks, given)
+    return replace(fitted, saved_marks=marks.of_no_single_row(given))
 
 
-def _fit_patches(
-    pictures: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
+def fit_patches(
+    given: np.ndarray, repeat: np.ndarray | None, settings: Settings, progress: bool
 ) -> Fitted:
-    adjacent, by_channel = Patches(pictures.shape, 1), (-1, *(pictures.shape[3:] or [1]))
-    pixels = pictures.reshape(by_channel)
-    repeat = None if repeat is None else without_outliers(pixels, repeat.reshape(by_channel))
+    grid = given.reshape(*given.shape[:3], -1)
+    marks = Marks.of(grid, settings.bounds, ordered=2) if settings.noisy else Marks()
+    pictures, by_channel = marks.as_gaps(grid).reshape(given.shape), (-1, grid.shape[-1])
+    adjacent, pixels = Patches(pictures.shape, 1), pictures.reshape(by_channel)
+    if repeat is not None:
+        repeat = without_outliers(pixels, marks.as_gaps(repeat.reshape(by_channel)))
     assumed = _with_noise_from(
         adjacent.of(pictures), repeat if repeat is None else adjacent.of(repeat), settings
     )
@@ -176,7 +153,14 @@ def _fit_patches(
         denoised = (patches.merged(clean(fitted, x).values) for x in (rows, patches.of(repeat)))
         verdict = measured_verdict((pixels, repeat), [x.reshape(by_channel) for x in denoised])
         fitted = _checked(fitted, verdict, "repeat")
-    return with_ratios(fitted, rows, [])
+    marks = marks.tiled(grid.shape[-1], PATCH_SIDE**2)
+    return _with_marks(with_ratios(fitted, rows, []), marks, given)
+
+
+def _with_marks(fitted: Fitted, marks: Marks, given: np.ndarray) -> Fitted:
+    """The fit has counted the hidden ones among its gaps."""
+    gaps = min(fitted.statistics.gaps, int(np.isnan(given).sum()))
+    return replace(fitted, marks=marks, saved_marks=marks).with_statistics(gaps=gaps)
 
 
 def _with_noise_from(rows: np.ndarray, repeat: np.ndarray | None, settings: Settings) -> Settings:
@@ -196,25 +180,19 @@ def _with_noise_from(rows: np.ndarray, repeat: np.ndarray | None, settings: Sett
 
 def _checked_on_halves(fitted: Fitted, rows: np.ndarray) -> Fitted:
     """Counts hold their own repeat. Half of them is noisier, so it can only refute a gain."""
-    rows, columns = (
-        rows[sample_ids(len(rows), LARGE_SAMPLE)],
-        fitted.by_column(fitted.noise.smoothed),
-    )
+    rows = rows[sample_ids(len(rows), LARGE_SAMPLE)]
+    columns = fitted.by_column(fitted.noise.smoothed)
     counts = np.nan_to_num(rows[:, columns])
-    if (
-        not (fitted.noise.kind.is_poisson and counts.size)
-        or ((counts < 0) | (counts % 1 > 0)).any()
-    ):
+    is_poisson = fitted.noise.kind.is_poisson and counts.size
+    if not is_poisson or ((counts < 0) | (counts % 1 > 0)).any():
         return fitted
     first, second = binomial_halves(rows.astype(float), columns, fitted.settings.seed)
     assumed = Settings(latent_dim=None, noise_kind=fitted.noise.kind.key, seed=fitted.settings.seed)
     half = fit_rows(first, fitted.shape, None, None, assumed, progress=False, networks=False)
     verdict = measured_verdict((first, second), [clean(half, first).values])
-    return (
-        fitted.with_statistics(check="halves")
-        if verdict.share_left
-        else _checked(fitted, verdict, "halves")
-    )
+    if verdict.share_left:
+        return fitted.with_statistics(check="halves")
+    return _checked(fitted, verdict, "halves")
 
 
 def _checked(fitted: Fitted, verdict: Verdict, check: Check) -> Fitted:

@@ -62,9 +62,8 @@ class Settings(Section):
 
 
 def checked_noise(noise: Any, columns: int) -> Level:
-    level = validated(
-        Settings, {"noise": np.ravel(noise).tolist() if np.ndim(noise) else noise}
-    ).noise
+    given = np.ravel(noise).tolist() if np.ndim(noise) else noise
+    level = validated(Settings, {"noise": given}).noise
     if isinstance(level, list) and len(level) != columns:
         raise InputError(f"noise has {len(level)} levels for {columns} columns")
     return level

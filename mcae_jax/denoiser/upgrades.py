@@ -1,7 +1,6 @@
 """Takes the tree of a model that an earlier release saved to today's."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -115,8 +114,4 @@ def _from_format_3(tree: Tree, settings: Settings, names: Names) -> Tree:
 
 
 # Each takes its format's tree to the next one's.
-UPGRADES: dict[int, Callable[[Tree, Settings, Names], Tree]] = {
-    1: _from_format_1,
-    2: _from_format_2,
-    3: _from_format_3,
-}
+UPGRADES = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}

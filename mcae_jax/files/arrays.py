@@ -137,18 +137,13 @@ class ArrayFile:
             if (number := parse_number(marker, ".")) is None:
                 raise InputError(f"--missing must be a number for an array, not {marker!r}")
             values[rows == number] = np.nan
-        for point in (
-            values.reshape(len(values), -1, values.shape[-1]).swapaxes(0, 1)
-            if self._has_points
-            else ()
-        ):
-            lost = (
-                np.isinf(point).any(axis=1)
-                if self._keep_zeros
-                else marked_as_lost(point, None, False)
-            )
-            self._marks += np.isfinite(point[lost]).all(axis=1).sum()
-            point[lost] = np.nan
+        if self._has_points:
+            for point in values.reshape(len(values), -1, values.shape[-1]).swapaxes(0, 1):
+                lost = np.isinf(point).any(axis=1)
+                if not self._keep_zeros:
+                    lost = marked_as_lost(point, None, False)
+                self._marks += np.isfinite(point[lost]).all(axis=1).sum()
+                point[lost] = np.nan
         values[unseen(values)] = np.nan
         for row, *cell in np.argwhere(np.isinf(values))[:1].tolist():
             raise InputError(f"{self._source} holds an infinity at index {[int(ids[row]), *cell]}")
@@ -206,9 +201,8 @@ def save_blocks(path: Path, blocks: Iterable[np.ndarray], rows: int) -> None:
         for block in map(np.ascontiguousarray, blocks):
             if not file.tell():
                 header = np.lib.format.header_data_from_array_1_0(block)
-                np.lib.format.write_array_header_1_0(
-                    file, header | {"shape": (rows, *block.shape[1:])}
-                )
+                header["shape"] = rows, *block.shape[1:]
+                np.lib.format.write_array_header_1_0(file, header)
             file.write(block.data)
 
 

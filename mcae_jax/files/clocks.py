@@ -110,7 +110,7 @@ def _groupings(document: Document, groups: str | None) -> list[Timeline]:
     else:
         few = [name for name, ids in labels.items() if _are_few(ids)]
         named = tuple(n for n in few if any(map(TRACK_WORDS.fullmatch, roles.words(n))))
-        named = tuple(name for name in named if not _comes_and_goes(labels[name]))
+        named = tuple(name for name in named if not _is_a_state(labels[name]))
         choices = [named, *((*named, other) for other in few if other not in named)]
     files, nothing = (FILE,) * isinstance(document, Several), np.zeros(len(document.values), int)
     choices = [tuple(dict.fromkeys(files + tracks)) for tracks in choices]
@@ -169,8 +169,8 @@ def _are_few(labels: np.ndarray) -> bool:
     return bool(0 < labels.max() < len(labels) / SHORTEST_TRACK)
 
 
-def _comes_and_goes(labels: np.ndarray) -> bool:
-    """As a state does. Tracks follow one another, or take turns row by row."""
+def _is_a_state(labels: np.ndarray) -> bool:
+    """A state comes and goes. Tracks follow one another, or take turns row by row."""
     return bool(2 * (labels.max() + 1) < np.count_nonzero(np.diff(labels)) < len(labels) / 3)
 
 

@@ -14,7 +14,7 @@ AXIS = re.compile(r"(?i)(.*)(?<![a-z])([xyz])(?![a-z])(.*)|(?-i:(.*[a-z])([XYZ])
 CONFIDENCE = re.compile(
     "likelihood|lik|confidence|conf|score|visibility|vis|presence|prob|probability|acc|c|v|p"
 )
-DOUBT = re.compile("errors?|err|residuals?|uncertainty|sigma|se|sd|std|stderr|ncams|cameras")
+UNCERTAINTY = re.compile("errors?|err|residuals?|uncertainty|sigma|se|sd|std|stderr|ncams|cameras")
 # Vectors that are truly zero at rest.
 NO_PLACE = re.compile("force|moment|torque|vel|acc|gyr|speed|power|grf", re.I)
 # A point that lies on the origin more often than this is the origin.
@@ -52,17 +52,17 @@ def companions(
         values, named = numbers[column], bool({"confidence", "likelihood"} & set(parts[column]))
         return not ((values < -1) | (values > (100 if named else 1.5))).any()
 
-    points = [point for point in named_points(names) if without(point[0], DOUBT) is None]
+    points = [point for point in named_points(names) if without(point[0], UNCERTAINTY) is None]
     stems = {without(point[0], re.compile("[xyz]")): point[0] for point in points}
     confidences, remarks, whole = dict[int, int](), set(), set(map(tuple, parts))
     for column in sorted(set(range(len(names))) - {column for point in points for column in point}):
-        rated, doubted = without(column, CONFIDENCE), without(column, DOUBT)
+        rated, error_of = without(column, CONFIDENCE), without(column, UNCERTAINTY)
         if rated is not None and points and is_a_share(column):
             if rated in stems:
                 confidences.setdefault(stems[rated], column)
             if rated in stems or len(parts[column][-1]) > 3:
                 remarks.add(column)
-        elif doubted is not None and (doubted in stems or doubted in whole or len(points) > 2):
+        elif error_of is not None and (error_of in stems or error_of in whole or len(points) > 2):
             remarks.add(column)
     return points, confidences, remarks
 

@@ -202,10 +202,8 @@ def _pieces(path: Path, encoding: str) -> Iterator[str]:
         except LookupError as error:
             raise InputError(f"--encoding: {error}") from None
         while piece := file.read(READ_AT_ONCE):
-            if (
-                len(rest := file.readline(MOST_LINE_BYTES)) + len(piece) - piece.rfind("\n")
-                > MOST_LINE_BYTES
-            ):
+            rest = file.readline(MOST_LINE_BYTES)
+            if len(rest) + len(piece) - piece.rfind("\n") > MOST_LINE_BYTES:
                 raise InputError(
                     f"{path} has a line of over {MOST_LINE_BYTES:,} bytes, which is no row"
                 )

@@ -1,10 +1,9 @@
 """Where a table's data starts and what its columns are called, also in known programs' exports."""
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -49,9 +48,7 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
     # Notes may be many, but the data has most of the numbers.
     sample = rows[len(rows) // SAMPLED_LINES + 1 :: len(rows) // SAMPLED_LINES + 1] or rows
     counts = np.array([sum(map(is_number, row[:PROBED_COLUMNS])) for row in sample])
-    body = [
-        row for row, count in zip(sample, counts, strict=True) if count > counts.max() / 3
-    ] or sample
+    body = list(compress(sample, counts > counts.max() / 3)) or sample
     body = body[len(body) // 2 :]
     lengths = Counter(map(len, body))
     width = max(lengths, key=lambda length: (lengths[length], length in map(len, rows[:1]), length))
@@ -81,9 +78,9 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
             named = first + 1
         elif not named:
             # Without a header, rows above the first full one may be data with many gaps.
-            while (
-                first and len(rows[first - 1]) == width and not _is_title(rows[first - 1], numeric)
-            ):
+            while first and len(row := rows[first - 1]) == width:
+                if not any(is_number(row[column]) for column in numeric):  # A title.
+                    break
                 first -= 1
         # A dash below a name says that the column has no unit.
         dashes = 0 < named < len(rows) and {cell.strip() for cell in rows[named]} <= {"", "-"}
@@ -94,10 +91,6 @@ def find_header(every: list[list[str]], markers: Sequence[str], header_rows: int
     while top > 0 and starts[top - 1] == starts[top] - 1 and names_columns(rows[top - 1], 1 / 5):
         top -= 1
     return Layout(starts[first], None, _names(rows[max(top, 0) : named], width, body))
-
-
-def _is_title(row: list[str], numeric: list[int]) -> bool:
-    return not any(is_number(row[column]) for column in numeric)
 
 
 def _holds_numbers(cells: list[str], markers: Sequence[str]) -> bool:
@@ -152,9 +145,9 @@ def _names(rows: list[list[str]], width: int, body: list[list[str]]) -> list[str
         rows = [["", *row] for row in rows]  # R leaves out the name of its row labels.
     width = max([width, *map(len, rows)])
     named = {column for column, cell in enumerate(rows[-1] if rows else []) if cell}
-    telling = [row for row in rows if len({cell_at(row, c) for c in named} - {""}) == len(named)]
-    if telling or not rows:
-        fullest = max(reversed(telling), key=lambda row: sum(map(bool, row)), default=[])
+    unique = [row for row in rows if len({cell_at(row, c) for c in named} - {""}) == len(named)]
+    if unique or not rows:
+        fullest = max(reversed(unique), key=lambda row: sum(map(bool, row)), default=[])
         return numbered(fullest + [""] * (width - len(fullest)))
     # No row tells all columns apart, so a name above stands for the columns up to the next.
     *above, last = [row + [""] * (width - len(row)) for row in rows]
@@ -186,7 +179,7 @@ class Head(NamedTuple):
     @classmethod
     def of(cls, rows: Sequence[list[str]], start: int = 0) -> "Head":
         used = (place for place in range(start, len(rows)) if not is_blank(rows[place]))
-        places = list(itertools.islice(used, HEADER_ROWS))
+        places = list(islice(used, HEADER_ROWS))
         return cls([[cell.strip() for cell in rows[place]] for place in places], places)
 
     def find(self, word: str, column: int = 0) -> int | None:
@@ -302,19 +295,16 @@ def _vicon(rows: Sequence[list[str]], head: Head, wanted: str | None) -> Layout 
     if (at := head.find("sub frame", 1)) is None:
         return None
     axes = head.rows[at]
-    measured = [column > 1 and bool(axis) for column, axis in enumerate(axes)]
     others = f", of {len(sections)} sections; --table names another" * (len(sections) > 1)
     program = f"Vicon's {title}{others}"
     markers = next((row for row in head.rows[at::-1] if not any(row[:2])), [])
-    last = next(
-        (i for i in range(at + 1, len(head.rows)) if any(map(is_number, head.rows[i]))), None
-    )
-    if last is None:
+    numeric = (i for i in range(at + 1, len(head.rows)) if any(map(is_number, head.rows[i])))
+    if (last := next(numeric, None)) is None:
         raise InputError("there are no rows below the header")
     names = _joined(markers, axes)
     measured = [
-        chosen and not re.search(r"\*\d+ \w+$", n)
-        for chosen, n in zip(measured, names, strict=True)
+        column > 1 and bool(axis) and not re.search(r"\*\d+ \w+$", names[column])
+        for column, axis in enumerate(axes)
     ]
     return head.layout(program, last - 1, names, measured)._replace(
         end=min((place for place in sections.values() if place > sections[title]), default=None),
@@ -328,12 +318,4 @@ def _joined(above: list[str], below: list[str]) -> list[str]:
     return [f"{carried} {low}".strip() if low else own for own, carried, low in parts]
 
 
-EXPORTS: list[Callable[[Head], Layout | None]] = [
-    _trc,
-    _motive,
-    _qualisys,
-    _deeplabcut,
-    _opensim,
-    _sleap,
-    _renishaw,
-]
+EXPORTS = [_trc, _motive, _qualisys, _deeplabcut, _opensim, _sleap, _renishaw]

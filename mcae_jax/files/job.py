@@ -68,9 +68,7 @@ class Job:
                     )
             elif path.exists() and path == self.save_model:
                 raise InputError(f"{path} is a file; --save-model needs a new folder")
-        taken = [
-            str(path) for path in targets if _holds_something(path) and path != self.save_model
-        ]
+        taken = [str(p) for p in targets if _holds_something(p) and p != self.save_model]
         if taken and not self.force:
             verb, them = ("exists", "it") if len(taken) == 1 else ("exist", "them")
             raise InputError(f"{' and '.join(taken)} already {verb}; add --force to replace {them}")
@@ -96,10 +94,10 @@ class Job:
                 f"fitting needs {FEWEST_SAMPLES} images, not {shape[0]}. One is enough only for "
                 f"`mcae denoise` without --temporal, and if it is {PICTURE_SIZE}"
             )
-        size = int(np.prod(document.values.shape[1:]))
-        if model is None and len(document.values) < FEWEST_SAMPLES:
-            raise InputError(f"fitting needs {FEWEST_SAMPLES} rows, not {len(document.values)}")
-        if len(document.values) == 0:
+        size = int(np.prod(shape[1:]))
+        if model is None and shape[0] < FEWEST_SAMPLES:
+            raise InputError(f"fitting needs {FEWEST_SAMPLES} rows, not {shape[0]}")
+        if shape[0] == 0:
             raise InputError("no row holds a value")
         if model is not None and size != needed:
             raise InputError(f"the model needs {needed} values per row, not {size}")

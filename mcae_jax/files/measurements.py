@@ -8,20 +8,10 @@ import numpy as np
 
 from mcae_jax.display import listed
 from mcae_jax.errors import InputError
+from mcae_jax.files import roles
 from mcae_jax.files.coordinates import companions
 from mcae_jax.files.document import ReadOptions
 from mcae_jax.files.header import Layout
-from mcae_jax.files.roles import (
-    FEWEST_STEPS,
-    is_axis_name,
-    is_clock_name,
-    is_duration_name,
-    is_label_column,
-    is_label_name,
-    is_steady,
-    match,
-    pick,
-)
 from mcae_jax.noise.columns import has_fractions
 
 CHANNEL = re.compile(r"[-+]?\d[\d.,eE+-]* ?(nm|cm-1|eV|ppm|Hz)?")
@@ -45,9 +35,9 @@ def choose(
     """The columns to model. Guesses that could go either way are added to `notes`."""
     names = layout.names
     if wanted := options.model_columns:
-        return match(names, wanted)
+        return roles.match(names, wanted)
     if options.columns:
-        chosen = pick(names, options.columns, "--columns")
+        chosen = roles.pick(names, options.columns, "--columns")
     else:
         chosen = layout.measured if layout.measured is not None else _measurements(names, columns)
         shares = {
@@ -61,9 +51,9 @@ def choose(
         chosen = [column for column, share in shares.items() if share > least]
         if seldom := [names[c] for c, share in shares.items() if 0 < share <= least]:
             notes.append(f"Seen too seldom to fill: {listed(seldom)}; --columns can name them.")
-    kept = pick(names, options.keep, "--keep")
+    kept = roles.pick(names, options.keep, "--keep")
     for name, option in (options.groups, "--groups"), (options.time, "--time"):
-        kept += pick(names, [name] if name else [], option)
+        kept += roles.pick(names, [name] if name else [], option)
     if not (chosen := [column for column in chosen if column not in kept]):
         raise InputError("no column looks like a measurement; name them with --columns")
     return chosen
@@ -76,23 +66,23 @@ def _measurements(names: list[str], columns: list[Column]) -> list[int]:
         for column, (_, values, wordy) in enumerate(columns)
         if np.sum(np.isfinite(values)) > len(wordy)
         and column not in remarks
-        and not is_label_name(names[column], has_fractions(values))
+        and not roles.is_label_name(names[column], has_fractions(values))
     ]
-    axes = [c for c in numeric if is_axis_name(names[c]) and _is_an_axis(columns[c].numbers)]
+    axes = [c for c in numeric if roles.is_axis_name(names[c]) and _is_an_axis(columns[c].numbers)]
     numeric = [column for column in numeric if column not in axes]
     # Beside channels that are named by their wavelengths, other columns say where or when.
     channels = [column for column in numeric if CHANNEL.fullmatch(names[column])]
-    numeric = channels if len(channels) >= max(FEWEST_STEPS, 0.7 * len(numeric)) else numeric
+    numeric = channels if len(channels) >= max(roles.FEWEST_STEPS, 0.7 * len(numeric)) else numeric
     # A point may move as steadily as a clock. A lone one on a grid is a microscope's stage.
     moving = {
         c for point in points for c in point if len(points) > 1 or _wanders(columns[c].numbers)
     }
-    if len(points) == 1 and (axes or len(numeric) >= FEWEST_STEPS):
+    if len(points) == 1 and (axes or len(numeric) >= roles.FEWEST_STEPS):
         sizes = [len(np.unique(columns[column].numbers)) for column in points[0]]
         if max(sizes) <= len(columns[0].numbers) / 3:
             numeric = [column for column in numeric if column not in points[0]]
     moving -= set(points[0]) if len(points) == 1 and len(points[0]) == 2 else set()
-    clocks = [columns[c].numbers for c, name in enumerate(names) if is_clock_name(name)]
+    clocks = [columns[c].numbers for c, name in enumerate(names) if roles.is_clock_name(name)]
     fractional = {column for column in numeric if has_fractions(columns[column].numbers)}
     fractions = len(fractional) > len(numeric) / 2 or any(set(p) <= fractional for p in points)
 
@@ -100,10 +90,10 @@ def _measurements(names: list[str], columns: list[Column]) -> list[int]:
         cells, values, _ = columns[column]
         if any(_correlation(values, clock) > COPIES for clock in clocks):
             return True
-        if is_label_column(names[column], cells, values, fractions):
+        if roles.is_label_column(names[column], cells, values, fractions):
             return True
         steps = np.diff(values[np.isfinite(values)])
-        if len(steps) <= 2 * FEWEST_STEPS or steps.min() < 0 or np.median(steps) == 0:
+        if len(steps) <= 2 * roles.FEWEST_STEPS or steps.min() < 0 or np.median(steps) == 0:
             return False
         others = [columns[other].numbers for other in numeric if other != column]
         return not _is_sort_key(names[column], values, others)
@@ -116,7 +106,7 @@ def _is_sort_key(name: str, values: np.ndarray, others: list[np.ndarray]) -> boo
     if not has_fractions(values) or len(others) < 3:
         return has_fractions(values)
     steps = np.diff(values[np.isfinite(values)])
-    if is_duration_name(name) or is_steady(steps):
+    if roles.is_duration_name(name) or roles.is_steady(steps):
         return False
     ranks = np.where(np.isfinite(values), np.arange(len(values)), np.nan)
     return 2 * sum(abs(_correlation(ranks, other)) > FOLLOWS for other in others) > len(others)
@@ -124,7 +114,7 @@ def _is_sort_key(name: str, values: np.ndarray, others: list[np.ndarray]) -> boo
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
     both = np.isfinite(one) & np.isfinite(other)
-    if both.sum() <= FEWEST_STEPS or not (np.ptp(one[both]) and np.ptp(other[both])):
+    if both.sum() <= roles.FEWEST_STEPS or not (np.ptp(one[both]) and np.ptp(other[both])):
         return 0
     return float(np.corrcoef(one[both], other[both])[0, 1])
 

@@ -122,10 +122,9 @@ def pick(names: Sequence[str], patterns: Sequence[str], option: str) -> list[int
     folded, found = [_folded(name) for name in names], set()
     for given in patterns:
         for pattern in [given] if _folded(given) in folded else given.split(","):
-            exact = [i for i, name in enumerate(folded) if name == _folded(pattern)]
-            like = [
-                i for i, name in enumerate(folded) if fnmatch.fnmatchcase(name, _folded(pattern))
-            ]
+            wanted = _folded(pattern)
+            exact = [i for i, name in enumerate(folded) if name == wanted]
+            like = [i for i, name in enumerate(folded) if fnmatch.fnmatchcase(name, wanted)]
             if not (exact or like):
                 (nearest,) = difflib.get_close_matches(pattern, names, 1, 0)
                 raise InputError(f"{option}: no column is named {pattern!r}; is it {nearest!r}?")
@@ -135,9 +134,8 @@ def pick(names: Sequence[str], patterns: Sequence[str], option: str) -> list[int
 
 def match(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where a saved model's columns are, in the model's order."""
-    places = {_folded(name): i for i, name in enumerate(names)} | {
-        n: i for i, n in enumerate(names)
-    }
+    places = {_folded(name): i for i, name in enumerate(names)}
+    places |= {name: i for i, name in enumerate(names)}
     found = [places.get(name, places.get(_folded(name), -1)) for name in wanted]
     if absent := [name for name, place in zip(wanted, found, strict=True) if place < 0]:
         raise InputError(f"the file lacks columns that the model needs: {', '.join(absent[:20])}")

@@ -46,8 +46,8 @@ class Table:
 
     def __init__(self, path: Path, contents: Contents, options: ReadOptions) -> None:
         self._source, (layout, self._columns, self._lines, self._read_as) = path, contents
-        self._all_names, self._told = layout.names, list[str]()
-        self._modelled = choose(layout, self._columns, options, self._told)
+        self._all_names, self._remarks = layout.names, list[str]()
+        self._modelled = choose(layout, self._columns, options, self._remarks)
         values = np.stack([self._columns[column].numbers for column in self._modelled], axis=1)
         self._mark_gaps(values, layout, options)
         self._marked = self._repeated_words()
@@ -98,9 +98,8 @@ class Table:
         new = self._spread(np.where(values != self.values, values, np.nan), np.nan)
         new[self._marked] = np.nan
         if self._is_own(path):
-            return self.save(
-                path, {c: (new[:, i], resolution[i]) for i, c in enumerate(self._modelled)}
-            )
+            changes = {c: (new[:, i], resolution[i]) for i, c in enumerate(self._modelled)}
+            return self.save(path, changes)
         modelled = list(np.where(np.isnan(new), self._values, new).T)
         for place in np.flatnonzero(np.isnan(new).all(axis=0)).tolist():
             # A double would round the long whole numbers of a column that did not change.
@@ -135,9 +134,8 @@ class Table:
 
     def _spread(self, rows: np.ndarray, empty: float | str) -> np.ndarray:
         """Over all rows, of which some were left out."""
-        spread = np.full(
-            (len(self._filled), rows.shape[1]), empty, object if empty == "" else float
-        )
+        dtype = object if empty == "" else float
+        spread = np.full((len(self._filled), rows.shape[1]), empty, dtype)
         spread[self._filled] = rows
         return spread
 
@@ -160,7 +158,7 @@ class Table:
             *filter(None, self._read_as[1:]),
             f"Modelled: {listed(self.names or [])}.",
             f"Kept as they are: {listed([name for name, _ in self.kept], None)}.",
-            *self._told,
+            *self._remarks,
             *[f"{np.sum(~filled):,} row(s) hold no value."] * (not filled.all()),
         ]
 
@@ -177,7 +175,7 @@ class Table:
         for cell, word in words.items():
             marked[cell] = word in marks
         if marks:
-            self._told.append(
+            self._remarks.append(
                 f"{marked.sum():,} cell(s) hold {', '.join(sorted(marks)[:5])}, and stay as they "
                 "are; --missing makes gaps of them."
             )
@@ -202,7 +200,7 @@ class Table:
         if options.min_likelihood is not None and not rated:
             raise InputError("--min-likelihood needs likelihood columns, as DeepLabCut writes them")
         if marks:
-            self._told.append(MARKS.format(marks))
+            self._remarks.append(MARKS.format(marks))
 
 
 def typed_contents(
@@ -244,12 +242,11 @@ def read_grid(
 ) -> tuple[Contents, list[int], str]:
     """Also the places of the data among `rows`, and the decimal mark. `lines` count from 1."""
     above = None if options.header_rows is None else sum(n <= options.header_rows for n in lines)
-    layout, note = known_layout(rows, options.table) if above is None else None, ""
-    every = rows
+    layout = known_layout(rows, options.table) if above is None else None
+    every, section, note = rows, slice(0, None), ""
     if layout is None:
-        section, note = (
-            choose_section(rows, options.table) if above is None else (slice(0, None), "")
-        )
+        if above is None:
+            section, note = choose_section(rows, options.table)
         rows = list(rows)
         for place in other_blocks(rows[section], options.missing):
             if place >= (above or 0):

@@ -108,9 +108,8 @@ def _patch_pages(stream: IO[bytes], pages: list[tuple[TiffPage, np.ndarray]]) ->
     users = Counter(offset for page, _ in pages for offset in page.dataoffsets)
     for page, image in pages:
         offsets, segments = [], _segments(page, image)
-        for segment, offset, size in zip(
-            segments, page.dataoffsets, page.databytecounts, strict=True
-        ):
+        places = zip(segments, page.dataoffsets, page.databytecounts, strict=True)
+        for segment, offset, size in places:
             # Strips that were alike may share their place.
             if room := size * (users[offset] == 1):
                 stream.seek(offset)
@@ -183,10 +182,8 @@ def _retag(stream: IO[bytes], page: TiffPage) -> None:
     form = page.parent.tiff
     stream.seek(page.offset)
     (count,) = struct.unpack(form.tagnoformat, stream.read(form.tagnosize))
-    tags, next_page = (
-        [stream.read(form.tagsize) for _ in range(count)],
-        stream.read(form.offsetsize),
-    )
+    tags = [stream.read(form.tagsize) for _ in range(count)]
+    next_page = stream.read(form.offsetsize)
     tags = [t for t in tags if struct.unpack_from(f"{form.byteorder}H", t)[0] not in OLD_ENCODING]
     stream.seek(page.offset)
     stream.write(struct.pack(form.tagnoformat, len(tags)) + b"".join(tags) + next_page)
@@ -210,17 +207,12 @@ class Planes:
         own_names = {name for name, id_ in zip(names, ids, strict=True) if id_ == own} or (
             set(names) if len(set(names)) == 1 else {path.name}
         )
-        self._links = [
-            (link, path if name in {"", *own_names} else path.parent / name)
-            for link, name in zip(links, names, strict=True)
-        ]
-        self.others = list(dict.fromkeys(file for _, file in self._links if file != path))
+        # The file of each link.
+        self._holders = [path if name in {"", *own_names} else path.parent / name for name in names]
+        self.names_files = bool(links)
+        self.others = list(dict.fromkeys(file for file in self._holders if file != path))
         masters = (each.getAttribute("MetadataFile") for each in self._elements("BinaryOnly"))
         self.master = next(masters, None)
-
-    @property
-    def names_files(self) -> bool:
-        return bool(self._links)
 
     def check_others(self) -> None:
         for other in self.others:
@@ -235,21 +227,19 @@ class Planes:
     def gather(self, path: Path) -> None:
         """Writes one file that holds every plane and names no file, whatever it is called."""
         shutil.copyfile(self._path, path)
-        if not self._links:
+        if not self.names_files:
             return
         with open_tiff(path) as file:
             ends = append_pages(path, self.others) if self.others else [len(file.pages)]
         spans = dict(zip([self._path, *self.others], map(range, [0, *ends], ends), strict=False))
         xml = minidom.parseString(self._xml.toxml())
-        for link, (_, holder) in zip(
-            xml.getElementsByTagNameNS("*", "UUID"), self._links, strict=True
-        ):
+        links = xml.getElementsByTagNameNS("*", "UUID")
+        for link, holder in zip(links, self._holders, strict=True):
             planes, span = link.parentNode, spans[holder]
             assert isinstance(planes, minidom.Element)
             if not (planes.hasAttribute("PlaneCount") or planes.hasAttribute("NumPlanes")):
-                planes.setAttribute(
-                    "PlaneCount", str(1 if planes.hasAttribute("IFD") else len(span))
-                )
+                count = 1 if planes.hasAttribute("IFD") else len(span)
+                planes.setAttribute("PlaneCount", str(count))
             planes.setAttribute("IFD", str(span.start + int(planes.getAttribute("IFD") or 0)))
             planes.removeChild(link)
         with open_tiff(path, mode="r+") as file:

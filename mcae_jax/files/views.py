@@ -115,9 +115,7 @@ class Several:
             part.check_output(path / name)
 
     def check_entries(self, path: Path) -> None:
-        check_folder(
-            path, [self._entries_name(*pair) for pair in zip(self._files, self._parts, strict=True)]
-        )
+        check_folder(path, list(map(self._entries_name, self._files, self._parts)))
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:
         path.mkdir()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcae_jax.arrays.rows import Stream, as_float, shuffled, unit_of
-from mcae_jax.commands.data.sources import STREAMED_ABOVE, Samples, Source, check_held, read_source
+from mcae_jax.commands.data.sources import STREAMED_ABOVE, Samples, check_held, read_source
 from mcae_jax.commands.data.variants import SHAPES, draw_shapes, original_files, vary_digits
 from mcae_jax.errors import InputError
 from mcae_jax.files.formats.amat import AMAT_SIDE
@@ -81,27 +81,22 @@ class Splits(NamedTuple):
     test: Rows
 
 
-class _Parts(NamedTuple):
-    samples: list[Samples]
-    train_stream: Stream | None = None
-
-
 def load_splits(settings: DataSettings, seed: int, may_stream: bool = False) -> Splits:
     choice_rng, *noise_rngs = np.random.default_rng(seed).spawn(4)
     samplers = {"moons": _sample_moons, **dict.fromkeys(CURVES, _sample_curve)}
     if sample := _sample_task if settings.task else samplers.get(settings.source):
-        parts = _Parts(sample(settings, choice_rng))
+        parts, stream = sample(settings, choice_rng), None
     else:
-        parts = _divide_source(settings, choice_rng, may_stream)
+        parts, stream = _divide_source(settings, choice_rng, may_stream)
 
     def with_noise(part: Samples, rng: np.random.Generator) -> Rows:
         clean = as_float(part.values)
         noisy = add_noise(clean, settings.noise_kind, settings.noise, rng)
         return Rows(clean, noisy, part.labels, unit_of(part.values))
 
-    train, validation, test = map(with_noise, parts.samples, noise_rngs)
-    if parts.train_stream is not None:
-        train = replace(train, stream=_noisy_stream(parts.train_stream, settings, seed))
+    train, validation, test = map(with_noise, parts, noise_rngs)
+    if stream is not None:
+        train = replace(train, stream=_noisy_stream(stream, settings, seed))
     return Splits(train, validation, test)
 
 
@@ -125,14 +120,14 @@ def _sample_task(settings: DataSettings, rng: np.random.Generator) -> list[Sampl
     if files := original_files(task, settings.task_dir):
         counts = settings.model_dump(include={"train_rows", "validation_rows", "test_rows"})
         own = DataSettings(source=str(files[0]), test_source=str(files[1]), **counts)
-        return _divide_source(own, rng).samples
+        return _divide_source(own, rng)[0]
     if task in SHAPES:
         return [
             Samples(*draw_shapes(task, count, rng)) for count in _counts(settings, AMAT_SIDE**2)
         ]
     return [
         Samples(vary_digits(task, as_float(digits), rng), labels)
-        for digits, labels in _divide_source(settings, rng).samples
+        for digits, labels in _divide_source(settings, rng)[0]
     ]
 
 
@@ -162,7 +157,8 @@ def _sample_curve(settings: DataSettings, rng: np.random.Generator) -> list[Samp
 
 def _divide_source(
     settings: DataSettings, rng: np.random.Generator, may_stream: bool = False
-) -> _Parts:
+) -> tuple[list[Samples], Stream | None]:
+    """The three parts, and a stream of all the training rows if they are too many to hold."""
     source, test = read_source(settings)
     rows = len(source.values)
     sampled = min(MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES // source.row_size)
@@ -183,16 +179,11 @@ def _divide_source(
     parts = [source.pick(order[first : first + held]), source.pick(order[test_rows:first])]
     if test is None:
         parts.append(source.pick(order[:test_rows]))
+    elif (settings.test_rows or 0) > (count := len(test.values)):
+        raise InputError(f"data.test_rows is {settings.test_rows}, but there are {count}")
     else:
-        parts.append(_test_part(test, settings.test_rows, sampled if streams else None, rng))
+        most = settings.test_rows or (sampled if streams else None)
+        parts.append(test.pick(shuffled(count, rng)[:most]))
     if not streams:
-        return _Parts(parts)
-    return _Parts(parts, Stream(lambda ids: source.values[order[first + ids]], train_rows))
-
-
-def _test_part(
-    test: Source, rows: int | None, usual: int | None, rng: np.random.Generator
-) -> Samples:
-    if (rows or 0) > len(test.values):
-        raise InputError(f"data.test_rows is {rows}, but there are {len(test.values)}")
-    return test.pick(shuffled(len(test.values), rng)[: rows or usual])
+        return parts, None
+    return parts, Stream(lambda ids: source.values[order[first + ids]], train_rows)

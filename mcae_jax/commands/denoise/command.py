@@ -81,7 +81,8 @@ def _places(document: Document) -> np.ndarray:
 
 def run(job: Job, request: Request, fitting: dict[str, Any]) -> Findings:
     """`fitting` holds the estimator's options under their flags' names, None where not given."""
-    report, extras = report_path(job.out), list(filter(None, (request.changes, request.errors)))
+    report = (job.out if job.out.name else job.out.resolve()).with_suffix(".html")
+    extras = list(filter(None, (request.changes, request.errors)))
     if request.embed:
         if extras or request.keep_jumps is not None or request.max_gap is not None:
             raise InputError(
@@ -121,9 +122,9 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
     # Lines of an image are samples where they are embedded, or are said to be moments in time.
     pictures = bool(model.dilation_) if model else not (request.embed or request.temporal)
     document = job.read(model, pictures)
-    repeat = (
-        read_repeat(request.repeat, job.options, document, pictures) if request.repeat else None
-    )
+    repeat = None
+    if request.repeat:
+        repeat = read_repeat(request.repeat, job.options, document, pictures)
     if request.embed:
         check_codes_fit(job.out, document)
     else:
@@ -132,9 +133,9 @@ def _examine(job: Job, request: Request, fitting: dict[str, Any]) -> tuple[MCAE,
         document.check_entries(path)
     if request.color_by:  # A wrong name should not cost a fit.
         named_column(document, request.color_by, "--color-by")
-    temporal = (
-        request.temporal or bool(job.options.time) or (False if request.embed else request.temporal)
-    )
+    temporal = True if job.options.time else request.temporal
+    if request.embed and temporal is None:
+        temporal = False
     plain = document
     document, timing = choose_timing(document, job.options, temporal, model)
     print(timing.note, flush=True)
@@ -200,10 +201,6 @@ def _write_errors(findings: Findings, path: Path) -> None:
     errors = np.where(findings.unwritten, np.nan, findings.errors(slice(None)))
     of_block = partial(cleaned, findings.model, findings.document, findings.request, errors=True)
     write_cells(path, findings.document, errors, lambda rows: of_block(rows)[3])
-
-
-def report_path(out: Path) -> Path:
-    return (out if out.name else out.resolve()).with_suffix(".html")
 
 
 def _fit(

@@ -246,10 +246,8 @@ class Findings:
     @cached_property
     def moves(self) -> np.ndarray:
         """Of the measured cells, in deviations of the noise or, without any, of the column."""
-        noise = applied(self.model, "noise_at", self.document)(
-            _shaped(self.denoised, self.document)
-        )
-        noise = noise.reshape(self.denoised.shape)
+        noise_at = applied(self.model, "noise_at", self.document)
+        noise = noise_at(_shaped(self.denoised, self.document)).reshape(self.denoised.shape)
         moves = self.denoised - self.given
         moves /= np.where(noise > 0, noise, np.where(self.spread > 0, self.spread, 1))
         moves[np.isnan(moves)] = 0
@@ -262,11 +260,9 @@ class Findings:
 
     def errors(self, rows: np.ndarray | slice) -> np.ndarray:
         """The standard errors of these rows."""
-        if self.errors_in_time is None:
-            return cleaned(self.model, self.document, self.request, self.given[rows], errors=True)[
-                3
-            ]
-        return self.errors_in_time[rows]
+        if self.errors_in_time is not None:
+            return self.errors_in_time[rows]
+        return cleaned(self.model, self.document, self.request, self.given[rows], errors=True)[3]
 
     @property
     def move_unit(self) -> str:

@@ -16,12 +16,11 @@ from scipy.ndimage import label
 from mcae_jax.commands.denoise.findings import ACTIONS, FILLED, GUESSED, KEPT, Embedded, Findings
 from mcae_jax.commands.pictures import IMAGES_SHOWN, draw_images, is_image, new_figure
 from mcae_jax.denoiser.clips import Clip
+from mcae_jax.denoiser.inference.verdict import LARGEST_MOVE
 from mcae_jax.files.numbers import parse_column
 
 BEFORE, AFTER, BAND, MENDED = "#9aa0a6", "#1a5fb4", "#b5d1f3", "#e66100"
 INTERVAL = 1.96
-# In deviations of the noise. The estimator moves no cell further, unless it is a jump.
-LARGEST_MOVE = 3.5
 TRACES_SHOWN = 3
 FEWEST_TRACED_COLUMNS = 10
 TRACE_LENGTH = 200
@@ -131,18 +130,16 @@ def noise_levels(findings: Findings) -> Picture:
 def _related_pair(rows: np.ndarray, varied: list[int]) -> list[int]:
     """The clearest column and the one most like it, where a thin shape is likeliest to show."""
     centred = rows[:, varied] - rows[:, varied].mean(axis=0)
-    likeness = np.abs(centred[:, 0] @ centred[:, 1:]) / np.linalg.norm(centred[:, 1:], axis=0).clip(
-        1e-300
-    )
+    lengths = np.linalg.norm(centred[:, 1:], axis=0).clip(1e-300)
+    likeness = np.abs(centred[:, 0] @ centred[:, 1:]) / lengths
     return sorted([varied[0], varied[1 + int(np.argmax(likeness))]])
 
 
 def _cloud(before: np.ndarray, after: np.ndarray, caption: str) -> Picture:
     figure = new_figure(9, 3.6)
     axes = figure.subplots(1, 2, sharex=True, sharey=True)
-    for axis, points, colour, title in zip(
-        axes, (before, after), (BEFORE, AFTER), ("before", "after"), strict=True
-    ):
+    panels = (before, BEFORE, "before"), (after, AFTER, "after")
+    for axis, (points, colour, title) in zip(axes, panels, strict=True):
         axis.scatter(*points.T, s=8, color=colour)
         axis.set_title(title)
     return as_picture(figure, caption)
@@ -172,8 +169,8 @@ def _picture(findings: Findings, index: int) -> Picture:
     panels = {"before": (before - low) / span, "after": (after - low) / span}
     panels["removed"] = 0.5 - moves / (2 * LARGEST_MOVE)
     for axis, (title, pixels) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        shown = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., 0]
-        axis.imshow(np.nan_to_num(shown).clip(0, 1), cmap="gray", vmin=0, vmax=1)
+        image = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., 0]
+        axis.imshow(np.nan_to_num(image).clip(0, 1), cmap="gray", vmin=0, vmax=1)
         axis.set(xticks=[], yticks=[], title=title)
     caption = f"{findings.document.labels[index]}. What was removed should show no shapes."
     return as_picture(figure, caption)
@@ -210,9 +207,8 @@ def _trace(
 def as_picture(figure: Figure, caption: str, legend: tuple[tuple[str, str], ...] = ()) -> Picture:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
-    return Picture(
-        f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}", caption, legend
-    )
+    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return Picture(source, caption, legend)
 
 
 class Moment(NamedTuple):
@@ -244,13 +240,9 @@ def _candidates(findings: Findings) -> Iterator[tuple[str, Moment]]:
             yield "The longest gap", Moment(length, clip, column, place, length)
             jumps, median = findings.jumps[clip.rows, column], np.median(after)
             speeds = np.diff(after, prepend=after[0]) / np.diff(clip.frames, prepend=-1)
-            for title, sizes in (
-                (
-                    "The largest jump",
-                    np.where(jumps, np.abs(before - np.where(before == after, median, after)), 0),
-                ),
-                ("The fastest movement", np.abs(speeds) * ~np.isnan(before)),
-            ):
+            leaps = np.where(jumps, np.abs(before - np.where(before == after, median, after)), 0)
+            moves = np.abs(speeds) * ~np.isnan(before)
+            for title, sizes in ("The largest jump", leaps), ("The fastest movement", moves):
                 yield title, Moment(sizes.max() / units[column], clip, column, int(sizes.argmax()))
 
 
@@ -260,8 +252,8 @@ def _draw(findings: Findings, title: str, moment: Moment) -> Picture:
     if times is not None and clip.length > 1:
         rate = clip.frames[-1] / np.ptp(times[clip.rows])
         around = int(np.clip(SECONDS * rate, FEWEST_FRAMES, MOST_FRAMES))
-    shown = slice(max(place - around, 0), place + length + around)
-    rows, frames = clip.rows[shown], (clip.frames + clip.late)[shown] - clip.frames[place]
+    near = slice(max(place - around, 0), place + length + around)
+    rows, frames = clip.rows[near], (clip.frames + clip.late)[near] - clip.frames[place]
     done, before = findings.actions[rows, column], findings.given[rows, column]
     after = np.where(findings.unwritten[rows, column], np.nan, findings.denoised[rows, column])
     figure, mended = new_figure(9, 3.4), done >= FILLED
@@ -289,25 +281,17 @@ def render(findings: Findings) -> str:
     labels, done = findings.document.labels, findings.actions
 
     def cells(places: np.ndarray) -> list[tuple]:
-        shown = findings.given, findings.denoised, findings.moves
+        parts = findings.given, findings.denoised, findings.moves
         return [
-            (
-                labels[row],
-                findings.name(column),
-                *(part[row, column] for part in shown),
-                ACTIONS[action],
-            )
-            for row, column, action in zip(
-                *np.unravel_index(places, done.shape), done.flat[places], strict=True
-            )
+            (labels[row], findings.name(c), *(x[row, c] for x in parts), ACTIONS[done[row, c]])
+            for row, c in zip(*np.unravel_index(places, done.shape), strict=True)
         ]
 
     sizes = np.abs(findings.moves).ravel()
     counts = findings.tally.counts
     listed = (np.arange(len(ACTIONS)) < GUESSED) | counts.any(axis=0)
-    largest = np.flatnonzero(
-        sizes >= max(np.sort(sizes.reshape(done.shape).max(axis=1))[-CELLS_LISTED:][0], 1e-300)
-    )
+    least = np.sort(sizes.reshape(done.shape).max(axis=1))[-CELLS_LISTED:][0]
+    largest = np.flatnonzero(sizes >= max(least, 1e-300))
     counts = counts[:, listed]
     environment = Environment(
         loader=PackageLoader("mcae_jax.commands", "denoise"),

@@ -13,23 +13,9 @@ from mcae_jax.commands.data.splits import Splits, load_splits
 from mcae_jax.commands.experiments import methods, scoring
 from mcae_jax.commands.experiments.plan import Method, expand
 from mcae_jax.commands.experiments.runner import Results, Study, run_experiment
-from mcae_jax.commands.experiments.scoring import (
-    MEASURES,
-    MSE,
-    FigureName,
-    McaePlan,
-    McaeSetup,
-    score_cells,
-)
+from mcae_jax.commands.experiments.scoring import FigureName, McaePlan, McaeSetup, score_cells
 from mcae_jax.commands.experiments.tables import draw_scores, write_tables
-from mcae_jax.commands.pictures import (
-    draw_images,
-    draw_skeletons,
-    draw_traces,
-    is_image,
-    new_figure,
-    save_figure,
-)
+from mcae_jax.commands.pictures import draw_samples, draw_skeletons, new_figure, save_figure
 from mcae_jax.commands.train import check_model, check_room_to_bend
 from mcae_jax.errors import InputError
 from mcae_jax.files.privacy import private_as
@@ -47,30 +33,23 @@ def scores(results: Results, plan: McaePlan) -> Figure:
 def examples(results: Results, plan: McaePlan) -> Figure:
     """Figures 5, 8 and 10: noisy test rows through the first seed's models."""
     conditions = [c for c in results.conditions if c.setups[0].data.noise] or results.conditions
-    columns = min(len(conditions), 3)
+    columns = 1 if plan.joint_parents else min(len(conditions), 3)
     lines = -(-len(conditions) // columns)
-    size = (
-        (12, 3.4 * len(conditions))
-        if plan.joint_parents
-        else (3.9 * columns, (0.44 * len(results.methods) + 1.2) * lines)
-    )
-    grid = (len(conditions), 1) if plan.joint_parents else (lines, columns)
-    figure = new_figure(*size)
-    for panel, condition in zip(
-        figure.subfigures(*grid, squeeze=False).flat, conditions, strict=False
-    ):
+    width, height = (12, 3.4) if plan.joint_parents else (3.9, 0.44 * len(results.methods) + 1.2)
+    figure = new_figure(width * columns, height * lines)
+    panels = figure.subfigures(lines, columns, squeeze=False).flat
+    for panel, condition in zip(panels, conditions, strict=False):
         test = load_splits(condition.setups[0].data, seed=0).test
         measure = scoring.DENOISING_MSE if condition.setups[0].data.noise else scoring.MSE
-        rows = {"clean": scoring.shown(test.clean), "given": scoring.shown(test.noisy)}
+        rows = {"clean": scoring.for_figures(test.clean), "given": scoring.for_figures(test.noisy)}
         for method in results.methods:
             rows[method.name] = results.final(condition, method, measure)[0]["from_noisy"]
-        if test.clean.shape[1:] == (len(plan.joint_parents), 3) and (
-            max(plan.joint_parents) < len(plan.joint_parents)
-        ):
+        joints = len(plan.joint_parents)
+        if test.clean.shape[1:] == (joints, 3) and max(plan.joint_parents) < joints:
             few = {name: poses[:SKELETONS_SHOWN] for name, poses in rows.items()}
             draw_skeletons(panel, few, plan.joint_parents)
         else:
-            (draw_images if is_image(test.clean.shape[1:]) else draw_traces)(panel, rows)
+            draw_samples(panel, rows)
         panel.suptitle(str(condition))
     return figure
 
@@ -150,7 +129,7 @@ def experiment(plan: McaePlan, folder: Path) -> None:
         "MCAE experiment",
         McaeSetup,
         methods,
-        MEASURES,
+        scoring.MEASURES,
         partial(_check, plan),
         score_cells,
         together=lambda setup: setup.train.together,
@@ -189,7 +168,7 @@ def _levelling_off(results: Results) -> list[str]:
     plain = [method for method in results.methods if method.function is methods.ae]
     falls = []
     for condition in results.conditions if plain else ():
-        histories = [outcome["history"] for outcome in results.final(condition, plain[0], MSE)]
+        histories = [o["history"] for o in results.final(condition, plain[0], scoring.MSE)]
         ratios = [h.min() / h[: -(-4 * len(h) // 5)].min() for h in histories if len(h) >= 5]
         if ratios:
             falls.append(f"{1 - np.mean(ratios):.1%} ({condition})")

@@ -177,18 +177,6 @@ def resolve(name: str, candidate: Candidate, built_in: ModuleType) -> Method:
             f"candidates.{name}: {reference} was not found ({known}); "
             "name your own as FILE.py:FUNCTION or MODULE:FUNCTION"
         )
-    _check_arguments(name, candidate, function, built_in)
-    if not colon:
-        _check_values(name, candidate, function, built_in)
-    source = Path(names["__file__"]).read_bytes() if colon else inspect.getsource(function).encode()
-    version = repr((name, attribute, zlib.crc32(source), sorted(candidate.options.items())))
-    coefficients = tuple(sorted(set(candidate.coefficients))) or (None,)
-    return Method(name, function, candidate.options, coefficients, version)
-
-
-def _check_arguments(
-    name: str, candidate: Candidate, function: Callable[..., Any], built_in: ModuleType
-) -> None:
     signature = inspect.signature(function)
     extras = {extra: None for extra in built_in.EXTRAS if extra in signature.parameters}
     try:
@@ -196,6 +184,12 @@ def _check_arguments(
     except TypeError as error:
         wanted = ", ".join([*built_in.ARGUMENTS, *candidate.options])
         raise InputError(f"candidates.{name}: its function must take ({wanted}): {error}") from None
+    if not colon:
+        _check_values(name, candidate, function, built_in)
+    source = Path(names["__file__"]).read_bytes() if colon else inspect.getsource(function).encode()
+    version = repr((name, attribute, zlib.crc32(source), sorted(candidate.options.items())))
+    coefficients = tuple(sorted(set(candidate.coefficients))) or (None,)
+    return Method(name, function, candidate.options, coefficients, version)
 
 
 def _check_values(

@@ -10,7 +10,7 @@ from concurrent.futures import as_completed
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -38,24 +38,9 @@ class Cell(NamedTuple):
     seed: int
 
 
-def cell_path(folder: Path, cell: Cell, data_checksum: str, library: str) -> Path:
-    """`library` is a checksum of our source."""
-    # The checksum stands for the data settings, so moving a file loses nothing.
-    settings = cell.setup.model_dump(mode="json", exclude={"data"}, exclude_defaults=True)
-    identity = settings, cell.method.version, cell.coefficient, cell.seed, data_checksum
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return folder / "cells" / f"{digest[:20]}-{library}.npz"
-
-
 def source_checksum(*packages: str) -> str:
     files = (sorted(Path(import_module(name).__path__[0]).rglob("*.py")) for name in packages)
     return hashlib.sha256(b"".join(map(Path.read_bytes, chain(*files)))).hexdigest()[:8]
-
-
-def write_cell(path: Path, outcome: Outcome) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as draft:
-        np.savez(draft, **outcome)
 
 
 def read_cell(path: Path) -> Outcome | None:
@@ -91,18 +76,16 @@ class Results:
     outcomes: dict[Cell, Outcome] = field(default_factory=dict)
 
     def search_cells(self) -> Iterator[Cell]:
-        for condition in self.conditions:
-            for method in self.methods:
-                for coefficient in method.coefficients:
-                    yield from _cells(condition, method, coefficient, self.search_seeds)
+        for condition, method in product(self.conditions, self.methods):
+            for coefficient in method.coefficients:
+                yield from _cells(condition, method, coefficient, self.search_seeds)
 
     def final_cells(self) -> Iterator[Cell]:
         """Every seed, at the coefficients that the search has chosen."""
-        for condition in self.conditions:
-            for method in self.methods:
-                for measure in self.measured(condition):
-                    chosen = self.chosen(condition, method, measure)
-                    yield from _cells(condition, method, chosen, self.seeds)
+        for condition, method in product(self.conditions, self.methods):
+            for measure in self.measured(condition):
+                chosen = self.chosen(condition, method, measure)
+                yield from _cells(condition, method, chosen, self.seeds)
 
     def measured(self, condition: Condition) -> list[Measure]:
         return [m for m in self.measures if any(self.has(condition, k, m) for k in self.methods)]
@@ -127,9 +110,8 @@ class Results:
         return [self.outcomes[cell] for cell in _cells(condition, method, chosen, self.seeds)]
 
     def summary(self, condition: Condition, method: Method, measure: Measure) -> Summary:
-        values = (
-            o.get(f"test_{measure.name}", np.nan) for o in self.final(condition, method, measure)
-        )
+        outcomes = self.final(condition, method, measure)
+        values = (outcome.get(f"test_{measure.name}", np.nan) for outcome in outcomes)
         return summarise(self.chosen(condition, method, measure), values)
 
 
@@ -210,11 +192,18 @@ class _Runner:
         data = [self.load(cell.setup.data, cell.seed) for cell in group]
         outcomes = dict(zip(group, self.study.run(group, data), strict=True))
         for cell, outcome in outcomes.items():
-            write_cell(self._path(cell), outcome)
+            (path := self._path(cell)).parent.mkdir(exist_ok=True)
+            with replacing(path) as draft:
+                np.savez(draft, **outcome)
         return outcomes
 
     def _path(self, cell: Cell) -> Path:
-        return cell_path(self.folder, cell, self.checksums[cell.setup, cell.seed], self.library)
+        # The checksum stands for the data settings, so moving a file loses nothing.
+        settings = cell.setup.model_dump(mode="json", exclude={"data"}, exclude_defaults=True)
+        checksum = self.checksums[cell.setup, cell.seed]
+        identity = settings, cell.method.version, cell.coefficient, cell.seed, checksum
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return self.folder / "cells" / f"{digest[:20]}-{self.library}.npz"
 
     def _groups(self, cells: list[Cell]) -> Iterable[list[Cell]]:
         """Methods take turns, so that two workers seldom wait for the same compilation."""

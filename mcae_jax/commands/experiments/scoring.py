@@ -71,24 +71,18 @@ def train_cells(
     As in the paper, training stops early on clean data and runs to the end on noisy data.
     """
     setup, method, rows = cells[0].setup, cells[0].method, data[0].train.noisy
-    if (
-        method.takes("fitted") and len(cells) > 1
-    ):  # Objectives differ in form, so cannot be stacked.
+    # Objectives differ in form, so cannot be stacked.
+    if method.takes("fitted") and len(cells) > 1:
         alone = [train_cells([cell], [splits]) for cell, splits in zip(cells, data, strict=True)]
         return alone[0][0], [results[0] for _, results in alone]
     network = setup.model.build(rows.shape[1:], variational=method.takes("posterior"))
     options, optimizer = setup.train, setup.train.optimizer(len(rows))
     stops_early = not setup.data.noise or method.function is methods.ae_early
-    members = [
-        Member(
-            seeded_state(
-                network, optimizer, jax.random.key(cell.seed), splits.train.noisy.mean(axis=0)
-            ),
-            _arrays(cell, splits),
-            len(rows),
-        )
-        for cell, splits in zip(cells, data, strict=True)
-    ]
+    members = []
+    for cell, splits in zip(cells, data, strict=True):
+        key, mean = jax.random.key(cell.seed), splits.train.noisy.mean(axis=0)
+        state = seeded_state(network, optimizer, key, mean)
+        members.append(Member(state, _arrays(cell, splits), len(rows)))
     # A short group is filled up, since another size would be compiled anew.
     members += members[-1:] * (options.together - len(members)) * (not method.takes("fitted"))
     trained = _sweep(network, method, optimizer).train(
@@ -111,10 +105,9 @@ def _arrays(cell: Cell, splits: Splits) -> dict[str, Any]:
         "coefficient": None if cell.coefficient is None else np.float32(cell.coefficient),
     }
     if cell.method.takes("fitted"):
+        objective = mcae_objective(rows, cell.setup.model.latent_dim)
         # Each name of a chart would be compiled anew.
-        arrays["fitted"] = replace(
-            mcae_objective(rows, cell.setup.model.latent_dim), chart_name=None
-        )
+        arrays["fitted"] = replace(objective, chart_name=None)
     if cell.method.takes("neighbours"):
         search = NearestNeighbors(n_neighbors=min(methods.NEIGHBOURS, len(rows) - 1))
         arrays["graph"] = search.fit(rows.reshape(len(rows), -1)).kneighbors()[1]
@@ -168,7 +161,7 @@ def score_cells(cells: Sequence[Cell], data: Sequence[Splits]) -> list[Outcome]:
     return outcomes
 
 
-def shown(rows: np.ndarray) -> np.ndarray:
+def for_figures(rows: np.ndarray) -> np.ndarray:
     """The test rows that the figures show: a whole curve, or a few larger samples."""
     return rows[: CURVE_POINTS if rows[0].size <= 3 else EXAMPLES]
 
@@ -187,11 +180,9 @@ def _errors(reconstruct: Callable[[np.ndarray], np.ndarray], setup: Any, splits:
             outcome[f"{part}_{kind}mse"] = error = mse(output, rows.clean)
             if part == "test" and setup.model.output == "sigmoid":
                 outcome[f"test_{kind}psnr"] = psnr(error)
-    from_clean, from_noisy = outputs[""], outputs.get("denoising_", outputs[""])
-    return outcome | {
-        "from_clean": shown(from_clean).copy(),
-        "from_noisy": shown(from_noisy).copy(),
-    }
+    outcome["from_clean"] = for_figures(outputs[""]).copy()
+    outcome["from_noisy"] = for_figures(outputs.get("denoising_", outputs[""])).copy()
+    return outcome
 
 
 @partial(jax.jit, static_argnames="network")

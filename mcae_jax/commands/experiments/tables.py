@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -48,24 +49,21 @@ def write_tables(results: Results, title: str, notes: Sequence[str], folder: Pat
 
 
 def _chosen_rows(results: Results) -> Iterator[list[Any]]:
-    for method in results.methods:
-        for condition in results.conditions:
-            for measure in results.measures:
-                if not results.has(condition, method, measure):
-                    continue
+    for method, condition in product(results.methods, results.conditions):
+        for measure in results.measures:
+            if results.has(condition, method, measure):
                 chosen, *score = results.summary(condition, method, measure)
                 yield [method.name, *dict(condition.labels).values(), chosen, measure.name, *score]
 
 
 def _searched_rows(results: Results) -> Iterator[list[Any]]:
-    for method in results.methods:
-        for condition in results.conditions:
-            for at in method.coefficients:
-                outcomes = results.searched(condition, method, at)
-                for name in outcomes[0]:
-                    if name.startswith(("validation_", "test_")):
-                        _, *score = summarise(at, (o.get(name, math.nan) for o in outcomes))
-                        yield [method.name, *dict(condition.labels).values(), at, name, *score]
+    for method, condition in product(results.methods, results.conditions):
+        for at in method.coefficients:
+            outcomes = results.searched(condition, method, at)
+            for name in outcomes[0]:
+                if name.startswith(("validation_", "test_")):
+                    _, *score = summarise(at, (o.get(name, math.nan) for o in outcomes))
+                    yield [method.name, *dict(condition.labels).values(), at, name, *score]
 
 
 def _markdown(results: Results, measure: Measure) -> str:
@@ -106,9 +104,8 @@ def draw_scores(results: Results, measures: list[Measure]) -> Figure:
     """A row of panels for each measure. The last condition runs along x, the others across."""
     panels: dict[str, list[Condition]] = {}
     for condition in results.conditions:
-        panels.setdefault(str(condition._replace(labels=condition.labels[:-1])), []).append(
-            condition
-        )
+        title = str(condition._replace(labels=condition.labels[:-1]))
+        panels.setdefault(title, []).append(condition)
     measures = [m for m in measures if any(m in results.measured(c) for c in results.conditions)]
     width = max(4.5, 1.75 * max(map(len, panels.values())))
     figure = new_figure(width * len(panels) + 1.3, 3.4 * len(measures))
@@ -122,19 +119,19 @@ def draw_scores(results: Results, measures: list[Measure]) -> Figure:
     return figure
 
 
-def _draw_panel(axis: Axes, results: Results, measure: Measure, shown: list[Condition]) -> None:
-    shown = [condition for condition in shown if measure in results.measured(condition)]
-    if not shown:
+def _draw_panel(axis: Axes, results: Results, measure: Measure, along: list[Condition]) -> None:
+    along = [condition for condition in along if measure in results.measured(condition)]
+    if not along:
         return
-    names, labels = zip(*(c.labels[-1] if c.labels else ("", "") for c in shown), strict=True)
+    names, labels = zip(*(c.labels[-1] if c.labels else ("", "") for c in along), strict=True)
     ordered = not isinstance(labels[0], str)
     means = []
     for index, method in enumerate(results.methods):
-        summaries = [results.summary(condition, method, measure) for condition in shown]
+        summaries = [results.summary(condition, method, measure) for condition in along]
         means.append([measure.scale * summary.mean for summary in summaries])
         aside = (index - (len(results.methods) - 1) / 2) / len(results.methods)
         axis.errorbar(
-            np.arange(len(shown)) + aside * (0.15 if ordered else 0.7),
+            np.arange(len(along)) + aside * (0.15 if ordered else 0.7),
             means[-1],
             [measure.scale * (summary.stderr or 0) for summary in summaries],
             fmt=MARKERS[index % len(MARKERS)] + "-" * ordered,
@@ -143,7 +140,7 @@ def _draw_panel(axis: Axes, results: Results, measure: Measure, shown: list[Cond
             linewidth=1,
             label=method.name,
         )
-    axis.set_xticks(range(len(shown)), [str(label).replace(" (", "\n(") for label in labels])
+    axis.set_xticks(range(len(along)), [str(label).replace(" (", "\n(") for label in labels])
     axis.set_xlabel(names[0])
     positive = [mean for mean in np.ravel(means) if mean > 0]
     if positive and max(positive) > 15 * min(positive):

@@ -40,9 +40,8 @@ def make_folds(count: int, groups: np.ndarray | None) -> Folds:
     if count - np.bincount(block).max() < 2:
         raise InputError("groups must leave at least two rows outside the largest group")
     fold = np.zeros(count, int)
-    for number, (_, held) in enumerate(
-        GroupKFold(min(FOLDS, len(names))).split(fold, groups=block)
-    ):
+    splits = GroupKFold(min(FOLDS, len(names))).split(fold, groups=block)
+    for number, (_, held) in enumerate(splits):
         fold[held] = number
     return Folds(block, fold)
 

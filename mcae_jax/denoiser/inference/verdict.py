@@ -1,7 +1,7 @@
 """How far a model may move a row, its standard errors, and whether denoising helps.
 
-That of the best denoiser is the noise's variance times its response to the cell (Tweedie). To it
-come the model's excess error, the part of a correction that was held back, and what gaps hide.
+The best denoiser's squared error is the noise's variance times its response to the cell (Tweedie).
+Added to it are the model's excess error, the correction that was held back, and what gaps hide.
 """
 
 from typing import Literal, NamedTuple
@@ -96,10 +96,8 @@ def error_variances(model: Model, correction: Correction, variances: np.ndarray)
 
 def _gap_factors(model: Model, passed: np.ndarray) -> np.ndarray:
     """A gap hides more than the Gaussian part says where more detail passes than it expects."""
-    linear, of_row = (
-        1.01 - model.precision.diagonal,
-        passed.mean(axis=1, keepdims=True).clip(0, 0.9),
-    )
+    linear = 1.01 - model.precision.diagonal
+    of_row = passed.mean(axis=1, keepdims=True).clip(0, 0.9)
     odds = of_row / (1 - of_row) * (1 - linear.mean()) / linear.mean()
     return np.maximum((passed / linear).clip(0.1, 2), odds.clip(max=6))
 

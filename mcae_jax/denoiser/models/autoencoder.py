@@ -74,9 +74,8 @@ class Manifold(NamedTuple):
         if not iterations:
             return z
         # Every coordinate of these charts is in use, so none needs to be held.
-        return by_newton(
-            self.decode, coefficients, jnp.ones_like(coefficients), z, iterations
-        ).value
+        weights = jnp.ones_like(coefficients)
+        return by_newton(self.decode, coefficients, weights, z, iterations).value
 
 
 def flat_manifold(axes: Axes, dimension: int, slots: int, seed: int) -> Manifold:

@@ -77,9 +77,8 @@ def find_neighbours(rows: np.ndarray, limits: np.ndarray) -> Neighbours:
         origin, scale = limits.mean(axis=0), (limits[1] - limits[0]) / 3
     else:
         origin, scale = mean, spread
-    floats = (
-        part.astype(np.float32) for part in (np.concatenate(correlations), origin, scale, spread)
-    )
+    parts = np.concatenate(correlations), origin, scale, spread
+    floats = (part.astype(np.float32) for part in parts)
     return Neighbours(np.concatenate(neighbours).astype(np.int32), *floats)
 
 
@@ -177,7 +176,7 @@ def _corrected(
     def change(pair: tuple[Array, Array]) -> Array:
         cells = describe_cells(alike, ring_ends, *pair).reshape(-1, pair[0].size)
         changes = sum(correction(params, cells, by_column=True) for params in ensemble)
-        return jax.numpy.reshape(changes, (-1, ROWS_AT_ONCE)).T / len(ensemble)
+        return jnp.reshape(changes, (-1, ROWS_AT_ONCE)).T / len(ensemble)
 
     shape = -1, ROWS_AT_ONCE, rows.shape[1]
     changes = jax.lax.map(change, (rows.reshape(shape), estimate.reshape(shape)))
@@ -192,4 +191,4 @@ class _Objective:
     def score(self, params: Any, data: dict) -> Array:
         cells, count = data["held"]
         change = correction(params, cells[:, :-1])[:, 0]
-        return count * jax.numpy.mean(change * (change - 2 * cells[:, -1]))
+        return count * jnp.mean(change * (change - 2 * cells[:, -1]))

@@ -117,10 +117,8 @@ def gain_over_pca(data: CrossValidation, ours: Risk, rank: int) -> tuple[float, 
     """In dB, with a standard error from the rows and from the level of noise."""
     kept = np.arange(len(data.axes.gains)) < rank
     pca = data.risk(lambda fold, rows: data.fold_axes[fold]._replace(gains=kept).shrink(rows))
-    (improvement, standard_error), undetected = (
-        data.improvement(ours, pca),
-        _undetected_signal(data),
-    )
+    improvement, standard_error = data.improvement(ours, pca)
+    undetected = _undetected_signal(data)
 
     def decibels(improvement: float, undetected: float) -> float:
         return float(10 * np.log10(max(1 + improvement / data.error(ours, undetected), 1e-3)))

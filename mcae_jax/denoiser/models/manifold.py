@@ -115,10 +115,7 @@ class Search:
         return guess, min(guess + (guess < LOW_DIMENSION), most)
 
     def _train(
-        self,
-        splits: list[tuple[Axes, np.ndarray, np.ndarray]],
-        dimension: int,
-        steps: int | None,
+        self, splits: list[tuple[Axes, np.ndarray, np.ndarray]], dimension: int, steps: int | None
     ) -> tuple[list[Manifold], int]:
         rows, noisy, starts, problems = self.data.rows, self.settings.noisy, [], []
         for fold, (axes, train, held) in enumerate(splits):
@@ -149,9 +146,8 @@ class Search:
         # A sum over few rows is too unsteady to stop on a small rise.
         slack = sum(map(np.sum, self.data.scored)) ** 0.5 if steps is None and noisy else np.inf
         params, steps = run(params, guide=0, steps=STEPS if steps is None else steps, slack=slack)
-        return [
-            start._replace(params=own) for start, own in zip(starts, params, strict=True)
-        ], steps
+        trained = [start._replace(params=own) for start, own in zip(starts, params, strict=True)]
+        return trained, steps
 
     def _chart(self, dimension: int, axes: Axes) -> np.ndarray:
         """Coordinates along the manifold, turned to agree with the first principal axes."""

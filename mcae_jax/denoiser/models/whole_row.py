@@ -73,21 +73,16 @@ class WholeRow(Stage):
 
     def predict_fold(self, fold: int, rows: np.ndarray) -> np.ndarray:
         axes = self.axes[fold]
-        clean = partial(
-            _clean_precisely, *jax.device_put((self.params[fold], axes.bare(), self.gating))
-        )
-        return axes.rows(in_blocks(clean, axes.coefficients(rows)))
+        on_device = jax.device_put((self.params[fold], axes.bare(), self.gating))
+        return axes.rows(in_blocks(partial(_clean_precisely, *on_device), axes.coefficients(rows)))
 
     def local_dimension(self, rows: np.ndarray) -> int:
         """Enough for three rows in four: in how many directions the first network follows them.
 
         A denoiser's Jacobian is near 1 along the manifold and near 0 across it.
         """
-        jacobians = in_blocks(
-            partial(_jacobians, self.params[0], self.axes[0].bare(), self.gating),
-            self.axes[0].coefficients(rows),
-            16,
-        )
+        differentiate = partial(_jacobians, self.params[0], self.axes[0].bare(), self.gating)
+        jacobians = in_blocks(differentiate, self.axes[0].coefficients(rows), 16)
         responses = np.linalg.eigvalsh(jacobians + jacobians.swapaxes(1, 2)) / 2
         return int(np.quantile(np.sum(responses > 0.5, axis=1), 0.75))
 

@@ -48,7 +48,7 @@ class Filter(NamedTuple):
         coefficients = dct(frames, axis=0, norm="ortho")
         wide = self.basis.shape[1] < len(self.basis)
         along = coefficients @ self.basis if wide else coefficients
-        bands = list(_slices(self.edges, len(frames)))
+        bands = _slices(self.edges, len(frames))
         for band, matrix in zip(bands, self.matrices, strict=True):
             along[band] = along[band] @ matrix
         if wide:

@@ -74,10 +74,8 @@ def learn(
         evidence = evidence._replace(high=evidence.high * np.where(bursts, MOST_SLOW_NOISE, 1))
         evidence = evidence.times(~bursts | tracked)
         if given is not None:
-            unit, evidence = (
-                np.where(given > 0, given.clip(least), unit),
-                Evidence.exactly(given**2),
-            )
+            unit = np.where(given > 0, given.clip(least), unit)
+            evidence = Evidence.exactly(given**2)
         bands = fit_bands([frames / unit for frames in drawn], points)
         if number < PASSES:
             seeks, precision = number in JUMP_PASSES, BandPrecision(bands)

@@ -70,9 +70,8 @@ class PointLayout:
         """A list of over 255 entries goes on in NAME2, NAME3 and so on."""
         found: list[str] = []
         for part in range(1, len(self._parameters) + 1):
-            if not isinstance(
-                more := self._parameters.get(f"{name}{part}" if part > 1 else name), list
-            ):
+            more = self._parameters.get(f"{name}{part}" if part > 1 else name)
+            if not isinstance(more, list):
                 break
             found += more
         return found

@@ -70,11 +70,8 @@ class SampleFolder(ArrayFile):
             elif self._images:
                 write = tiff.write_pixels if _is_tiff(source) else write_image
                 pixels = self._typed(new, old)
-                write(
-                    source,
-                    path / name,
-                    with_channels(pixels, self._shape) if self._grey else pixels,
-                )
+                pixels = with_channels(pixels, self._shape) if self._grey else pixels
+                write(source, path / name, pixels)
             else:
                 with (path / name).open("wb") as file:  # Each file has a type of its own.
                     np.save(file, self._typed(new, _read_array(source)))

@@ -53,12 +53,8 @@ class _PlainData(pickle.Unpickler):
         )
 
 
-def stored_columns(attributes: Mapping[str, Any], inside: Mapping[str, Any]) -> list[Stored]:
-    """`attributes` are those of the frame's group, and `inside` has its datasets by name."""
-    return list((_table if "table" in inside else _fixed)(attributes, inside))
-
-
 def _table(attributes: Mapping[str, Any], inside: Mapping[str, Any]) -> Iterator[Stored]:
+    """`attributes` are those of the frame's group, and `inside` has its datasets by name."""
     table, encoding = inside["table"], _text(attributes, "encoding")
     info, rows = _text(attributes, "info"), _read(table)
     for field in table.dtype.names:
@@ -170,9 +166,8 @@ class Dataset(ArrayFile):
             sleap = len(shapes.get("tracks", ())) == 4 and (
                 "node_names" in file or "dims" in found["tracks"].attrs
             )
-            self._name, note = choose_array(
-                path, shapes, options.array or ("tracks" if sleap else None)
-            )
+            wanted = options.array or ("tracks" if sleap else None)
+            self._name, note = choose_array(path, shapes, wanted)
             dataset = found[self._name]
             check_document_size(path, math.prod(dataset.shape))
             axes = _axes(dataset) or (SLEAP_AXES if sleap and self._name == "tracks" else [])
@@ -210,7 +205,7 @@ class Frame(Table):
             inside = _contents(file[key])
             datasets = (each for each in inside.values() if isinstance(each, h5py.Dataset))
             check_document_size(path, sum(dataset.nbytes // 8 for dataset in datasets))
-            stored = stored_columns(file[key].attrs, inside)
+            stored = list((_table if "table" in inside else _fixed)(file[key].attrs, inside))
         self._pickled = [column.name for column in stored if not column.plain]
         stored = [column for column in stored if column.values is not None]
         self._places = {c: column.place for c, column in enumerate(stored) if column.place}

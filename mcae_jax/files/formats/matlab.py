@@ -191,13 +191,12 @@ class Variable(ArrayFile):
         self._matrix = found[name]
         check_document_size(path, math.prod(self._matrix.shape))
         super().__init__(read_matrix(path, self._matrix), path, options)
-        self.keep_beside(
-            {
-                name: read_matrix(path, each).ravel()
-                for name, each in found.items()
-                if math.prod(each.shape) == len(self.values) and not each.is_complex
-            }
-        )
+        others = {
+            name: read_matrix(path, each).ravel()
+            for name, each in found.items()
+            if math.prod(each.shape) == len(self.values) and not each.is_complex
+        }
+        self.keep_beside(others)
         self.notes += note
 
     def write(self, path: Path, values: np.ndarray, resolution: np.ndarray) -> None:

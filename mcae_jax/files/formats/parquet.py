@@ -35,9 +35,8 @@ class Parquet(Table):
             arrays = [_array(column) for column in self._table.columns]
         if not (self._table.num_rows and self._table.num_columns):
             raise InputError(f"{path} holds no rows")
-        contents = typed_contents(
-            numbered(list(map(_name, self._table.column_names))), arrays, "Parquet", options
-        )
+        names = numbered(list(map(_name, self._table.column_names)))
+        contents = typed_contents(names, arrays, "Parquet", options)
         index = (self._table.schema.pandas_metadata or {}).get("index_columns", [])
         labels = {c for c, name in enumerate(self._table.column_names) if name in index}
         layout = contents.layout._replace(computed=frozenset(labels))
@@ -99,15 +98,12 @@ def _check_size(path: Path, chunks: list[pq.ColumnChunkMetaData], rows: int) -> 
     texts = [chunk for chunk in chunks if chunk.physical_type.endswith("BYTE_ARRAY")]
     if (most := sum(c.num_values * c.total_uncompressed_size for c in texts)) > MOST_TEXT_BYTES:
         at_once = 1 + int(rows * max(MOST_TEXT_BYTES / 10 / most, 1 / MOST_BATCHES))
+        columns, size = list({chunk.path_in_schema for chunk in texts}), 0
+        unpacks = f"{path} unpacks to {{}} bytes or more"
         with pq.ParquetFile(path) as file:
-            size = 0
-            for batch in file.iter_batches(
-                at_once, columns=list({c.path_in_schema for c in texts})
-            ):
+            for batch in file.iter_batches(at_once, columns=columns):
                 size += batch.nbytes
-                check_limit(
-                    f"{path} unpacks to {{}} bytes or more", size, MOST_TEXT_BYTES, "split it"
-                )
+                check_limit(unpacks, size, MOST_TEXT_BYTES, "split it")
 
 
 def _read(path: Path, chunks: list[pq.ColumnChunkMetaData]) -> pa.Table:
@@ -172,9 +168,8 @@ def _name(field: str) -> str:
 
 
 def _array(column: pa.ChunkedArray) -> np.ndarray:
-    if pa.types.is_floating(column.type) or (
-        pa.types.is_integer(column.type) and not column.null_count
-    ):
+    is_whole = pa.types.is_integer(column.type) and not column.null_count
+    if is_whole or pa.types.is_floating(column.type):
         return column.to_numpy()
     cells: list[Any]
     try:  # Python's times have no nanoseconds, and its dates end with the year 9999.

@@ -34,9 +34,8 @@ class Picture(ArrayFile):
             shutil.copyfile(self._source, path)
             return
         pixels = self._typed(values)[0]
-        write_image(
-            self._source, path, with_channels(pixels, self._shape) if self._grey else pixels
-        )
+        pixels = with_channels(pixels, self._shape) if self._grey else pixels
+        write_image(self._source, path, pixels)
 
 
 read = Picture

@@ -114,15 +114,15 @@ def has_levels(path: Path) -> bool:
         return _has_levels(file)
 
 
-def read_pixels(path: Path, shown_as: Path | None = None) -> tuple[np.ndarray, str]:
+def read_pixels(path: Path, source: Path | None = None) -> tuple[np.ndarray, str]:
     """Those in the file itself, as they are stored, with the letters of their axes."""
     with _opened(path, _follows_ome(path)) as file:
         size = sum(math.prod(series.shape) for series in file.series)
-        _check_stack(shown_as or path, file, size, {(s.shape, s.dtype) for s in file.series})
+        _check_stack(source or path, file, size, {(s.shape, s.dtype) for s in file.series})
         try:
             stacks = [series.asarray() for series in file.series]
         except NotImplementedError as error:
-            raise InputError(f"{shown_as or path} cannot be read: {error}") from None
+            raise InputError(f"{source or path} cannot be read: {error}") from None
         if len(stacks) == 1:
             return stacks[0], file.series[0].axes
         return np.stack(stacks), "I" + file.series[0].axes
@@ -143,15 +143,10 @@ def _opened(path: Path, follow_ome: bool = True) -> Iterator[TiffFile]:
 def _follows_ome(path: Path) -> bool:
     """Not if the description has planes that are elsewhere, or that were never recorded."""
     with _opened(path) as file:
-        return (
-            bool(file.is_ome)
-            and not Planes(path).others
-            and all(
-                page is not None and page.parent is file
-                for each in file.series
-                for page in each.pages
-            )
-        )
+        if not file.is_ome or Planes(path).others:
+            return False
+        pages = (page for series in file.series for page in series.pages)
+        return all(page is not None and page.parent is file for page in pages)
 
 
 def _has_levels(file: TiffFile) -> bool:

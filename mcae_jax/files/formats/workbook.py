@@ -96,7 +96,7 @@ class Outline:
     merged: list[Area] = field(default_factory=list)
 
 
-def outline(sheet: IO[bytes]) -> Outline:
+def _outline(sheet: Any) -> Outline:
     """A sheet's own `dimension` is not believed, since it may be wrong or count empty cells."""
     found = Outline()
 
@@ -112,8 +112,8 @@ def outline(sheet: IO[bytes]) -> Outline:
             elif name == "mergeCell" and "ref" in attributes:
                 found.merged.append(_area(attributes["ref"]))
 
-    with as_damage(expat.ExpatError, LookupError):
-        Survey().parser.ParseFile(sheet)
+    with sheet._get_source() as xml, as_damage(expat.ExpatError, LookupError):
+        Survey().parser.ParseFile(xml)
     return found
 
 
@@ -163,14 +163,11 @@ def with_recalculation(workbook: bytes) -> bytes:
     flag = b' fullCalcOnLoad="1"'
     if (old := CALCULATION.search(workbook)) is None:
         *_, last = BEFORE_CALCULATION.finditer(workbook)
-        start, end, new = (
-            last.end(),
-            last.end(),
-            b"<%scalcPr%s/>" % (last[1] or last[2] or b"", flag),
-        )
+        start = end = last.end()
+        new = b"<%scalcPr%s/>" % (last[1] or last[2] or b"", flag)
     else:
-        kept = old[0] if flag in old[2] else old[1] + flag + FULL_CALCULATION.sub(b"", old[2])
-        start, end, new = old.start(), old.end(), kept
+        start, end = old.span()
+        new = old[0] if flag in old[2] else old[1] + flag + FULL_CALCULATION.sub(b"", old[2])
     return encoded(workbook[:start] + new + workbook[end:])
 
 
@@ -224,8 +221,8 @@ class Workbook(Table):
         contents.notes[0] = f"the sheet {title}{other}, {contents.notes[0]}"
         super().__init__(path, contents._replace(layout=layout), options)
         if count := self._locked[:, self._modelled].sum():
-            self._told.append(f"{count:,} modelled cell(s) are formulas or merged, and stay.")
-            self.notes.append(self._told[-1])
+            self._remarks.append(f"{count:,} modelled cell(s) are formulas or merged, and stay.")
+            self.notes.append(self._remarks[-1])
 
     @property
     def locked(self) -> np.ndarray:
@@ -236,9 +233,8 @@ class Workbook(Table):
         if not self._is_own(path):
             if path.suffix.lower() == ".xlsx":
                 raise InputError(f"{path} could not hold the macros; end its name in .xlsm")
-            for row, column in np.argwhere(self._formulas & np.equal(self._cells, np.array(None)))[
-                :1
-            ]:
+            uncomputed = self._formulas & np.equal(self._cells, np.array(None))
+            for row, column in np.argwhere(uncomputed)[:1]:
                 raise InputError(
                     f"row {self._lines[row]}, column {self._all_names[column]!r} is a formula with "
                     "no stored result; save the workbook in Excel first, or write a workbook"
@@ -329,11 +325,6 @@ def _opened(path: Path) -> Iterator[Any]:
                 raise ValueError(f"its part {damaged} cannot be unpacked")
             reader.read()
         yield reader
-
-
-def _outline(sheet: Any) -> Outline:
-    with sheet._get_source() as xml:
-        return outline(xml)
 
 
 def _size(sheet: Any, shape: Outline) -> int:
