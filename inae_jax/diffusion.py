@@ -31,7 +31,6 @@ ROUNDING_RESIDUAL = 2
 MOST_TOLERANCES = 100
 # Relative to the mean variance. It keeps the rounding in dependent columns from being whitened too.
 RIDGE = 1e-4
-UNWHITENED_STEPS = 2
 
 
 def by_columns(
@@ -159,12 +158,9 @@ def _diffuse(
     flat = replicated(h).reshape(len(h), -1)
     value, residuals = by_columns(_solve, flat, graph, tau, tolerance, max_iterations, mesh=mesh)
     value = resharded(value[:, : flat.shape[1]].reshape(h.shape), sharding_of(h))
-    residual = _worst(residuals)
+    residual = jnp.where(jnp.isnan(residuals).any(), jnp.nan, residuals.max())
+    residual = jax.lax.stop_gradient(residual)
     return Solved(value, residual, (residual <= tolerance) & (tau >= 0))
-
-
-def _worst(residuals: Array) -> Array:
-    return jax.lax.stop_gradient(jnp.where(jnp.isnan(residuals).any(), jnp.nan, residuals.max()))
 
 
 def node_features(graph: Graph, h: ArrayLike) -> Array:
@@ -270,7 +266,7 @@ def diffusion_embedding(
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")
     solves = []
-    for step in range(steps - 1 + UNWHITENED_STEPS):
+    for step in range(steps + 1):
         start = _whitened(h) if step < steps else h
         solves.append(diffuse(graph, start, tau, tolerance=tolerance, devices=devices))
         h = solves[-1].value

@@ -80,7 +80,7 @@ class Increments:
             alpha = np.full(ids.shape, settings.diffusion_weight() if number else 0, np.float32)
             batch = pick(ids, steps) | {"anchors": anchors[ids], "alpha": alpha}
             if settings.form == "penalty":
-                *ends, weights = _edges_like(ids, graph, steps, self.edge_key)
+                *ends, weights = map(np.asarray, _edges_like(ids, graph, steps, self.edge_key))
                 batch |= {"ends": [pick(end, steps) for end in ends], "weights": tau * weights}
             return batch
 
@@ -152,13 +152,10 @@ def _value(solved: Solved) -> np.ndarray:
     return np.asarray(solved.value)
 
 
-def _edges_like(ids: np.ndarray, graph: Graph, steps: np.ndarray, key: Array) -> list[np.ndarray]:
-    """One edge for each row of each step's batch, in the (steps, rows) shape of `ids`."""
-    return list(map(np.asarray, _sample_steps(graph, ids, steps, key)))
-
-
 @jax.jit
-def _sample_steps(graph: Graph, ids: Array, steps: Array, key: Array) -> Any:
+def _edges_like(ids: Array, graph: Graph, steps: Array, key: Array) -> Any:
+    """One edge for each row of each step's batch, in the (steps, rows) shape of `ids`."""
+
     # The row's number is in the key, so the draw does not depend on which process reads it.
     def one(number: Array, step: Array) -> Any:
         edges = sample_edges(graph, 1, jax.random.fold_in(jax.random.fold_in(key, step), number))

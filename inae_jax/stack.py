@@ -131,11 +131,9 @@ def _full_scale(rows: np.ndarray) -> float | None:
     # Scalers leave values a rounding error outside the range.
     if low >= -1e-6 and low + 0.1 <= high <= 1 + 1e-6:
         return 1.0
-    return high if 0 <= low < high / 2 and high <= 255 and not _has_fractions(rows) else None
-
-
-def _has_fractions(rows: np.ndarray) -> bool:
-    return rows.dtype.kind == "f" and bool((rows % 1).any())
+    if not (0 <= low < high / 2 and high <= 255):
+        return None
+    return None if rows.dtype.kind == "f" and (rows % 1).any() else high
 
 
 def _centre_and_scale(rows: np.ndarray) -> tuple[np.ndarray, float]:

@@ -12,7 +12,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 @contextmanager
 def progress_bar(
-    start: int, total: int, shown: bool, delay: float = 0
+    start: int, total: int, visible: bool, delay: float = 0
 ) -> Iterator[Callable[[int, str], None]]:
     """Yields `update(completed, text)`. The bar goes to standard error, after `delay` seconds."""
     columns = (
@@ -21,7 +21,8 @@ def progress_bar(
         TimeRemainingColumn(elapsed_when_finished=True),
         TextColumn("{task.description}", markup=False),
     )
-    bar = Progress(*columns, console=Console(stderr=True), disable=not shown, refresh_per_second=2)
+    console = Console(stderr=True)
+    bar = Progress(*columns, console=console, disable=not visible, refresh_per_second=2)
     task, timer = bar.add_task("", total=total, completed=start), Timer(delay, bar.start)
     (timer if delay else bar).start()
     try:
@@ -48,5 +49,5 @@ def as_text(cell: object) -> object:
 
 def listed(names: list[str], most: int | None = 20) -> str:
     """How many columns there are, and up to `most` of their names."""
-    shown = names if most is None or len(names) <= most else [*names[: most - 1], "…", names[-1]]
-    return f"{len(names):,} column(s)" + (f" ({', '.join(shown)})" if names else "")
+    some = names if most is None or len(names) <= most else [*names[: most - 1], "…", names[-1]]
+    return f"{len(names):,} column(s)" + (f" ({', '.join(some)})" if names else "")

@@ -138,10 +138,8 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         with jax.default_device(device):
             return function(item)
 
-    with (
-        threadpool_limits(1, "blas"),
-        ThreadPoolExecutor(min(cores(), MOST_CPU_WORKERS)) as pool,
-    ):
+    workers = min(cores(), MOST_CPU_WORKERS)
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
         return list(pool.map(on_callers_device, items))
 
 

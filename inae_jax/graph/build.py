@@ -95,10 +95,7 @@ def knn_graph(
         width = (sigma, None) if sigma is None or isinstance(sigma, str) else (None, sigma)
         rows = replicated(at_least_float32(jnp.asarray(rows)))
         return traced_knn_graph(rows, operator.index(k), weights, *width)
-    points, unit = centred(rows)
-    neighbours, distances = _search(points, k, exact)
-    chosen = np.ones(neighbours.shape, bool)
-    return _join(rows, neighbours, unit * distances, chosen, weights, sigma)
+    return _host_graph(rows, k, weights, sigma, exact, sparsity=None)
 
 
 def adaptive_graph(
@@ -122,16 +119,7 @@ def adaptive_graph(
     rows = _checked(x, k, weights, sigma)
     if _traced(rows, sigma):
         raise InputError("adaptive_graph cannot be traced; build it outside, or use knn_graph")
-    points, unit = centred(rows)
-    neighbours, distances = _search(points, k, exact)
-    chosen = neighbour_coefficients(points, neighbours, sparsity) != 0
-    chosen[:, 0] |= ~chosen.any(axis=1)
-    return _join(rows, neighbours, unit * distances, chosen, weights, sigma)
-
-
-def _search(points: np.ndarray, k: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
-    small = len(points) <= MOST_EXACT_ROWS
-    return (nearest_neighbours if exact or small else approximate_neighbours)(points, k)
+    return _host_graph(rows, k, weights, sigma, exact, sparsity)
 
 
 def _traced(*values: Any) -> bool:
@@ -171,19 +159,22 @@ def _checked(x: Any, k: int, weights: Weights, sigma: Any) -> Any:
     return rows
 
 
-def _join(
-    rows: np.ndarray,
-    neighbours: np.ndarray,
-    distances: np.ndarray,
-    chosen: np.ndarray,
-    weights: Weights,
-    sigma: Sigma,
+def _host_graph(
+    rows: np.ndarray, k: int, weights: Weights, sigma: Sigma, exact: bool, sparsity: float | None
 ) -> Graph:
+    """With a `sparsity`, a lasso chooses among each row's k nearest. Otherwise all are joined."""
+    points, unit = centred(rows)
+    is_exact = exact or len(points) <= MOST_EXACT_ROWS
+    neighbours, distances = (nearest_neighbours if is_exact else approximate_neighbours)(points, k)
+    chosen = np.ones(neighbours.shape, bool)
+    if sparsity is not None:
+        chosen = neighbour_coefficients(points, neighbours, sparsity) != 0
+        chosen[:, 0] |= ~chosen.any(axis=1)
     if weights == "cosine":
         floats = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
         similarity = cosine_weights(floats, neighbours)
     else:
-        similarity = gaussian_weights(distances, neighbours, chosen, sigma)
+        similarity = gaussian_weights(unit * distances, neighbours, chosen, sigma)
     ends = np.nonzero(chosen)[0], neighbours[chosen]
     directed = sparse.csr_array((similarity[chosen], ends), shape=(len(rows), len(rows)))
     return Graph.from_scipy(directed.maximum(directed.T))

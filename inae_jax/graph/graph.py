@@ -62,10 +62,7 @@ class Graph:
                 layout = EdgeList(jnp.arange(nodes), jnp.arange(nodes), pairs)
             else:
                 layout = build_layout(pairs, nodes)
-            if (
-                not isinstance(weights, Tracer)
-                and not (np.isfinite(weights) & (weights >= 0)).all()
-            ):
+            if not (isinstance(weights, Tracer) or (np.isfinite(weights) & (weights >= 0)).all()):
                 raise ValueError("weights must be finite and not negative")
             pairs = jnp.asarray(pairs, jnp.int32)
         self._fill(nodes, pairs, at_least_float32(jnp.asarray(weights)), layout)

@@ -1,4 +1,4 @@
-"""Arrays of any shape, and pytrees of them, as real vectors."""
+"""Arrays of any shape, and pytrees of them, as real vectors; and arithmetic guarded at zero."""
 
 import math
 from collections.abc import Callable
@@ -15,6 +15,16 @@ from mcae_jax.arrays.devices import replicated
 def at_least_float32(values: ArrayLike) -> Array:
     values = jnp.asarray(values)
     return values.astype(jnp.promote_types(values.dtype, jnp.float32))
+
+
+def safe_sqrt(squares: Array) -> Array:
+    """With a value and a gradient of zero at or below zero. NaN stays NaN."""
+    return jnp.where(squares <= 0, 0, jnp.sqrt(jnp.where(squares <= 0, 1, squares)))
+
+
+def safe_divide(numerator: Array, denominator: Array) -> Array:
+    """A denominator of zero counts as 1."""
+    return numerator / jnp.where(denominator == 0, 1, denominator)
 
 
 def real_parts(values: Array) -> Array:
@@ -41,6 +51,11 @@ def as_vector(tree: Any) -> Array:
     """The leaves' real numbers in one row, in float32 or better."""
     leaves = (replicated(real_parts(at_least_float32(leaf))) for leaf in jax.tree.leaves(tree))
     return jnp.concatenate([leaf.ravel() for leaf in leaves])
+
+
+def like_one_row(rows: Any) -> Any:
+    """The shapes and types of a pytree's leaves, without their first axis."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), rows)
 
 
 def restorer(like: Any) -> Callable[[Array], Any]:

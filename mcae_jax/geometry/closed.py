@@ -74,9 +74,8 @@ class Space(NamedTuple):
         if are_long is not None:
             turns -= are_long * jnp.sign(turns) * 2 * jnp.pi
         if self.period is not None:
-            b += _finite(self.period) * jnp.round(
-                turns[-a.size :] / (2 * jnp.pi) - (end - start) / self.period
-            )
+            windings = jnp.round(turns[-a.size :] / (2 * jnp.pi) - (end - start) / self.period)
+            b += _finite(self.period) * windings
         line = jnp.linspace(a, b, steps)
         if (groups := self.groups) is None:
             return line

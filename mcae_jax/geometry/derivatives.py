@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float
 
 from mcae_jax.arrays.devices import on_mesh_of, replicated, rows_like, typed_like
-from mcae_jax.arrays.vectors import as_vector, restorer
+from mcae_jax.arrays.vectors import as_vector, like_one_row, restorer
 
 Decoder = Callable[..., Any]
 
@@ -171,14 +171,14 @@ def chart_over(decode: Decoder, zs: Any) -> Chart:
     first = leaves[0]
     with on_mesh_of(first):
         rows = jax.vmap(as_vector)(jax.tree.map(lambda leaf: rows_like(leaf, first), zs))
-    point = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), zs)
-    return _chart(decode, rows, point, "zs must hold latent points as rows, such as (batch, m)")
+    advice = "zs must hold latent points as rows, such as (batch, m)"
+    return _chart(decode, rows, like_one_row(zs), advice)
 
 
 def flat_encoder(encode: Decoder, decode: Decoder, chart: Chart, context: Any) -> Decoder:
     """The way back for `chart_over(decode, ...)`. It passes a context on, if `encode` needs one."""
     row = () if context is None else (jax.tree.map(lambda leaf: leaf[0], context),)
-    z = jax.ShapeDtypeStruct(chart.z.shape[1:], chart.z.dtype)
+    z = like_one_row(chart.z)
     sample = jax.eval_shape(lambda z, *row: decode(chart.restore(z), *row), z, *row)
     restore = restorer(sample)
 

@@ -199,9 +199,8 @@ def _report_idle(decode: Decoder, zs: Any, context: Any) -> list[str]:
 def _some_points(decode: Decoder, zs: Any, context: Any) -> tuple[Decoder, Array, Any]:
     decode, zs, _ = chart_over(decode, zs)
     stride = -(-len(zs) // POINTS_CHECKED)
-    zs, context = jax.tree.map(
-        lambda x: x[::stride], (replicated(zs), context_rows(context, len(zs)))
-    )
+    points = replicated(zs), context_rows(context, len(zs))
+    zs, context = jax.tree.map(lambda x: x[::stride], points)
     return decode, zs, context
 
 

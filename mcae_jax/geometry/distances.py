@@ -16,7 +16,7 @@ from jax import Array
 from jaxtyping import Float, Int
 from scipy.interpolate import CubicSpline
 
-from mcae_jax.arrays.devices import on_mesh_of, replicated
+from mcae_jax.arrays.devices import replicated
 from mcae_jax.errors import check_limit
 from mcae_jax.geometry.closed import Space, periods_of, space_of, wrapped
 from mcae_jax.geometry.derivatives import Decoder, chart_over
@@ -82,25 +82,21 @@ def geodesic_distances(
 def _distances(
     decode: Decoder, first: Array, codes: Array, period: Array | None, *, steps: int
 ) -> Solution:
-    with jax.default_matmul_precision("highest"), on_mesh_of(first):
-        is_finite = jnp.isfinite(jnp.hstack([codes, jax.vmap(decode)(codes)])).all(axis=1)
-        some = jax.lax.stop_gradient(codes[is_finite.argmax()])
-        space, usable = (
-            space_of(decode, some, period),
-            jnp.where(is_finite[:, None], codes, some[None]),
-        )
-        lengths = partial(_lengths, jax.jit(partial(_length_between, space, usable, steps)))
-        known = _by_rounds(lengths, jax.lax.stop_gradient(jax.vmap(space.plain)(usable)))
-        # Only a derivative computes these. By the envelope theorem it need not move the paths.
-        direct = lengths(known, _partners(len(codes), np.arange(1, len(codes) // 2 + 1)))
-        direct *= jnp.where(jnp.isfinite(direct), 1, jnp.nan)
-        is_found = is_finite[:, None] & is_finite[None] & jnp.isfinite(known)
-        found = Solution(replaced(direct, jnp.where(is_found, known, jnp.nan), jnp.array(True)))
-        repeats = jax.vmap(space.repeats)(usable[:: len(codes) // CHECKED_CODES + 1])
-        found = found.require(jnp.all(repeats), Failure.NOT_PERIODIC).or_nan()
-        return found.require(is_finite.all(), Failure.NOT_FINITE).require(
-            is_found.all(), Failure.COARSE
-        )
+    is_finite = jnp.isfinite(jnp.hstack([codes, jax.vmap(decode)(codes)])).all(axis=1)
+    some = jax.lax.stop_gradient(codes[is_finite.argmax()])
+    space = space_of(decode, some, period)
+    usable = jnp.where(is_finite[:, None], codes, some[None])
+    lengths = partial(_lengths, jax.jit(partial(_length_between, space, usable, steps)))
+    known = _by_rounds(lengths, jax.lax.stop_gradient(jax.vmap(space.plain)(usable)))
+    # Only a derivative computes these. By the envelope theorem it need not move the paths.
+    direct = lengths(known, _partners(len(codes), np.arange(1, len(codes) // 2 + 1)))
+    direct *= jnp.where(jnp.isfinite(direct), 1, jnp.nan)
+    is_found = is_finite[:, None] & is_finite[None] & jnp.isfinite(known)
+    found = Solution(replaced(direct, jnp.where(is_found, known, jnp.nan), jnp.array(True)))
+    repeats = jax.vmap(space.repeats)(usable[:: len(codes) // CHECKED_CODES + 1])
+    found = found.require(jnp.all(repeats), Failure.NOT_PERIODIC).or_nan()
+    found = found.require(is_finite.all(), Failure.NOT_FINITE)
+    return found.require(is_found.all(), Failure.COARSE)
 
 
 def _by_rounds(lengths: Callable, points: Float[Array, "n D"]) -> Float[Array, "n n"]:
@@ -122,9 +118,8 @@ def _by_rounds(lengths: Callable, points: Float[Array, "n D"]) -> Float[Array, "
         return state[2] & ((state[1] - 1) * width < count // 2)
 
     unknown = jnp.where(np.eye(count, dtype=bool), 0, jnp.full_like(squares, jnp.inf))
-    return jax.lax.while_loop(goes_on, improve, (unknown, jnp.array(0), jnp.isinf(unknown).any()))[
-        0
-    ]
+    start = unknown, jnp.array(0), jnp.isinf(unknown).any()
+    return jax.lax.while_loop(goes_on, improve, start)[0]
 
 
 def _partners(count: int, offsets: Any) -> Int[Array, "n k"]:
@@ -163,9 +158,8 @@ def _length_between(
     points = jax.vmap(space.plain)(spline @ (zs + (line - jax.lax.stop_gradient(line))))
     chords, turns = chords_and_turns(points)
     is_resolved = chords @ turns <= MOST_TURN**2 * chords.sum()
-    return jnp.where(
-        is_resolved | is_rounding(chords.max(), space, a), path_length(points), jnp.inf
-    )
+    is_resolved |= is_rounding(chords.max(), space, a)
+    return jnp.where(is_resolved, path_length(points), jnp.inf)
 
 
 def _through_codes(space: Space, codes: Array, known: Array, pair: Array, leg: int) -> Array:
@@ -185,9 +179,8 @@ def _energy(space: Space, zs: Array) -> Array:
 
 def _spline(knots: int, steps: int) -> np.ndarray:
     """The matrix that takes the knots of a cubic spline to its points."""
-    places = (
-        np.arange(steps) + np.pad(np.random.default_rng(0).uniform(-1, 1, steps - 2), 1) * JITTER
-    )
+    shifts = np.random.default_rng(0).uniform(-1, 1, steps - 2)
+    places = np.arange(steps) + np.pad(shifts, 1) * JITTER
     return CubicSpline(np.linspace(0, steps - 1, knots), np.eye(knots))(places)
 
 

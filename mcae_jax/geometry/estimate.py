@@ -172,10 +172,8 @@ class Estimator:
                 )
             shifted = decode if is_exact else without_offset(decode)
             steps = None if is_exact else choose_steps(shifted, ends, context, key, traits.epsilon)
-        if steps and self.scale is not None:
-            scale = stop_gradient(
-                jnp.asarray(self.scale, z.dtype)
-            )  # A traced 0 cannot choose code.
+        if steps and self.scale is not None:  # A traced 0 cannot choose code.
+            scale = stop_gradient(jnp.asarray(self.scale, z.dtype))
             steps = steps._replace(scale=jnp.where(scale > 0, scale, steps.scale))
 
         def estimate(z: Array, row: Any, key: Array) -> Array:

@@ -73,12 +73,11 @@ def _householder(rows: Array, floor: Array) -> tuple[Array, Array]:
     is_lost = (jnp.abs(jnp.diagonal(factor)) <= floor)[:, None]
     frame = jnp.where(is_lost, 0, invert_lower(jnp.where(is_lost | is_lost.T, identity, factor)))
     basis = frame @ rows
+    lower = jnp.tri(len(rows), dtype=rows.dtype) - identity / 2
     # JAX cannot differentiate a QR on explicit mesh axes. These Newton steps towards orthonormal
     # rows carry the first three derivatives instead.
     for _ in range(2):
-        excess = (basis @ basis.T - identity) * (
-            jnp.tri(len(rows), dtype=rows.dtype) - identity / 2
-        )
+        excess = (basis @ basis.T - identity) * lower
         basis, frame = (part - excess @ part for part in (basis, frame))
     return basis, frame
 
@@ -178,23 +177,20 @@ def intrinsic_curvature(decode: Decoder, z: Any) -> Float[Array, ""]:
 
 @reused
 def _metric(flat: Decoder, z: Array) -> Float[Array, "m m"]:
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        rows = tangents(flat, z)
-        return rows @ rows.T
+    rows = tangents(flat, z)
+    return rows @ rows.T
 
 
 @reused
 def _log_volume(flat: Decoder, z: Array) -> Float[Array, ""]:
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        return jnp.log(frame_of(tangents(flat, z)).heights).sum()
+    return jnp.log(frame_of(tangents(flat, z)).heights).sum()
 
 
 @reused
 def _squared_norms(flat: Decoder, z: Array) -> tuple[Array, Array]:
     """Of the second fundamental form, and of its trace."""
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        form = second_fundamental_form(flat, z, tangents(flat, z), is_whole=False)
-        return form.squared_norm, jnp.sum(form.trace**2)
+    form = second_fundamental_form(flat, z, tangents(flat, z), is_whole=False)
+    return form.squared_norm, jnp.sum(form.trace**2)
 
 
 def second_fundamental_form(flat: Decoder, z: Array, rows: Array, is_whole: bool) -> Form:
@@ -230,9 +226,8 @@ def second_fundamental_form(flat: Decoder, z: Array, rows: Array, is_whole: bool
     basis, frame, diagonal = (jnp.where(used[:, None], x, 0) for x in (basis, frame, diagonal))
     trace = diagonal.sum(axis=0)
     if bends is not None:
-        bends = jnp.where(
-            (used[:, None] & used[None])[..., None], bends - bends @ basis.T @ basis, 0
-        )
+        are_used = used[:, None] & used[None]
+        bends = jnp.where(are_used[..., None], bends - bends @ basis.T @ basis, 0)
     return Form(basis, frame, squared_norm(used), trace - basis @ trace @ basis, bends)
 
 
@@ -285,9 +280,9 @@ class LocalGeometry(NamedTuple):
         """The curvatures towards a normal, largest first, and their latent directions as rows.
 
         A curvature is positive where the manifold bends towards `normal`. Only the direction of its
-        normal part counts, so `mean_curvature` or a row less `point` will do, and a tangent
-        gives NaN. The directions have
-        unit length on the manifold. Entries beyond the manifold's dimension are zero.
+        normal part counts, so `mean_curvature` or a row less `point` will do, and a tangent gives
+        NaN. The directions have unit length on the manifold. Entries beyond the manifold's
+        dimension are zero.
         """
         point = jax.tree.map(jnp.shape, self.point)
         normal = jnp.asarray(normal) if isinstance(self.point, Array) else normal
@@ -337,17 +332,16 @@ def local_geometry(decode: Decoder, z: Any) -> LocalGeometry:
 
 @reused
 def _local(flat: Decoder, z: Array) -> tuple[Any, ...]:
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        rows = tangents(flat, z)
-        form = second_fundamental_form(flat, z, rows, is_whole=True)
-        # Any move that leaves the output alone could be added to a direction, so take them out.
-        left = rows - rows @ form.basis.T @ form.basis
-        moves = jnp.eye(z.size, dtype=rows.dtype) - rows @ form.basis.T @ form.directions
-        is_null = jnp.sum(left**2, axis=1) <= COLLAPSED**2 * jnp.sum(rows**2, axis=1).max()
-        null = frame_of(jnp.where(is_null[:, None], moves, 0), 0.5).basis
-        directions = form.directions - form.directions @ null.T @ null
-        dimension = form.basis.any(axis=1).sum().clip(1)
-        return flat(z), form.basis, directions, form.entries, form.trace / dimension
+    rows = tangents(flat, z)
+    form = second_fundamental_form(flat, z, rows, is_whole=True)
+    # Any move that leaves the output alone could be added to a direction, so take them out.
+    left = rows - rows @ form.basis.T @ form.basis
+    moves = jnp.eye(z.size, dtype=rows.dtype) - rows @ form.basis.T @ form.directions
+    is_null = jnp.sum(left**2, axis=1) <= COLLAPSED**2 * jnp.sum(rows**2, axis=1).max()
+    null = frame_of(jnp.where(is_null[:, None], moves, 0), 0.5).basis
+    directions = form.directions - form.directions @ null.T @ null
+    dimension = form.basis.any(axis=1).sum().clip(1)
+    return flat(z), form.basis, directions, form.entries, form.trace / dimension
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """Stepping along paths: the exponential map, its inverse, and parallel transport.
 
-K is the stiffness on idle directions. The equation is written in decoded chords, so
-its solution does not depend on the chart.
+J is the decoder's Jacobian, G = JᵀJ, and K is the stiffness on idle directions. The geodesic
+equation is written in decoded chords, so its solution does not depend on the chart.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,8 @@ from jax import Array
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Bool, Float
 
-from mcae_jax.arrays.devices import on_mesh_of, replicated
+from mcae_jax.arrays.devices import replicated
+from mcae_jax.arrays.vectors import safe_divide, safe_sqrt
 from mcae_jax.geometry.closed import Space, periods_of, space_of, whole_periods
 from mcae_jax.geometry.derivatives import Decoder, chart_of_pair, chart_over, tangents
 from mcae_jax.geometry.exact import Frame, frame_of
@@ -68,11 +69,11 @@ class Manifold(NamedTuple):
         return Step(move, jax.jvp(self.decode, (z,), (move,))[1])
 
     def length(self, step: Step) -> Array:
-        return _sqrt(self._square(step))
+        return safe_sqrt(self._square(step))
 
     def with_speed(self, z: Array, move: Array, speed: Array) -> Array:
         """The multiple of `move` whose tangent has this length, without the stiffness."""
-        return move * _over(speed, _sqrt(jnp.sum(self.tangent(z, move).chord ** 2)))
+        return move * safe_divide(speed, safe_sqrt(jnp.sum(self.tangent(z, move).chord ** 2)))
 
     def momentum(self, z: Array, step: Step) -> Array:
         """Jᵀ chord + K move: a step's part in the tangent space at z, as a covector."""
@@ -81,7 +82,9 @@ class Manifold(NamedTuple):
     def arc(self, last: Step, step: Step, is_first: Array) -> tuple[Array, Array]:
         """The length of the arc over a step, and the square of the angle by which it turns."""
         length, before = self.length(step), self.length(last)
-        swing = jax.tree.map(lambda x, y: _over(x, length) - _over(y, before), step, last)
+        swing = jax.tree.map(
+            lambda x, y: safe_divide(x, length) - safe_divide(y, before), step, last
+        )
         # The first chord follows a tangent, and turns from that by half the angle.
         turn = jnp.where(is_first, 4, 1) * self._square(swing)
         return length * (1 + turn / 24 + 3 * turn**2 / 640), turn
@@ -97,7 +100,8 @@ class Manifold(NamedTuple):
 
         def imbalance(step: Step, arc: Array, pace: Array) -> Array:
             after = momentum(step)
-            return after - _over(pace, arc) * _over(after @ last.move, before @ last.move) * before
+            gain = safe_divide(after @ last.move, before @ last.move)
+            return after - safe_divide(pace, arc) * gain * before
 
         return imbalance
 
@@ -125,9 +129,9 @@ class Manifold(NamedTuple):
     def _across_kinks(self, z: Array, reach: Array) -> Callable[[Step], Array]:
         """`momentum` by central differences. Those of single facets would make the path jump."""
         metric = self.stiffness.metric + self.stiffness.matrix
-        widths = _over(_sqrt(reach @ times(metric, reach)), _sqrt(_diagonal(metric)))
+        widths = safe_divide(safe_sqrt(reach @ times(metric, reach)), safe_sqrt(_diagonal(metric)))
         ahead, behind = (jax.vmap(self.decode)(z[None] + jnp.diag(w)) for w in (widths, -widths))
-        frame = _over(ahead - behind, 2 * widths[:, None])
+        frame = safe_divide(ahead - behind, 2 * widths[:, None])
         return lambda step: frame @ step.chord + times(self.stiffness.matrix, step.move)
 
 
@@ -146,14 +150,6 @@ def around(space: Space, z: Float[Array, " m"], heading: Float[Array, "... m"]) 
 
 def _diagonal(blocks: Array) -> Array:
     return jnp.diagonal(blocks, axis1=1, axis2=2).ravel()
-
-
-def _sqrt(square: Array) -> Array:
-    return jnp.where(square <= 0, 0, jnp.sqrt(jnp.where(square <= 0, 1, square)))
-
-
-def _over(numerator: Array, denominator: Array) -> Array:
-    return numerator / jnp.where(denominator == 0, 1, denominator)
 
 
 def exp_map(decode: Decoder, z: Any, velocity: Any, *, steps: int = 33) -> Any:
@@ -214,53 +210,50 @@ def log_map(decode: Decoder, a: Any, b: Any, *, steps: int = 33, period: Any = N
 
 @reused
 def _end(decode: Decoder, z: Array, velocity: Array, *, steps: int) -> Solution:
-    with jax.default_matmul_precision("highest"), on_mesh_of(z):
-        return _shoot(around(space_of(decode, z), z, velocity), z, velocity, steps).or_nan()
+    return _shoot(around(space_of(decode, z), z, velocity), z, velocity, steps).or_nan()
 
 
 @reused
 def _velocity(decode: Decoder, a: Array, b: Array, period: Array | None, *, steps: int) -> Solution:
-    with jax.default_matmul_precision("highest"), on_mesh_of(a):
-        space, ends = space_of(decode, a, period), jax.lax.stop_gradient((a, b))
-        path = jax.lax.stop_gradient(shortest_path(space, *ends, steps))
-        zs, distance = path.value, path_length(jax.vmap(space.decode)(path.value))
-        b += whole_periods(zs[-1] - b, period)
-        manifold = around(space, a, zs[1] - a)
-        stretch = 2 * (steps - 1) * manifold.stiffness.energy(jnp.diff(zs, axis=0))
-        # In the metric with the stiffness. It only sets tolerances, and has no slope at zero.
-        length = jnp.sqrt(jax.lax.stop_gradient(distance**2 + stretch))
-        is_short, floor = manifold.is_short(a, b - a), steps * manifold.rounding
+    space, ends = space_of(decode, a, period), jax.lax.stop_gradient((a, b))
+    path = jax.lax.stop_gradient(shortest_path(space, *ends, steps))
+    zs, distance = path.value, path_length(jax.vmap(space.decode)(path.value))
+    b += whole_periods(zs[-1] - b, period)
+    manifold = around(space, a, zs[1] - a)
+    stretch = 2 * (steps - 1) * manifold.stiffness.energy(jnp.diff(zs, axis=0))
+    # In the metric with the stiffness. It only sets tolerances, and has no slope at zero.
+    length = jnp.sqrt(jax.lax.stop_gradient(distance**2 + stretch))
+    is_short, floor = manifold.is_short(a, b - a), steps * manifold.rounding
 
-        def aim_at(move: Array, place: Array) -> tuple[Array, Array]:
-            """The velocity per step towards a point of the path, from a guess of it."""
-            is_last = place == steps - 1
-            target = jnp.where(is_last, b, zs[place])
-            passed = zs[jnp.minimum(jnp.arange(steps), place)]
+    def aim_at(move: Array, place: Array) -> tuple[Array, Array]:
+        """The velocity per step towards a point of the path, from a guess of it."""
+        is_last = place == steps - 1
+        target = jnp.where(is_last, b, zs[place])
+        passed = zs[jnp.minimum(jnp.arange(steps), place)]
 
-            def misses(velocity: Array) -> tuple[Array, Array]:
-                shot = _shoot(manifold, a, velocity, steps)
-                miss, is_sound = manifold.tangent(target, shot.value - target), shot.converged
-                is_sound &= manifold.length(miss) <= END_MISS * length + ROUNDINGS * floor
-                speed = manifold.length(manifold.tangent(a, velocity))
-                is_sound &= is_short | (speed <= MOST_DETOUR * length)
-                return _transported(manifold, passed, miss), is_sound
+        def misses(velocity: Array) -> tuple[Array, Array]:
+            shot = _shoot(manifold, a, velocity, steps)
+            miss, is_sound = manifold.tangent(target, shot.value - target), shot.converged
+            is_sound &= manifold.length(miss) <= END_MISS * length + ROUNDINGS * floor
+            speed = manifold.length(manifold.tangent(a, velocity))
+            is_sound &= is_short | (speed <= MOST_DETOUR * length)
+            return _transported(manifold, passed, miss), is_sound
 
-            enough = jnp.where(is_last, _aim(a), END_MISS / STAGES) * length + floor
-            velocity, size = root(misses, manifold.inverse_at(a), place * move, enough)
-            return velocity / place, jnp.isfinite(size)
+        enough = jnp.where(is_last, _aim(a), END_MISS / STAGES) * length + floor
+        velocity, size = root(misses, manifold.inverse_at(a), place * move, enough)
+        return velocity / place, jnp.isfinite(size)
 
-        stages = 1 if manifold.is_smooth else min(STAGES, steps - 1)
-        guess = jnp.where(is_short, (b - a) / (steps - 1), zs[1] - a)
-        move, are_found = jax.lax.scan(
-            aim_at, guess, (steps - 1) * jnp.arange(1, stages + 1) // stages
-        )
-        shot = Solution((steps - 1) * move).require(are_found[-1], Failure.MISSED)
-        found = path.unless(is_short).then(shot).or_nan()
-        if manifold.is_smooth:
-            return found
-        # A first step's own derivatives do not see the kinks move.
-        own, is_own = manifold.with_speed(a, zs[1] - a, distance), path.converged & ~found.converged
-        return found._replace(value=replaced(found.value, own, is_own)).unless(is_own)
+    stages = 1 if manifold.is_smooth else min(STAGES, steps - 1)
+    guess = jnp.where(is_short, (b - a) / (steps - 1), zs[1] - a)
+    places = (steps - 1) * jnp.arange(1, stages + 1) // stages
+    move, are_found = jax.lax.scan(aim_at, guess, places)
+    shot = Solution((steps - 1) * move).require(are_found[-1], Failure.MISSED)
+    found = path.unless(is_short).then(shot).or_nan()
+    if manifold.is_smooth:
+        return found
+    # A first step's own derivatives do not see the kinks move.
+    own, is_own = manifold.with_speed(a, zs[1] - a, distance), path.converged & ~found.converged
+    return found._replace(value=replaced(found.value, own, is_own)).unless(is_own)
 
 
 def _shoot(manifold: Manifold, z: Array, velocity: Array, steps: int) -> Solution:
@@ -345,31 +338,30 @@ def parallel_transport(decode: Decoder, zs: Any, vector: Any) -> Any:
 
 @reused
 def _carried(decode: Decoder, first: Array, zs: Float[Array, "steps m"], vector: Array) -> Solution:
-    with jax.default_matmul_precision("highest"), on_mesh_of(first):
-        moves = jnp.vstack([vector, jnp.diff(zs[:2], axis=0)])
-        manifold = around(space_of(decode, first), first, moves)
-        stiffness = manifold.stiffness.root()
+    moves = jnp.vstack([vector, jnp.diff(zs[:2], axis=0)])
+    manifold = around(space_of(decode, first), first, moves)
+    stiffness = manifold.stiffness.root()
 
-        def visit(z: Array) -> tuple[Array, Array, Frame]:
-            """√K gives further outputs, so that idle directions have tangents that stay."""
-            rows = jnp.hstack([tangents(manifold.decode, z), stiffness])
-            return manifold.decode(z), rows, frame_of(rows)
+    def visit(z: Array) -> tuple[Array, Array, Frame]:
+        """√K gives further outputs, so that idle directions have tangents that stay."""
+        rows = jnp.hstack([tangents(manifold.decode, z), stiffness])
+        return manifold.decode(z), rows, frame_of(rows)
 
-        def advance(state: tuple, z: Array) -> tuple[tuple, Array]:
-            last, before, coordinates = state
-            point, _, frame = visit(z)
-            overlap, chord = frame.basis @ before.basis.T, point - last
-            kept, along = overlap @ coordinates, frame.basis[:, : len(chord)] @ chord
-            noise = (ROUNDINGS * manifold.rounding) ** 2
-            is_fine = kept @ kept >= LEAST_TANGENT**2 * (coordinates @ coordinates)
-            is_fine &= along @ along + noise >= LEAST_TANGENT * (chord @ chord)
-            return (point, frame, _rotation(overlap) @ coordinates), is_fine
+    def advance(state: tuple, z: Array) -> tuple[tuple, Array]:
+        last, before, coordinates = state
+        point, _, frame = visit(z)
+        overlap, chord = frame.basis @ before.basis.T, point - last
+        kept, along = overlap @ coordinates, frame.basis[:, : len(chord)] @ chord
+        noise = (ROUNDINGS * manifold.rounding) ** 2
+        is_fine = kept @ kept >= LEAST_TANGENT**2 * (coordinates @ coordinates)
+        is_fine &= along @ along + noise >= LEAST_TANGENT * (chord @ chord)
+        return (point, frame, _rotation(overlap) @ coordinates), is_fine
 
-        point, rows, frame = visit(first)
-        start = point, frame, frame.basis @ (vector @ rows)
-        (_, frame, coordinates), are_fine = jax.lax.scan(advance, start, zs[1:])
-        found = Solution(coordinates @ frame.directions).require(are_fine.all(), Failure.COARSE)
-        return from_finite(zs, found.value).then(found).or_nan()
+    point, rows, frame = visit(first)
+    start = point, frame, frame.basis @ (vector @ rows)
+    (_, frame, coordinates), are_fine = jax.lax.scan(advance, start, zs[1:])
+    found = Solution(coordinates @ frame.directions).require(are_fine.all(), Failure.COARSE)
+    return from_finite(zs, found.value).then(found).or_nan()
 
 
 def _rotation(overlap: Float[Array, "m m"]) -> Float[Array, "m m"]:

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from mcae_jax.arrays.devices import on_mesh_of, typed_like
+from mcae_jax.arrays.devices import typed_like
+from mcae_jax.arrays.vectors import safe_divide, safe_sqrt
 from mcae_jax.geometry.closed import Space, periods_of, space_of, whole_periods
 from mcae_jax.geometry.derivatives import Decoder, chart_of_pair, pulled_back
 from mcae_jax.geometry.reuse import reused
@@ -106,11 +107,10 @@ def _geodesic(
     *,
     steps: int,
 ) -> Solution:
-    with jax.default_matmul_precision("highest"), on_mesh_of(a):
-        space = space_of(decode, a, period)
-        data = None if codes is None else support_of(codes, period)
-        zs, status = shortest_path(space, a, b, steps, data, max_iterations)
-        return Solution((zs, path_length(jax.vmap(space.plain)(zs))), status)
+    space = space_of(decode, a, period)
+    data = None if codes is None else support_of(codes, period)
+    zs, status = shortest_path(space, a, b, steps, data, max_iterations)
+    return Solution((zs, path_length(jax.vmap(space.plain)(zs))), status)
 
 
 def shortest_path(
@@ -148,7 +148,7 @@ def relaxed(
     level = None if data is None else jnp.quantile(data.levels, COVERED)
 
     def squared_steps(zs: Array) -> Array:
-        squares = jnp.sum(jnp.diff(jax.vmap(decode)(zs), axis=0) ** 2, axis=1)
+        squares = squared_chords(decode, zs)
         if data is None or level is None:
             return squares
         tolls = 1 + TOLL * jnp.log1p(data.excess(zs, level)) ** 2
@@ -169,12 +169,15 @@ def relaxed(
     zs = jnp.vstack([a, found.value, b])
     squares = squared_steps(jax.lax.stop_gradient(zs))
     uneven = MOST_UNEVEN if data is None else MOST_UNEVEN_WITH_TOLLS
-    is_even = (squares.max() <= uneven**2 * squares.min()) | is_rounding(
-        squares.max() ** 0.5, space, a
-    )
+    is_even = squares.max() <= uneven**2 * squares.min()
+    is_even |= is_rounding(squares.max() ** 0.5, space, a)
     if data is not None:  # Steps that pay a toll are shorter.
-        zs = evenly(zs, _norms(jnp.diff(jax.vmap(decode)(zs), axis=0)), steps)
+        zs = evenly(zs, safe_sqrt(squared_chords(decode, zs)), steps)
     return found._replace(value=zs).require(is_even, Failure.COARSE)
+
+
+def squared_chords(decode: Decoder, zs: Float[Array, "steps m"]) -> Array:
+    return jnp.sum(jnp.diff(jax.vmap(decode)(zs), axis=0) ** 2, axis=1)
 
 
 def is_rounding(step: Array, space: Space, z: Array) -> Array:
@@ -219,11 +222,6 @@ def _preconditioner(stiffness: Stiffness) -> Callable[[Array], Array]:
     return precondition
 
 
-def _norms(chords: Float[Array, "n D"]) -> Float[Array, " n"]:
-    squares = jnp.sum(chords**2, axis=1)
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
-
-
 def path_length(points: Float[Array, "steps D"]) -> Float[Array, ""]:
     """An arc that turns by φ is longer than its chord by φ² / 24."""
     norms, turns = chords_and_turns(points)
@@ -233,7 +231,7 @@ def path_length(points: Float[Array, "steps D"]) -> Float[Array, ""]:
 def chords_and_turns(points: Float[Array, "steps D"]) -> tuple[Array, Array]:
     """The length of each step, and the square of the angle by which the path turns along it."""
     chords = jnp.diff(points, axis=0)
-    norms = _norms(chords)
-    headings = chords / jnp.where(norms == 0, 1, norms)[:, None]
+    norms = safe_sqrt(jnp.sum(chords**2, axis=1))
+    headings = safe_divide(chords, norms[:, None])
     turns = jnp.pad(jnp.sum(jnp.diff(headings, axis=0) ** 2, axis=1), 1, mode="edge")
     return norms, (turns[1:] + turns[:-1]) / 2

@@ -107,41 +107,39 @@ def _nearest(
     posed = posed.then(from_finite(jnp.where(weights == 0, 0, target)))
     # A NaN would spoil the gradient of a whole batch, even one that masks this point.
     target = jnp.where((weights == 0) | ~jnp.isfinite(target), 0, target)
-    with jax.default_matmul_precision("highest"):
-        plain, flat, is_smooth, groups, _ = space_of(whole, z0)
-        target = jnp.where(weights == 0, 0, target - (whole(z0) - plain(z0)))
-        if groups is not None:  # A normalised code keeps its length.
-            target = jnp.append(target, flat(z0)[-len(groups) :])
-            weights = jnp.append(weights, _typical(weights) * groups.any(axis=1))
+    plain, flat, is_smooth, groups, _ = space_of(whole, z0)
+    target = jnp.where(weights == 0, 0, target - (whole(z0) - plain(z0)))
+    if groups is not None:  # A normalised code keeps its length.
+        target = jnp.append(target, flat(z0)[-len(groups) :])
+        weights = jnp.append(weights, _typical(weights) * groups.any(axis=1))
 
     def seen(z: Array) -> Array:
         return jnp.where(weights == 0, 0, flat(z))
 
-    with jax.default_matmul_precision("highest"):
-        data = None if codes is None else support_of(codes)
-        if data is not None:
-            z0, barrier = _kept_to(data, seen, weights, z0)
-            posed = posed.require(data.is_sound, Failure.NO_SUPPORT)
-        stiffness = _stiffness(seen, target, weights, z0, data)
+    data = None if codes is None else support_of(codes)
+    if data is not None:
+        z0, barrier = _kept_to(data, seen, weights, z0)
+        posed = posed.require(data.is_sound, Failure.NO_SUPPORT)
+    stiffness = _stiffness(seen, target, weights, z0, data)
 
-        def search(stiffness: Stiffness, start: Array) -> Solution:
-            if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
-                return by_newton(seen, target, weights, start, max_iterations, stiffness.matrix[0])
+    def search(stiffness: Stiffness, start: Array) -> Solution:
+        if is_smooth and data is None and z0.size <= MOST_NEWTON_DIMENSIONS:
+            return by_newton(seen, target, weights, start, max_iterations, stiffness.matrix[0])
 
-            def cost(z: Array) -> Array:
-                held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + stiffness.energy(z - start)
-                return held if data is None else held + barrier(z)
+        def cost(z: Array) -> Array:
+            held = jnp.sum(weights * (seen(z) - target) ** 2) / 2 + stiffness.energy(z - start)
+            return held if data is None else held + barrier(z)
 
-            eps = float(jnp.finfo(z0.dtype).eps)
-            rounding = ROUNDINGS * eps * jnp.sqrt(jnp.sum(weights * target**2))
-            tolerance = ROUNDINGS * eps if is_smooth else KINKED_TOLERANCE
-            guess = stiffness.preconditioner()
-            found = descend(cost, guess, start, tolerance, rounding, max_iterations)
-            return found.require(stiffness.metric.any(), Failure.CONSTANT)
+        eps = float(jnp.finfo(z0.dtype).eps)
+        rounding = ROUNDINGS * eps * jnp.sqrt(jnp.sum(weights * target**2))
+        tolerance = ROUNDINGS * eps if is_smooth else KINKED_TOLERANCE
+        guess = stiffness.preconditioner()
+        found = descend(cost, guess, start, tolerance, rounding, max_iterations)
+        return found.require(stiffness.metric.any(), Failure.CONSTANT)
 
-        z0 = varying_with(z0, stiffness.metric)
-        is_held_back = partial(_is_held_back, seen, target, weights)
-        return posed.then(_held_then_free(search, is_held_back, stiffness, z0))
+    z0 = varying_with(z0, stiffness.metric)
+    is_held_back = partial(_is_held_back, seen, target, weights)
+    return posed.then(_held_then_free(search, is_held_back, stiffness, z0))
 
 
 def by_newton(
@@ -213,9 +211,8 @@ def _held_then_free(
 
         return jax.lax.cond(anywhere(due), again, lambda: last), None
 
-    return jax.lax.scan(attempt, Solution(z0, is_held.astype(jnp.int32)), jnp.array([True, False]))[
-        0
-    ]
+    start = Solution(z0, is_held.astype(jnp.int32))
+    return jax.lax.scan(attempt, start, jnp.array([True, False]))[0]
 
 
 def _is_held_back(decode: Decoder, target: Array, weights: Array, z: Array) -> Array:

@@ -52,16 +52,22 @@ class _Program:
 def reused(function: Function) -> Function:
     """For `function(decode, z, *arrays, **options)`, with a flat decoder and hashable options.
 
-    It must call `decode` only with vectors of z's type.
+    It must call `decode` only with vectors of z's type. It runs on z's mesh, with its matrix
+    products at full precision.
     """
+
+    @wraps(function)
+    def precise(decode: Decoder, z: Array, *arrays: Any, **options: Hashable) -> Any:
+        with jax.default_matmul_precision("highest"), on_mesh_of(z):
+            return function(decode, z, *arrays, **options)
 
     @wraps(function)
     def call(decode: Decoder, z: Array, *arrays: Any, **options: Hashable) -> Any:
         traced = _traced(decode, z) if runs_at_once() else None
         if traced is None:
-            return function(decode, z, *arrays, **options)
+            return precise(decode, z, *arrays, **options)
         program, weights = traced
-        return _compiled(function, program, **options)(weights, z, *arrays)
+        return _compiled(precise, program, **options)(weights, z, *arrays)
 
     return cast(Function, call)
 

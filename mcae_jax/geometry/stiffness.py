@@ -1,6 +1,6 @@
 """A stiffness K on the latent directions that a decoder hardly uses, such as a VAE's idle units.
 
-Without them a search would go any distance along such a direction for a small gain.
+Without it a search would go any distance along such a direction for a small gain.
 """
 
 from collections.abc import Callable
@@ -83,7 +83,7 @@ def stiffness_for(
 ) -> Stiffness:
     """For the directions that are idle at all the points, in units of the codes' `spread`.
 
-    There are none if they carry a good part of a `move`, a latent move that was asked for.
+    There are none if they carry a good part of `move`, a latent move that was asked for.
     """
     metrics = jnp.where(jnp.isfinite(metrics), metrics, 0)
     count, size = metrics.shape[1:3]

@@ -120,9 +120,8 @@ def route(
     squares = support.squared_distances(ends)
     near = jax.lax.top_k(-squares, width - 1)[1]
     ramps = jnp.linalg.norm(points[near] - jax.vmap(decode)(ends)[:, None], axis=2)
-    from_a, to_b = jax.vmap(lambda i, ramp: jnp.full(count, jnp.inf, ramp.dtype).at[i].set(ramp))(
-        near, ramps
-    )
+    unreached = jnp.full(count, jnp.inf, ramps.dtype)
+    from_a, to_b = jax.vmap(lambda i, ramp: unreached.at[i].set(ramp))(near, ramps)
 
     def relax(state: tuple[Array, Array]) -> tuple[Array, Array]:
         left = jnp.minimum(state[0], jnp.min(state[0][links] + lengths, axis=1))

@@ -1,6 +1,6 @@
 """Curvature estimates whose gradients need no backward pass through the Jacobian.
 
-Both are 2 ‖N f''[u, v]‖² for independent probes u and v of covariance G⁻¹. The value is computed
+Each is 2 ‖N f''[u, v]‖² for independent probes u and v of covariance G⁻¹. The value is computed
 with gradients stopped. The gradient comes from a surrogate that is linear in J u, J v and
 f''[u, v] − J a; docs/curvature.md derives it.
 """

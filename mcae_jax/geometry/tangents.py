@@ -1,8 +1,4 @@
-"""The tangent space at a point: from the Jacobian J, from products with it, or from the encoder.
-
-Every product with E is followed by a line search in the output, so an encoder that is no inverse of
-the decoder gives a weak penalty and never a wild one.
-"""
+"""The tangent space at a point: from the Jacobian J, from products with it, or from an encoder."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,11 +19,11 @@ MOST_DENSE_DIMENSIONS = 128
 WEAK = 1 / 16
 # The filter of weak directions is the 2³ = 8th power of G (G + ridge)⁻¹.
 SQUARINGS = 3
-Product = Callable[[Array], Array]
-
 # The projection goes on in rounds of a third of the iterations, while a round still takes this
 # share off what is left. A flat manifold in a bent chart would otherwise pass for a curved one.
 PROGRESS, MOST_ROUNDS = 0.03, 9
+
+Product = Callable[[Array], Array]
 
 
 class DenseSpace(NamedTuple):
@@ -189,7 +185,10 @@ def _over(numerator: Array, denominator: Array) -> Array:
 
 
 class EncoderSpace(NamedTuple):
-    """Products that stand in for those with J⁺.
+    """Products with the encoder's Jacobian E, which stand in for those with J⁺.
+
+    Each is followed by a line search in the output, so an encoder that is no inverse of the decoder
+    gives a weak penalty and never a wild one.
 
     Attributes:
         forward: the product with J.

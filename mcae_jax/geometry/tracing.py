@@ -1,8 +1,4 @@
-"""What a decoder's traced program shows: kinks, a constant offset, and layers in training mode.
-
-Paths and differences subtract nearby outputs. Behind a large mean or last bias, float32 would have
-rounded their difference away before it is taken.
-"""
+"""What a decoder's trace shows: kinks, a constant offset, and layers in training mode."""
 
 import math
 import os
@@ -197,7 +193,11 @@ def _is_inexact(value: Any) -> bool:
 
 
 def without_offset(decode: Decoder) -> Decoder:
-    """A flat decoder less some constant, which may depend on its context but not on z."""
+    """A flat decoder less some constant, which may depend on its context but not on z.
+
+    Paths and differences subtract nearby outputs. Behind a large mean or last bias, float32 would
+    have rounded their difference away before it is taken.
+    """
 
     def shifted(z: Array, *context: Any) -> Array:
         program = jax.make_jaxpr(lambda z: decode(z, *context))(z)

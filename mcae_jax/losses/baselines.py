@@ -23,6 +23,7 @@ from mcae_jax.arrays.vectors import (
     at_least_float32,
     drawn_by_parts,
     for_each_part,
+    like_one_row,
     real_parts,
     restorer,
 )
@@ -190,9 +191,8 @@ def nrae_loss(
         return centre, guesses
 
     centres, guesses = jax.vmap(expand)(jax.vmap(encode)(rows), neighbours)
-    return reconstruction_loss(centres, rows) + jnp.multiply(
-        weight, reconstruction_loss(guesses, neighbours)
-    )
+    fit = reconstruction_loss(centres, rows)
+    return fit + jnp.multiply(weight, reconstruction_loss(guesses, neighbours))
 
 
 def vae_loss(
@@ -221,14 +221,10 @@ def vae_loss(
 
     with on_mesh_of(rows):
         latents, (mean, log_variance) = jax.vmap(encode)(rows)
-    restore = restorer(jax.tree.map(_one_row, latents))
+    restore = restorer(like_one_row(latents))
     zs = mean + jnp.exp(log_variance / 2) * normal_like(key, mean)
     divergence = jnp.sum(mean**2 + jnp.expm1(log_variance) - log_variance) / (2 * len(rows))
     return reconstruction_loss(jax.vmap(lambda z: decode(restore(z)))(zs), rows) + beta * divergence
-
-
-def _one_row(leaf: Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
 
 
 def _as_vectors(mean: Any, log_variance: Any) -> tuple[Array, Array]:

@@ -143,4 +143,4 @@ def correction(params: Any, x: Array, by_column: bool = False) -> Array:
 
 def _silu(x: Array) -> Array:
     """By tanh, which XLA computes faster than the logistic function."""
-    return x / 2 * (1 + jax.numpy.tanh(x / 2))
+    return x / 2 * (1 + jnp.tanh(x / 2))

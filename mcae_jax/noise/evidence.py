@@ -130,9 +130,8 @@ def unexplained(whitened: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _pooled(noise: np.ndarray, freedom: int) -> np.ndarray:
     logs = np.log(noise)
-    agree = np.abs(logs - np.median(logs)) < np.log(SAME_LEVEL) + STANDARD_ERRORS / np.sqrt(
-        2 * freedom
-    )
+    margin = np.log(SAME_LEVEL) + STANDARD_ERRORS / np.sqrt(2 * freedom)
+    agree = np.abs(logs - np.median(logs)) < margin
     return np.where(agree, np.median(noise), noise) if agree.mean() > 2 / 3 else noise
 
 

@@ -288,9 +288,8 @@ def likeliest(sample: Sample, member: Callable[[float], Member], size: float) ->
         return -sample.log_likelihood(kind.stabilise(sample.given), kind.slopes(sample.given))
 
     while True:
-        best = member(
-            size * 10 ** minimize_scalar(cost, bounds=(-3, 0.7), options={"xatol": 0.04}).x
-        )
+        power = minimize_scalar(cost, bounds=(-3, 0.7), options={"xatol": 0.04}).x
+        best = member(size * 10**power)
         rank, sample = sample.rank, sample.with_rank_of(best.stabilise(sample.given))
         if 2 * sample.rank > rank:
             return best

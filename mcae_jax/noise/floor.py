@@ -1,9 +1,6 @@
 """Evidence of noise from a flat tail: of eigenvalues (Marchenko-Pastur), or of frequencies.
 
 The thresholds were chosen on real tables, and benchmarks/noise_levels.py checks them.
-
-Signal is taken to fade with frequency at least as fast as a random walk does. A tracked
-position has a speed that is one, so it fades faster.
 """
 
 import math
@@ -61,7 +58,7 @@ def floor_evidence(rows: np.ndarray, unit: np.ndarray, drawn: float) -> Evidence
     centred, spread = rows - rows.mean(axis=0), rows.std(axis=0)
     predicted = spread**2 > SAME_LEVEL * unit**2
 
-    def shown(
+    def at_scale(
         scale: np.ndarray, trusted: np.ndarray, needs_gap: bool = False
     ) -> tuple[float, Evidence]:
         level, below, above = flat_floor(
@@ -79,12 +76,13 @@ def floor_evidence(rows: np.ndarray, unit: np.ndarray, drawn: float) -> Evidence
         return below if found.level.any() else np.inf, found
 
     everywhere, pooled = np.ones(len(unit), bool), unit == np.median(unit)
-    doubt, best = min(shown(*_one_level(unit)), shown(spread, everywhere), key=lambda pair: pair[0])
+    candidates = at_scale(*_one_level(unit)), at_scale(spread, everywhere)
+    doubt, best = min(candidates, key=lambda pair: pair[0])
     if np.isfinite(doubt):
         return best
-    return (
-        shown(unit, pooled) if pooled.mean() > 0.5 else shown(unit, everywhere, needs_gap=True)
-    )[1]
+    if pooled.mean() > 0.5:
+        return at_scale(unit, pooled)[1]
+    return at_scale(unit, everywhere, needs_gap=True)[1]
 
 
 def _one_level(unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,11 +132,8 @@ def flat_floor(
     level, below, above = best
     # The floor's mean includes its signal, of which the lowest directions have least.
     lower = min(floor_level(whitened / level**0.5) ** 2, 1) if level else 1
-    return (
-        level * lower,
-        max(1 - (1 - below) / lower, LEAST_DOUBT, below / 2),
-        above + (1 - lower) / 2,
-    )
+    below = max(1 - (1 - below) / lower, LEAST_DOUBT, below / 2)
+    return level * lower, below, above + (1 - lower) / 2
 
 
 def _cv2(variances: np.ndarray) -> float:
@@ -158,7 +153,11 @@ def rough_jitter(pieces: Sequence[np.ndarray], order: int) -> np.ndarray:
 def measure_jitter(
     pieces: Sequence[np.ndarray], drawn: np.ndarray, tracked: np.ndarray | bool
 ) -> tuple[np.ndarray, Evidence]:
-    """Each column's unit, and how much of it is noise. A share `drawn` of its cells is not real."""
+    """Each column's unit, and how much of it is noise. A share `drawn` of its cells is not real.
+
+    Signal is taken to fade with frequency at least as fast as a random walk does. A `tracked`
+    position is the integral of such a walk, so it fades faster.
+    """
     coefficients = np.concatenate([dct(piece, axis=0, norm="ortho") for piece in pieces])
     frequencies = np.concatenate([(np.arange(len(piece)) + 0.5) / len(piece) for piece in pieces])
     frames = np.concatenate(pieces)
@@ -211,14 +210,13 @@ def measure_jitter(
     # Signal only adds to a wider band, so where that is lower, the top one is high by chance.
     widest = np.minimum(unit, pairs[-1][0][0])
     low = low.clip(0, (1 - LEAST_DOUBT) * unit) * (low > HARMLESS_SHARE * widest)
-    shown = Evidence(low, np.minimum(unit, OVER_LOW * low), high * (low > 0)).times(
-        unit > 2 * least
-    )
-    if frames.shape[1] > FEWEST_DIRECTIONS and not shown.level.all():
+    evidence = Evidence(low, np.minimum(unit, OVER_LOW * low), high * (low > 0))
+    evidence = evidence.times(unit > 2 * least)
+    if frames.shape[1] > FEWEST_DIRECTIONS and not evidence.level.all():
         fast = coefficients[frequencies > 1 / 2]
-        shown = shown.or_stronger(floor_evidence(fast, np.sqrt(unit), float(drawn.mean())))
-    shown = uncontradicted(shown, frames)
-    return np.sqrt(np.where(shown.level > 0, shown.level, unit)), shown
+        evidence = evidence.or_stronger(floor_evidence(fast, np.sqrt(unit), float(drawn.mean())))
+    evidence = uncontradicted(evidence, frames)
+    return np.sqrt(np.where(evidence.level > 0, evidence.level, unit)), evidence
 
 
 def _lower_bound(terms: np.ndarray, freedom: np.ndarray, errors: float) -> float:
@@ -241,7 +239,6 @@ def _families(variances: np.ndarray, freedom: int) -> np.ndarray:
     reach = _reach(freedom)
     while len(left := np.sort(logs[families < 0])):
         near = np.searchsorted(left, left + reach / 2) - np.searchsorted(left, left - reach / 2)
-        families[(families < 0) & (np.abs(logs - left[near.argmax()]) <= reach)] = (
-            families.max() + 1
-        )
+        members = (families < 0) & (np.abs(logs - left[near.argmax()]) <= reach)
+        families[members] = families.max() + 1
     return families

@@ -77,8 +77,8 @@ def local_noise(rows: np.ndarray) -> tuple[np.ndarray, Evidence]:
         if len(sheets) - np.argmin([_best(fits).cost for fits in sheets]) > 3:
             break
     best = list(map(_best, zip(*sheets, strict=True)))
-    shown = _evidence(_best(best[::2]), standard)  # Free levels show nothing.
-    return spread * _best(best).noise, uncontradicted(shown.times(spread**2), rows)
+    evidence = _evidence(_best(best[::2]), standard)  # Free levels show nothing.
+    return spread * _best(best).noise, uncontradicted(evidence.times(spread**2), rows)
 
 
 def _best(sheets: Iterable[Sheet]) -> Sheet:
@@ -94,14 +94,13 @@ def _evidence(sheet: Sheet, rows: np.ndarray) -> Evidence:
         return Evidence.exactly(0 * noise)
     variances, vectors = np.linalg.eigh(covariances / np.outer(noise, noise))
     logs = np.log(variances.clip(1e-3))
-    unevenness = weights @ np.mean(
-        (logs[:, :normals] - weights @ logs[:, :normals].mean(1)) ** 2, 1
-    )
+    thickness = logs[:, :normals]
+    unevenness = weights @ np.mean((thickness - weights @ thickness.mean(1)) ** 2, 1)
     steps = []
     for piece in np.flatnonzero(np.bincount(members) > 1):
         across, along = np.hsplit(rows[members == piece] @ vectors[piece], [normals])
         steps.append(across - across[KDTree(along).query(along, 2)[1][:, 1]])
-    shown = (
+    is_detected = (
         np.linalg.eigvalsh(np.cov(rows.T))[normals - 1] > OVER_LOW
         and weights @ logs[:, normals] > np.log(LEAST_SIGNAL_TO_NOISE)
         and unevenness
@@ -109,7 +108,7 @@ def _evidence(sheet: Sheet, rows: np.ndarray) -> Evidence:
         and np.mean(np.concatenate(steps) ** 2) / 2 > 1 / OVER_LOW
     )
     error = np.sqrt(2 / len(rows) / normals)
-    return Evidence.around(noise**2 * shown, MODEL_ERROR + error, MODEL_ERROR + 2 * error)
+    return Evidence.around(noise**2 * is_detected, MODEL_ERROR + error, MODEL_ERROR + 2 * error)
 
 
 def _cut(rows: np.ndarray, number: int) -> Pieces:
@@ -158,11 +157,11 @@ def background_evidence(rows: np.ndarray, means: np.ndarray) -> Evidence:
     if len(rows) > FEW_ROWS or quiet.sum() < max(FEW_COLUMNS, len(quiet) / 2):
         return nothing
     level, background = variances[quiet].mean(), rows[:, quiet] - rows[:, quiet].mean(axis=0)
-    shown = (
+    is_detected = (
         np.sum(variances > STANDARD_ERRORS**2 * level) >= 2
         and variances[quiet].var() < OVER_LOW * level**2 * 2 / freedom
         and spectrum(background)[0][0] < level * bulk_edge(quiet.sum() / freedom)
         and np.median(np.diff(means[quiet]) ** 2) < 2 * level / len(rows)
     )
     error = MODEL_ERROR + 2 * np.sqrt(2 / freedom / quiet.sum())
-    return Evidence.around(np.full(len(quiet), level), error, error) if shown else nothing
+    return Evidence.around(np.full(len(quiet), level), error, error) if is_detected else nothing

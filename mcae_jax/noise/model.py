@@ -41,20 +41,20 @@ class NoiseModel(NamedTuple):
         """Good enough to fill gaps and find jumps by. `given` has the user's deviations, if any."""
         spread, telling = rows.std(axis=0), _telling(columns)
         noisy = given is None or bool(given.any())
-        unit, shown = spread.copy(), np.zeros_like(spread)
+        unit, variances = spread.copy(), np.zeros_like(spread)
         if not noisy:
             unit[:] = CLEAN_UNIT * np.linalg.norm(spread)
         elif given is not None:
             levels = given[columns.varying]
             unit[telling] = np.maximum(levels, SMALLEST_SHARE * spread)[telling]
-            shown = levels**2 * ~columns.discrete
+            variances = levels**2 * ~columns.discrete
         elif telling.sum() > FEW_COLUMNS:
             unit[telling] = spectral_noise(_thinned(rows, np.ones(len(rows), bool))[:, telling])
         else:
             # Low enough that the linear model keeps every direction in which the rows vary.
             lowest = np.linalg.eigvalsh(np.corrcoef(rows[:, telling].T))[0]
             unit[telling] *= np.sqrt((max(lowest, 0) + SMALLEST_SHARE**2) / 2)
-        return cls(unit, noisy, Evidence.exactly(shown))
+        return cls(unit, noisy, Evidence.exactly(variances))
 
     def measured(
         self, rows: np.ndarray, wanted: np.ndarray, drawn: float, columns: Columns
@@ -63,10 +63,10 @@ class NoiseModel(NamedTuple):
         examined = rows[:, ~columns.discrete][:, :EXAMINED_COLUMNS]
         is_walk = min(examined.shape) > FEW_COLUMNS and is_random_walk(examined)
         rows, unit, telling = _thinned(rows, wanted), self.unit.copy(), _telling(columns)
-        shown = self.evidence
+        evidence = self.evidence
         if telling.sum() <= FEW_COLUMNS:
             unit[telling], local = local_noise(rows[:, telling])
-            shown = local.spread_over(telling, len(unit))
+            evidence = local.spread_over(telling, len(unit))
         clarity = rows.std(axis=0) / unit
         # Copies and totals: their noise fell to near its floor, or far below the others'.
         exact = clarity > np.clip(30 * np.median(clarity), 100, 0.2 / SMALLEST_SHARE)
@@ -76,12 +76,11 @@ class NoiseModel(NamedTuple):
                 means = (columns.centre[columns.varying] + rows.mean(axis=0))[usable]
                 floor = background_evidence(rows[:, usable], means)
             floor = floor.spread_over(usable, len(unit))
-            # A level that was shown is a better unit than a column's own bound.
-            differs = (floor.low > shown.low) & ~np.isclose(
-                floor.level, unit**2, rtol=SAME_LEVEL - 1, atol=0
-            )
-            shown, unit = shown.or_stronger(floor), np.where(differs, floor.level**0.5, unit)
-        return self._replace(unit=unit, evidence=shown.times(usable & (not is_walk)))
+            # A detected level is a better unit than a column's own bound.
+            agrees = np.isclose(floor.level, unit**2, rtol=SAME_LEVEL - 1, atol=0)
+            unit = np.where((floor.low > evidence.low) & ~agrees, floor.level**0.5, unit)
+            evidence = evidence.or_stronger(floor)
+        return self._replace(unit=unit, evidence=evidence.times(usable & (not is_walk)))
 
     @property
     def deviations(self) -> np.ndarray:
@@ -143,13 +142,13 @@ def _thinned(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def measured_levels(
     rows: np.ndarray, measure: Callable[[np.ndarray], tuple[Columns, NoiseModel]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The standard deviations, and whether each is shown or only an upper bound."""
-    levels, is_shown = np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
+    """The standard deviations, and whether each is detected or only an upper bound."""
+    levels, is_detected = np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
     for ids in np.array_split(np.arange(rows.shape[1]), -(-rows.shape[1] // MOST_COLUMNS)):
         columns, noise = measure(rows[:, ids])
         levels[ids[columns.varying]] = noise.unit * ~columns.discrete
-        is_shown[ids[columns.varying]] = noise.smoothed
-    return levels, is_shown
+        is_detected[ids[columns.varying]] = noise.smoothed
+    return levels, is_detected
 
 
 def complete_levels(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -160,7 +159,7 @@ def complete_levels(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rough = NoiseModel.rough(centred, None, columns)
         return columns, rough.measured(centred, np.ones(len(rows), bool), 0, columns)
 
-    levels, is_shown = np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
+    levels, is_detected = np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
     if (varies := np.ptp(rows, axis=0) > 0).sum() > 1:
-        levels[varies], is_shown[varies] = measured_levels(rows[:, varies], measure)
-    return levels, is_shown
+        levels[varies], is_detected[varies] = measured_levels(rows[:, varies], measure)
+    return levels, is_detected

@@ -1,9 +1,4 @@
-"""Coordinates along a manifold, or once round a closed one, for the encoder to start from.
-
-A circle's cosine and sine are among the smoothest functions on the rows, and their squares sum to
-one. So each unit vector is sought as a mix of smooth functions whose length is nearly constant.
-That also parts the circles of a torus, which eigenvectors mix when their radii are alike.
-"""
+"""Coordinates along a manifold, or once round a closed one, for the encoder to start from."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -32,13 +27,13 @@ EXPLAINED_SHARE = 0.9
 CLEARLY_LESS = 2 / 3
 
 
-def function_count(size: int) -> int:
-    """Enough that the harmonics of a torus's wide circle leave room for its narrow one."""
-    return 2 * size + 2
-
-
 def closed_codes(functions: np.ndarray, rows: np.ndarray, size: int, topology: str) -> np.ndarray:
-    """From columns of values on the rows, smoothest first. The codes that best find neighbours."""
+    """From columns of values on the rows, smoothest first. The codes that best find neighbours.
+
+    A circle's cosine and sine are among the smoothest functions on the rows, and their squares sum
+    to one. So each unit vector is sought as a mix of smooth functions of nearly constant length.
+    That also parts the circles of a torus, which eigenvectors mix when their radii are alike.
+    """
     basis, part = np.linalg.qr(functions - functions.mean(axis=0))[0], VECTOR_SIZES[topology]
 
     def best(candidates: Iterable[np.ndarray]) -> np.ndarray:
@@ -104,7 +99,9 @@ def closed_charts(
 ) -> dict[str, np.ndarray]:
     """The same for a closed manifold, with Laplacian eigenmaps in place of the cuts."""
     size = code_size(topology, dimension)
-    (places, graphs), count = _graphs(rows, ids, size), function_count(size)
+    places, graphs = _graphs(rows, ids, size)
+    # Enough that the harmonics of a torus's wide circle leave room for its narrow one.
+    count = 2 * size + 2
     functions = {"pca": places[:, :count]}
     for name, graph in graphs.items():
         functions[f"isomap, {name}"] = _scaling(_path_lengths(graph, len(ids)), count)
@@ -125,9 +122,8 @@ def _graphs(rows: np.ndarray, ids: np.ndarray, dimension: int) -> tuple[np.ndarr
     whitened = places / np.sqrt(variances + WEAK_AXIS * variances[0])
     counts = [min(k, len(places) - 1) for k in (dimension, 2 * dimension + 1, 4 * dimension + 4)]
     graphs = {f"k = {k}": _graph(places, k) for k in counts}
-    return places[: len(ids)], graphs | {
-        f"whitened, k = {k}": _graph(whitened, k) for k in counts[:2]
-    }
+    graphs |= {f"whitened, k = {k}": _graph(whitened, k) for k in counts[:2]}
+    return places[: len(ids)], graphs
 
 
 def standardised(codes: np.ndarray) -> np.ndarray:

@@ -197,15 +197,16 @@ def mcae_objective(
     with progress_bar(0, 2, True, SECONDS_WITHOUT_PROGRESS) as progress:
         progress(0, "measuring the noise")
         if noise is None:
-            levels, is_shown = complete_levels(flat)
+            levels, is_detected = complete_levels(flat)
         else:
-            levels, is_shown = given_levels("noise", noise, flat), np.ones(flat.shape[1], bool)
+            levels, is_detected = given_levels("noise", noise, flat), np.ones(flat.shape[1], bool)
         mean, unit = flat.mean(axis=0), flat.var(axis=0).mean() ** 0.5
         if unit**2 * flat.shape[1] > np.finfo(np.float32).max:
             raise InputError("the rows are too large for a loss in float32; scale them to about 1")
         progress(1, "fitting a smooth manifold")
         standard, count = (flat - mean) / unit, len(flat) * total / len(ids)
-        objective = _fitted(standard, count, latent_dim, levels / unit, is_shown, chart, topology)
+        levels = levels / unit
+        objective = _fitted(standard, count, latent_dim, levels, is_detected, chart, topology)
         progress(2, "the objective is ready")
     assert objective.adapter
     changes: dict = {"adapter": objective.adapter._replace(mean=mean.reshape(shape), unit=unit)}
@@ -224,19 +225,19 @@ def _fitted(
     count: float,
     dimension: int,
     levels: np.ndarray,
-    is_shown: np.ndarray,
+    is_detected: np.ndarray,
     chart: Any,
     topology: str | None,
 ) -> Objective:
     """For standard rows, which stand for `count` distinct ones."""
     # Fresh noise is a regulariser, so an upper bound will do. But targets lose only sure noise.
-    sure = SURE_SHARE * levels * is_shown
+    sure = SURE_SHARE * levels * is_detected
     # How far the smooth manifold stands in for the rows. A network makes more of many rows.
     trust = float(np.clip(1.5 * (1 - count / FEW_ROWS), 0, 1)) * (len(rows) == count)
     is_auto, manifold, is_flat = isinstance(chart, str) and chart == "auto", None, False
     size = code_size(topology, dimension)
     if chart is not None and (trust or topology or dimension <= LOW_DIMENSION or not is_auto):
-        charted = linearly_denoised(rows, levels * is_shown, size)[0]
+        charted = linearly_denoised(rows, levels * is_detected, size)[0]
         manifold, plane = chosen_manifold(
             rows, charted, dimension, np.sum(sure**2), chart, topology
         )
@@ -262,7 +263,7 @@ def _fitted(
         parts["chart"] = Chart(axes[:, kept], points[:, kept], codes, LEAST_PULL + trust, *virtual)
         parts["held_out"] = np.array([manifold.error, plane.error]) / rows.shape[1]
         misses = manifold.misses @ manifold.basis.T
-        levels = np.where(is_shown, levels, np.minimum(levels, misses.std(axis=0)))
+        levels = np.where(is_detected, levels, np.minimum(levels, misses.std(axis=0)))
         weight = max(weight, FEW_ROWS_ALPHA * trust * manifold.error * variance / count)
         left = max(left, trust * manifold.error)
     span = axes * (np.arange(axes.shape[1]) < dimension) if is_flat else axes

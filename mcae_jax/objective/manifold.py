@@ -90,9 +90,8 @@ class Process(NamedTuple):
         start = self.codes[cdist(rows, self.rows).argmin(axis=1)]
 
         def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
-            kernel, gaussian, _ = self._kernel(
-                codes := normalised(x.reshape(start.shape), self.topology)
-            )
+            codes = normalised(x.reshape(start.shape), self.topology)
+            kernel, gaussian, _ = self._kernel(codes)
             by_kernel = 2 * (errors := kernel @ weights - rows) @ weights.T
             slopes = inverse_length**2 * _pull(by_kernel * gaussian, codes, self.codes)
             slopes += linear * by_kernel @ self.codes

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcae_jax.arrays.devices import by_platform
+from mcae_jax.arrays.vectors import safe_divide
 
 Operator = Callable[[Array], Array]
 
@@ -48,10 +49,6 @@ def _counter(b: Array) -> Array:
     return jnp.zeros_like(b[0, 0], int)
 
 
-def _ratio(numerator: Array, denominator: Array) -> Array:
-    return numerator / jnp.where(denominator == 0, 1, denominator)
-
-
 def solve_block(
     system: Operator, improve: Callable, tolerance: Array, max_iterations: Array, right_side: Array
 ) -> tuple[Array, Array]:
@@ -60,7 +57,7 @@ def solve_block(
     mean = right_side.mean(axis=0, keepdims=True)
     # At unit size no square underflows, however small an incoming gradient is.
     scale = jnp.abs(right_side - mean).max(axis=0, keepdims=True)
-    b = _ratio(right_side - mean, scale)
+    b = safe_divide(right_side - mean, scale)
     size = _dots(b, b)
     goal = tolerance**2 * size
 
@@ -70,7 +67,7 @@ def solve_block(
 
     def start(carry: tuple) -> tuple:
         x, residual, squares, iterations, starts = carry
-        reduction = jnp.where(squares > goal, AIM**2 * _ratio(goal, squares), 1)
+        reduction = jnp.where(squares > goal, AIM**2 * safe_divide(goal, squares), 1)
         change, used = improve(residual, reduction, max_iterations - iterations)
         x += change
         residual = b - system(x)
@@ -79,7 +76,7 @@ def solve_block(
     left = jnp.broadcast_to(b.mean(axis=0, keepdims=True), b.shape)  # By the mean's rounding.
     first = left, b - left, _dots(b - left, b - left), _counter(b), _counter(b)
     x, _, squares, _, _ = jax.lax.while_loop(unfinished, start, first)
-    return mean + x * scale, jnp.sqrt(_ratio(squares, size))
+    return mean + x * scale, jnp.sqrt(safe_divide(squares, size))
 
 
 def conjugate_gradients(
@@ -97,10 +94,10 @@ def conjugate_gradients(
         image = system(direction)
         # A finished column rests, since going on would underflow.
         active = squares > goal
-        step = jnp.where(active, _ratio(squares, _dots(direction, image)), 0)
+        step = jnp.where(active, safe_divide(squares, _dots(direction, image)), 0)
         x, residual = x + step * direction, residual - step * image
         new_squares = _dots(residual, residual)
-        direction = residual + jnp.where(active, _ratio(new_squares, squares), 0) * direction
+        direction = residual + jnp.where(active, safe_divide(new_squares, squares), 0) * direction
         return x, residual, direction, new_squares, iteration + 1
 
     first = 0 * b, b, b, _dots(b, b), _counter(b)

@@ -55,9 +55,7 @@ def claim_folder(folder: Path, kind: str, config: Section, **facts: Any) -> None
             if _holds_work(folder):
                 # The schema fills in the settings that were added since the run was saved.
                 saved["config"] = validated(type(config), saved["config"]).model_dump(mode="json")
-                return _check_same(
-                    folder, {key: saved.get(key) for key in description}, description
-                )
+                return _check_same(folder, saved, description)
     folder.mkdir(parents=True, exist_ok=True)
     content = {"format": FORMAT, "kind": kind, **description}
     write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
@@ -83,7 +81,7 @@ def describing(folder: Path, kind: str) -> Iterator[dict[str, Any]]:
 
 
 def _check_same(folder: Path, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
-    for key, there, here in _differences(saved, wanted):
+    for key, there, here in _differences({key: saved.get(key) for key in wanted}, wanted):
         raise InputError(
             f"{folder} holds another run: {key.removeprefix('config.')} is {there} there "
             f"and {here} here; choose another folder"

@@ -117,9 +117,8 @@ def jax_contender(
         zs, decode_point = jax.vmap(partial(encode, params))(rows), partial(decode, params)
         total = reconstruction_loss(jax.vmap(decode_point)(zs), rows)
         if points:
-            how: dict = (
-                {"encode": partial(encode, params)} if method == ENCODER else {"method": method}
-            )
+            encode_row = partial(encode, params)
+            how: dict = {"encode": encode_row} if method == ENCODER else {"method": method}
             total += ALPHA * curvature_loss(decode_point, zs, key, points=points, **how)
         return total, {}
 

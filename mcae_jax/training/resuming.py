@@ -60,10 +60,8 @@ class Tally:
             parts = np.stack([leaf.real, leaf.imag]) if np.iscomplexobj(leaf) else leaf
             values = parts.astype(np.float64, order="C").ravel()
             values[~np.isfinite(values)] = 0
-            self.sums[:, index % SLOTS] += (
-                weight * (values @ _direction(values.size)),
-                values @ values,
-            )
+            projection = weight * (values @ _direction(values.size))
+            self.sums[:, index % SLOTS] += projection, values @ values
         self.step += 1
 
 

@@ -15,6 +15,7 @@ from jax import Array
 from mcae_jax.arrays.devices import QUICK_COMPILING
 from mcae_jax.losses.terms import at_step
 from mcae_jax.parallel import Pool, own_devices
+from mcae_jax.storage.leaves import is_key
 from mcae_jax.training.feeds import Batches, Block
 from mcae_jax.training.loop import EarlyStopping, run_loop
 from mcae_jax.training.state import TrainState
@@ -173,7 +174,7 @@ class _Members(NamedTuple):
 
 
 def _group(members: list[Member], device: Any) -> _Group:
-    stacked = jax.tree.map(lambda *leaves: _stacked(leaves), *(m[:2] for m in members))
+    stacked = jax.tree.map(_stacked, *(m[:2] for m in members))
     return _Group(*jax.device_put(stacked, device))
 
 
@@ -185,10 +186,9 @@ def _reports(group: _Group) -> list[tuple[Any, float]]:
     ]
 
 
-def _stacked(leaves: tuple[Any, ...]) -> Any:
+def _stacked(*leaves: Any) -> Any:
     # On the host where that is possible, since each new shape would compile on the device.
-    is_key = jnp.issubdtype(jnp.result_type(leaves[0]), jax.dtypes.prng_key)
-    return jnp.stack(leaves) if is_key else np.stack(leaves)
+    return jnp.stack(leaves) if is_key(leaves[0]) else np.stack(leaves)
 
 
 def _member(index: int, stacked: Any) -> Any:

@@ -9,9 +9,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 from decoders import assert_unbiased
-from inae_jax import diffusion_loss, knn_graph, layer
+from inae_jax import diffusion_loss, knn_graph
 from inae_jax.incremental import Increments, incremental_loss
-from inae_jax.layer import draw_copies, encode, init_layer, training_data
+from inae_jax.layer import contraction, draw_copies, encode, init_layer, training_data
 from inae_jax.settings import StackSettings
 from inae_jax.stack import fit_stack
 from mcae_jax import train
@@ -117,7 +117,7 @@ def test_fixed_copies_are_few_and_fresh_ones_are_not():
 def test_contraction_is_the_jacobians_squared_norm():
     jacobians = jax.vmap(jax.jacrev(lambda row: encode(PARAMS, row[None])))(ROWS)
     expected = float(jnp.sum(jacobians**2)) / len(ROWS)
-    assert layer.contraction(PARAMS, {"rows": ROWS}, KEY) == pytest.approx(expected, rel=1e-4)
+    assert contraction(PARAMS, {"rows": ROWS}, KEY) == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_rbm_raises_the_exact_likelihood():
