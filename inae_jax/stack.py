@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import logit
 
 from inae_jax.incremental import Increments, incremental_loss
 from inae_jax.layer import BASELINES, Params, encode, init_layer, training_data
@@ -167,6 +168,11 @@ def _fit_layer(
     steps = (1 + settings.rounds) * round_steps
     optimizer = adam(settings.learning_rate, None, steps if settings.schedule == "cosine" else None)
     params = init_layer(init_key, rows.shape[1], width, settings.inner_width())
+    if settings.inner_width():
+        # Or the units of a narrow layer would saturate to give the mean, and never recover.
+        mean = rows.mean(axis=0)
+        has_sigmoid = settings.reconstruction == "cross_entropy"
+        params["decoder"]["bias"] = logit(mean.clip(0.01, 0.99)) if has_sigmoid else mean
     return trainer(
         ReusableLoss(layer_loss, settings.structure()),
         init_state(params, optimizer, train_key),

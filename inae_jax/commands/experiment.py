@@ -15,6 +15,7 @@ from mcae_jax.commands.experiments.runner import Cell, Measure, Outcome, Study, 
 from mcae_jax.commands.experiments.tables import draw_scores, write_tables
 from mcae_jax.commands.pictures import save_figure
 from mcae_jax.errors import InputError
+from mcae_jax.files.privacy import private_as
 
 # With fewer, the Fisher eigenvalue measures mostly how singular S_w is.
 ROWS_PER_FEATURE = 5
@@ -25,8 +26,8 @@ class InaeSetup(Setup):
 
 
 def experiment(plan: Plan, folder: Path) -> None:
-    deepest = max(len(s.model.hidden) for each in expand(plan, InaeSetup) for s in each.setups)
-    depths = range(1, deepest + 1)
+    setups = [setup for condition in expand(plan, InaeSetup) for setup in condition.setups]
+    depths = range(1, max(len(setup.model.hidden) for setup in setups) + 1)
     errors = [Measure(f"error_{d}", f"Error in %, layer {d}", f"error_{d}", 100) for d in depths]
     eigenvalues = [
         Measure(f"eigenvalue_{d}", f"Fisher eigenvalue, layer {d}", f"error_{d}", 1, True)
@@ -41,9 +42,10 @@ def experiment(plan: Plan, folder: Path) -> None:
         score_cells,
         packages=("mcae_jax", "inae_jax"),
     )
-    results = run_experiment(plan, study, folder)
-    print(write_tables(results, plan.title, [], folder))
-    save_figure(draw_scores(results, errors), folder / "scores.png")
+    with private_as(list({path for setup in setups for path in setup.data.paths}), [folder]):
+        results = run_experiment(plan, study, folder)
+        print(write_tables(results, plan.title, [], folder))
+        save_figure(draw_scores(results, errors), folder / "scores.png")
     print(f"Tables and figure: {folder}")
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from sklearn.utils import check_array
+from threadpoolctl import threadpool_limits
 
 from mcae_jax.arrays.rows import FEWEST_ROWS, MOST_ROWS, check_layout, float_type, sample_ids
 from mcae_jax.arrays.tables import by_name, dense_table, distinct_sample, is_table
@@ -206,7 +207,9 @@ def mcae_objective(
         progress(1, "fitting a smooth manifold")
         standard, count = (flat - mean) / unit, len(flat) * total / len(ids)
         levels = levels / unit
-        objective = _fitted(standard, count, latent_dim, levels, is_detected, chart, topology)
+        # The matrices are small, and on busy cores BLAS's threads would wait for minutes.
+        with threadpool_limits(1, "blas"):
+            objective = _fitted(standard, count, latent_dim, levels, is_detected, chart, topology)
         progress(2, "the objective is ready")
     assert objective.adapter
     changes: dict = {"adapter": objective.adapter._replace(mean=mean.reshape(shape), unit=unit)}

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
-from command_line import mcae
+from command_line import inae, mcae
 
 from mcae_jax.denoiser import fit
 from mcae_jax.denoiser.models.stage import Linear
@@ -86,3 +86,17 @@ def test_all_that_a_command_writes_from_a_private_file_is_private(tmp_path, monk
     result = mcae("denoise", "in.csv", "-o", "in.csv", "--force", "--save-model", "model")
     assert result.exit_code == 0, result.output
     assert {mode(path) & 0o077 for path in tmp_path.rglob("*")} == {0}
+
+
+def test_an_inae_experiment_on_private_rows_is_private(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = np.random.default_rng(0).random((60, 4))
+    np.savez("in.npz", train=rows, train_labels=np.arange(60) % 2)
+    (tmp_path / "in.npz").chmod(0o600)
+    (tmp_path / "plan.yaml").write_text(
+        "title: Private\nseeds: 1\ncandidates: {pixels: {}}\n"
+        "data: {source: in.npz, train_rows: 30, validation_rows: 10, test_rows: 10}"
+    )
+    result = inae("experiment", "plan.yaml", "--out", "out")
+    assert result.exit_code == 0, result.output
+    assert {mode(path) & 0o077 for path in (tmp_path / "out").rglob("*")} == {0}

@@ -45,10 +45,10 @@ def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monk
             raise KeyboardInterrupt
 
     monkeypatch.setattr(driver, "append_history", append_or_stop)
-    for layer in "layer-1", "layer-2":
+    for name in "layer-1", "layer-2":
         with pytest.raises(KeyboardInterrupt):
             fit_stack(chosen, ROWS, 0, tmp_path / "b")
-        assert checkpoints.saved_steps(tmp_path / "b" / layer)[-1] == 400
+        assert checkpoints.saved_steps(tmp_path / "b" / name)[-1] == 400
     chex.assert_trees_all_equal(fit_stack(chosen, ROWS, 0, tmp_path / "b"), unbroken)
     assert read_history(tmp_path / "a/layer-2") == read_history(tmp_path / "b/layer-2")
 
@@ -144,3 +144,8 @@ def test_an_upper_layer_resumes_where_features_round_differently(tmp_path, monke
     first = fit_stack(chosen, ROWS, 0, tmp_path)
     monkeypatch.setattr("inae_jax.stack.encode", lambda layer, h: encode(layer, h) + 1e-6)
     chex.assert_trees_all_equal(fit_stack(chosen, ROWS, 0, tmp_path), first)
+
+
+def test_a_narrow_layer_does_not_saturate_into_a_constant():
+    features = fit_stack(settings(hidden=(2,)), ROWS, 0).transform(ROWS)
+    assert features.std(axis=0).min() > 0.2
