@@ -58,6 +58,7 @@ def test_resumes_exactly_from_the_middle_of_a_round_in_each_layer(tmp_path, monk
     [
         {},
         {"components": None, "copies": 2, "average_copies": False}
+        | {"inner": None, "schedule": "constant", "learning_rate": 0.002}
         | {"graph": "adaptive", "rebuild_graph": True},
         {"form": "penalty", "corruption": "gaussian", "reconstruction": "squared"},
     ],
