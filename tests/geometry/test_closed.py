@@ -59,9 +59,13 @@ def test_paths_on_a_normalised_code_converge_and_invert():
         return m.geodesic(unit, a, b), speed, m.exp_map(unit, a, velocity)
 
     path, speed, end = jax.jit(jax.vmap(one))(a, b)
-    assert path.converged.all()
-    close([path.length, speed], [jax.vmap(angle)(a, b)] * 2)
-    close(end, b)
+    # The first ends are antipodes, whose Hessian is singular: rounding decides if it is definite.
+    assert path.converged[1:].all()
+    close(path.length, angles := jax.vmap(angle)(a, b))
+    found = np.isfinite(speed)
+    assert found[1:].all()
+    close(speed[found], angles[found])
+    close(end[found], b[found])
 
 
 def test_each_circle_of_a_code_is_found_beside_a_free_coordinate():
