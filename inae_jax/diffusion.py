@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Inexact
 from inae_jax.graph.graph import Graph, weights_without_loops
 from inae_jax.graph.neighbours import root
 from mcae_jax.arrays.devices import replicated, resharded, sharding_of, varying_with
-from mcae_jax.arrays.vectors import at_least_float32, from_real_parts, real_parts
+from mcae_jax.arrays.vectors import at_least_float32, from_real_parts, real_parts, safe_divide
 from mcae_jax.solvers.conjugate_gradients import (
     Operator,
     by_column_blocks,
@@ -278,7 +278,7 @@ def _whitened(h: Float[Array, "nodes columns"]) -> Float[Array, "nodes columns"]
     """By Cholesky's factor, whose gradient stays finite where two variances are equal."""
     h = h - h.mean(axis=0, keepdims=True)
     size = jax.lax.stop_gradient(jnp.abs(h).max())
-    h /= jnp.where(size > 0, size, 1)
+    h = safe_divide(h, size)
     scatter = jnp.matmul(h.T, h, precision="highest")
     ridge = jnp.where(size > 0, RIDGE * jnp.trace(scatter) / len(scatter), 1)
     factor = jnp.linalg.cholesky(scatter + ridge * jnp.eye(len(scatter), dtype=h.dtype))
@@ -290,7 +290,7 @@ def _finished(solves: list[Solved]) -> Solved:
     values, residuals, converged = zip(*solves, strict=True)
     lengths = root(jnp.sum(values[-1] ** 2, axis=1, keepdims=True))
     return Solved(
-        values[-1] / jnp.where(lengths > 0, lengths, 1),
+        safe_divide(values[-1], lengths),
         jnp.max(jnp.stack(residuals)),
         jnp.all(jnp.stack(converged)),
     )

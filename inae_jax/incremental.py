@@ -62,12 +62,13 @@ class Increments:
     def start_round(self, number: int, params: Params) -> Gather:
         settings, rows = self.settings, self.data["rows"]
         params = jax.device_get(params)  # Or each placement of them would compile again.
+        clean_features = cache(partial(features, params, rows))
         if settings.whitens():
-            anchors = features(params, rows)[:, None]
+            anchors = clean_features()[:, None]
         else:
             anchors = _noisy_features(settings, params, self.data)
         if settings.rebuild_graph and number:
-            graph = build_graph(settings, features(params, rows))
+            graph = build_graph(settings, clean_features())
         else:
             graph = self.input_graph()
         tau = settings.tau / float(graph.degrees.mean())
