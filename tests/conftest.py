@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 if sys.version_info < (3, 15):  # There, jaxtyping 0.3.11's import hook raises a TypeError.
     enforce_shapes()
 else:  # These write their files with h5py, PyTables or ezc3d, which setup.cfg leaves out there.
-    collect_ignore = [f"files/test_{x}.py" for x in ("array_files", "formats", "round_trip")]
+    names = "array_files", "formats", "rare_files", "round_trip"
+    collect_ignore = [f"files/test_{name}.py" for name in names]
 
 # The tests run side by side, and idle BLAS threads would spin against each other.
 threadpool_limits(1)

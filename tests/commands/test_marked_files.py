@@ -1,6 +1,5 @@
 """Words and declared fill values among a file's numbers."""
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +46,7 @@ def test_a_declared_fill_value_stays_even_if_it_occurs_once(tmp_path, pair, suff
     given = noisy.astype(np.float32)
     given[7, 3] = fill = round(true[7, 3], 1) + 2.01  # Only the declaration tells it from noise.
     if suffix == ".h5":
+        h5py = pytest.importorskip("h5py")
         with h5py.File(source, "w") as file:
             file.create_dataset("v", data=given).attrs["_FillValue"] = np.float32([fill])
     else:
